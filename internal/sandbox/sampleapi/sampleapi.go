@@ -1,0 +1,76 @@
+// Package sampleapi is an ordinary API that knows nothing of payments, for the sandbox to sell.
+package sampleapi
+
+import (
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/loopback"
+)
+
+type company struct {
+	ID      string `json:"company_id"`
+	Name    string `json:"name"`
+	Country string `json:"country"`
+	Status  string `json:"status"`
+}
+
+var register = map[string]company{
+	"acme":    {"acme", "Acme Ltd", "GB", "active"},
+	"example": {"example", "Example GmbH", "DE", "dissolved"},
+}
+
+// Handler returns the API.
+func Handler() http.Handler {
+	mux := http.NewServeMux()
+	mux.HandleFunc("POST /v1/companies/verify", verify)
+	mux.HandleFunc("GET /v1/companies/{id}", get)
+	mux.HandleFunc("POST /v1/chat/completions", chat)
+	return mux
+}
+
+func verify(w http.ResponseWriter, r *http.Request) {
+	var query company
+	if err := json.NewDecoder(r.Body).Decode(&query); err != nil {
+		fail(w, http.StatusBadRequest, `send {"company_id": "acme"}`)
+		return
+	}
+	if found, ok := lookUp(w, query.ID); ok {
+		loopback.WriteJSON(w, http.StatusOK, struct {
+			company
+			Verified bool `json:"verified"`
+		}{found, found.Status == "active"})
+	}
+}
+
+func get(w http.ResponseWriter, r *http.Request) {
+	if found, ok := lookUp(w, r.PathValue("id")); ok {
+		loopback.WriteJSON(w, http.StatusOK, found)
+	}
+}
+
+// chat streams a fixed sentence the way that language model APIs do.
+func chat(w http.ResponseWriter, _ *http.Request) {
+	w.Header().Set("Content-Type", "text/event-stream")
+	for word := range strings.SplitAfterSeq("This answer arrives one word at a time.", " ") {
+		_, _ = fmt.Fprintf(w, "data: {\"choices\":[{\"delta\":{\"content\":%q}}]}\n\n", word)
+		_ = http.NewResponseController(w).Flush()
+		time.Sleep(50 * time.Millisecond)
+	}
+	_, _ = fmt.Fprint(w, "data: [DONE]\n\n")
+}
+
+func lookUp(w http.ResponseWriter, id string) (company, bool) {
+	found, ok := register[id]
+	if !ok {
+		fail(w, http.StatusNotFound, `no such company; try "acme" or "example"`)
+	}
+	return found, ok
+}
+
+func fail(w http.ResponseWriter, status int, message string) {
+	loopback.WriteJSON(w, status, map[string]string{"error": message})
+}
