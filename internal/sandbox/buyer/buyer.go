@@ -71,28 +71,38 @@ func (r Request) Open(ctx context.Context) (*http.Response, error) {
 	return client.Do(req)
 }
 
-// Send sends the request and reads the answer. If the body breaks off, it returns what came and an error.
-func (r Request) Send(ctx context.Context) (*Response, error) {
+// OpenPaid is Open that, if the answer is 402, pays once and sends the request again, as a stock client does.
+func (r Request) OpenPaid(ctx context.Context, pay Method) (*http.Response, error) {
 	res, err := r.Open(ctx)
+	if err != nil || res.StatusCode != http.StatusPaymentRequired {
+		return res, err
+	}
+	challenge, err := read(res, nil)
+	if err != nil {
+		return nil, err
+	}
+	proof, err := pay(challenge)
+	if err != nil {
+		return nil, err
+	}
+	return r.With(proof).Open(ctx)
+}
+
+// Send is Open that reads the answer. If the body breaks off, it returns what came and an error.
+func (r Request) Send(ctx context.Context) (*Response, error) { return read(r.Open(ctx)) }
+
+// Buy is OpenPaid that reads the answer.
+func (r Request) Buy(ctx context.Context, pay Method) (*Response, error) {
+	return read(r.OpenPaid(ctx, pay))
+}
+
+func read(res *http.Response, err error) (*Response, error) {
 	if err != nil {
 		return nil, err
 	}
 	defer func() { _ = res.Body.Close() }()
 	body, err := io.ReadAll(res.Body)
 	return &Response{Status: res.StatusCode, Header: res.Header, Body: body}, err
-}
-
-// Buy sends the request and, if the answer is 402, pays once and sends it again, as a stock client does.
-func (r Request) Buy(ctx context.Context, pay Method) (*Response, error) {
-	challenge, err := r.Send(ctx)
-	if err != nil || challenge.Status != http.StatusPaymentRequired {
-		return challenge, err
-	}
-	proof, err := pay(challenge)
-	if err != nil {
-		return nil, err
-	}
-	return r.With(proof).Send(ctx)
 }
 
 // Response is a whole answer.

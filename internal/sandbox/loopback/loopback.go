@@ -30,12 +30,29 @@ func Reserve() (Port, error) {
 			continue
 		}
 		port := Port{Number: number, lock: lock}
-		if probe, err := net.Listen("tcp", Addr(number)); err == nil {
-			return port, probe.Close()
+		if probe(number) == nil {
+			return port, nil
 		}
 		port.Release()
 	}
 	return Port{}, errors.New("no free loopback port between 20000 and 32000")
+}
+
+// Take returns the port with this number if nothing listens on it, or reserves one if the number is 0.
+func Take(number int) (Port, error) {
+	if number == 0 {
+		return Reserve()
+	}
+	return Port{Number: number}, probe(number)
+}
+
+// probe finds a port in use, which Caddy would silently share with another Caddy.
+func probe(number int) error {
+	listener, err := net.Listen("tcp", Addr(number))
+	if err != nil {
+		return err
+	}
+	return listener.Close()
 }
 
 // Release gives the port back.
@@ -62,12 +79,9 @@ type Server struct {
 
 // Serve serves handler on a port, or on a free one if that is 0.
 func Serve(number int, handler http.Handler) (*Server, error) {
-	port := Port{Number: number}
-	if number == 0 {
-		var err error
-		if port, err = Reserve(); err != nil {
-			return nil, err
-		}
+	port, err := Take(number)
+	if err != nil {
+		return nil, err
 	}
 	addr := Addr(port.Number)
 	s := &Server{Addr: addr, URL: "http://" + addr, port: port, handler: handler}
