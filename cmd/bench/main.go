@@ -1,0 +1,123 @@
+// Command bench measures the gateway beside its peers. It runs on Linux, from
+// the repository's root, and needs two cores and taskset.
+//
+// Each run starts one gateway, pinned to one core. The buyers, an instant backend
+// and an instant facilitator share the others. Proofs are really signed, unique,
+// and made before the clock starts, and every answer is checked. The rows take
+// turns, and the table shows each figure's median.
+//
+//	interop/install peers
+//	go run ./cmd/bench
+//	go run ./cmd/bench -rows '^x402$' -runs 1 -cpuprofile cpu.prof
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"log"
+	"os"
+	"os/exec"
+	"os/signal"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"syscall"
+	"time"
+)
+
+// bench is the settings of a session.
+type bench struct {
+	rows     string
+	runs     int
+	duration time.Duration
+	profile  string
+	caddy    string
+	dir      string
+
+	gatewayCore string
+}
+
+func main() {
+	log.SetFlags(0)
+	var b bench
+	flag.StringVar(&b.rows, "rows", "", "run only the rows whose name matches this `regexp`")
+	flag.IntVar(&b.runs, "runs", 3, "runs of each row")
+	flag.DurationVar(&b.duration, "duration", 5*time.Second, "length of a run")
+	flag.StringVar(&b.profile, "cpuprofile", "", "write Caddy's CPU profile to this `file`; needs -rows to select one row")
+	flag.StringVar(&b.caddy, "caddy", "", "measure this Caddy `binary` instead of building ./cmd/caddy")
+	flag.StringVar(&b.dir, "dir", ".cache", "`folder` for the journals; its disk decides what an fsync costs")
+	flag.Parse()
+
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	err := b.run(ctx)
+	stop()
+	if err != nil {
+		log.Fatal(err)
+	}
+}
+
+func (b *bench) run(ctx context.Context) error {
+	selected, err := b.selectRows()
+	if err != nil {
+		return err
+	}
+	if err := os.MkdirAll(b.dir, 0o700); err != nil {
+		return err
+	}
+	if b.dir, err = os.MkdirTemp(b.dir, "bench"); err != nil {
+		return err
+	}
+	defer func() { _ = os.RemoveAll(b.dir) }()
+	if b.caddy == "" {
+		b.caddy = filepath.Join(b.dir, "caddy")
+		if output, err := exec.CommandContext(ctx, "go", "build", "-o", b.caddy, "./cmd/caddy").CombinedOutput(); err != nil {
+			return fmt.Errorf("building Caddy: %w\n%s", err, output)
+		}
+	}
+	if b.gatewayCore, err = vacateCore(ctx); err != nil {
+		return err
+	}
+
+	samples := map[string][]sample{}
+	for round := 1; round <= b.runs; round++ {
+		for _, r := range selected {
+			s, err := b.measure(ctx, r)
+			if err != nil {
+				return fmt.Errorf("%s: %w", r.name, err)
+			}
+			log.Printf("run %d of %d, %s: %.0f calls/s, %.0f µs of CPU each", round, b.runs, r.name, s.callsPerSecond, s.cpuMicros)
+			samples[r.name] = append(samples[r.name], s)
+		}
+	}
+	return report(os.Stdout, selected, samples)
+}
+
+func (b *bench) selectRows() ([]row, error) {
+	pattern, err := regexp.Compile(b.rows)
+	if err != nil {
+		return nil, fmt.Errorf("-rows: %w", err)
+	}
+	var names []string
+	selected := slices.DeleteFunc(slices.Clone(rows), func(r row) bool {
+		names = append(names, r.name)
+		if !pattern.MatchString(r.name) {
+			return true
+		}
+		if _, err := os.Stat(r.gateway.installed); r.gateway.installed != "" && err != nil {
+			log.Printf("leaving out %s: run `interop/install peers` first", r.name)
+			return true
+		}
+		return false
+	})
+	switch {
+	case len(selected) == 0:
+		return nil, fmt.Errorf("-rows selects nothing that can run; the rows are %q", names)
+	case b.runs < 1 || b.duration < time.Second:
+		return nil, errors.New("-runs must be at least 1, and -duration at least 1s")
+	case b.profile != "" && (len(selected) > 1 || selected[0].gateway.installed != ""):
+		return nil, errors.New("-cpuprofile needs -rows to select exactly one of Caddy's rows")
+	}
+	return selected, nil
+}

@@ -1,0 +1,135 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"os"
+	"path/filepath"
+	"strconv"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/buyer"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/loopback"
+)
+
+const (
+	warmUp      = time.Second
+	warmUpCalls = 2000 // the most paid calls in it
+)
+
+// sample is the figures of one run.
+type sample struct {
+	callsPerSecond, cpuMicros, p50Millis, p99Millis, peakMB float64
+}
+
+// measure runs a row once, on a new process with an empty journal.
+func (b *bench) measure(ctx context.Context, r row) (sample, error) {
+	world := new(services)
+	backend, err := loopback.Serve(0, http.HandlerFunc(world.backend))
+	if err != nil {
+		return sample{}, err
+	}
+	defer backend.Close()
+	facilitator, err := loopback.Serve(0, http.HandlerFunc(world.facilitator))
+	if err != nil {
+		return sample{}, err
+	}
+	defer facilitator.Close()
+	var ports [2]loopback.Port
+	for i := range ports {
+		if ports[i], err = loopback.Reserve(); err != nil {
+			return sample{}, err
+		}
+		defer ports[i].Release()
+	}
+	listen, admin := loopback.Addr(ports[0].Number), loopback.Addr(ports[1].Number)
+	dir, err := filepath.Abs(filepath.Join(b.dir, "run"))
+	if err != nil {
+		return sample{}, err
+	}
+	if err := errors.Join(os.RemoveAll(dir), os.Mkdir(dir, 0o700)); err != nil {
+		return sample{}, err
+	}
+
+	command, err := r.gateway.prepare(map[string]string{
+		"CADDY": b.caddy, "DIR": dir, "LISTEN": listen, "PORT": strconv.Itoa(ports[0].Number), "ADMIN": admin,
+		"BACKEND": backend.URL, "FACILITATOR": facilitator.URL, "MERCHANT": buyer.NewWallet().Address.Hex(),
+	})
+	if err != nil {
+		return sample{}, err
+	}
+	gateway, err := start(ctx, b.gatewayCore, dir, listen, command)
+	if err != nil {
+		return sample{}, err
+	}
+	s, calls, err := b.drive(ctx, r, gateway, listen, admin)
+	if output := gateway.stop(); err != nil {
+		return sample{}, fmt.Errorf("%w\nThe gateway's last output:\n%s", err, output)
+	}
+	if runs, settlements := world.runs.Load(), world.settlements.Load(); runs != calls*r.want.runs || settlements != calls*r.want.settlements {
+		return sample{}, fmt.Errorf("%d calls made %d backend runs and %d settlements", calls, runs, settlements)
+	}
+	return s, nil
+}
+
+// drive warms the gateway up and then times it. It also returns the number of calls in both.
+func (b *bench) drive(ctx context.Context, r row, gateway *process, listen, admin string) (sample, int64, error) {
+	l, err := newLoad(ctx, r, listen)
+	if err != nil {
+		return sample{}, 0, err
+	}
+	defer l.close()
+	if err := l.sign(ctx, warmUpCalls); err != nil {
+		return sample{}, 0, err
+	}
+	began := time.Now()
+	warm, err := l.send(ctx, warmUp)
+	if err != nil {
+		return sample{}, 0, err
+	}
+	// A warm gateway is faster, hence the margin. If the proofs run out even so, the run is just shorter.
+	rate := float64(len(warm)) / time.Since(began).Seconds()
+	if err := l.sign(ctx, int(1.3*rate*b.duration.Seconds())+len(l.conns)); err != nil {
+		return sample{}, 0, err
+	}
+
+	var profiling errgroup.Group
+	if b.profile != "" {
+		profiling.Go(func() error { return b.saveProfile(ctx, admin) })
+	}
+	cpuBefore, errBefore := gateway.cpu()
+	began = time.Now()
+	latencies, err := l.send(ctx, b.duration)
+	elapsed := time.Since(began)
+	cpuAfter, errAfter := gateway.cpu()
+	peak, errPeak := gateway.peakMB()
+	if err := errors.Join(err, errBefore, errAfter, errPeak, profiling.Wait()); err != nil {
+		return sample{}, 0, err
+	}
+
+	n := len(latencies)
+	return sample{
+		callsPerSecond: float64(n) / elapsed.Seconds(),
+		cpuMicros:      float64((cpuAfter - cpuBefore).Microseconds()) / float64(n),
+		p50Millis:      latencies[n/2].Seconds() * 1000,
+		p99Millis:      latencies[n*99/100].Seconds() * 1000,
+		peakMB:         peak,
+	}, int64(len(warm) + n), nil
+}
+
+// saveProfile has Caddy's admin endpoint profile the length of a run.
+func (b *bench) saveProfile(ctx context.Context, admin string) error {
+	url := fmt.Sprintf("http://%s/debug/pprof/profile?seconds=%d", admin, int(b.duration.Seconds()))
+	profile, err := buyer.NewRequest(http.MethodGet, url, "").Send(ctx)
+	if err != nil {
+		return err
+	}
+	if profile.Status != http.StatusOK {
+		return fmt.Errorf("profiling: %s", profile)
+	}
+	return os.WriteFile(b.profile, profile.Body, 0o600)
+}

@@ -1,0 +1,65 @@
+package main
+
+import (
+	"net/http"
+
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/buyer"
+)
+
+// row is one kind of call to one gateway.
+type row struct {
+	name    string
+	gateway gateway
+	path    string
+	// body and header default to a small JSON query, and connections to 64.
+	body        string
+	header      http.Header
+	connections int
+	// pay turns a call and the answer that it got unpaid into a paid call. It is nil for unpaid rows.
+	pay  func(w buyer.Wallet, call buyer.Request, challenge *buyer.Response) (buyer.Request, error)
+	want outcome
+	// versus names the row with whose CPU this row's is compared.
+	versus string
+}
+
+// outcome is what every call of a row must bring about.
+type outcome struct {
+	status int
+	// result says that the answer holds the backend's result; otherwise it must not.
+	result            bool
+	runs, settlements int64
+}
+
+var (
+	answered   = outcome{status: http.StatusOK, result: true}
+	proxied    = outcome{status: http.StatusOK, result: true, runs: 1}
+	challenged = outcome{status: http.StatusPaymentRequired}
+	sold       = outcome{status: http.StatusOK, result: true, runs: 1, settlements: 1}
+)
+
+var rows = []row{
+	{name: "reverse_proxy", gateway: caddy(proxy), path: "/free", want: proxied},
+	{name: "respond", gateway: caddy("header Content-Type application/json\nrespond `" + result + "`"), path: "/free", want: answered},
+
+	{name: "free", gateway: shop("x402", ""), path: "/free", want: proxied, versus: "reverse_proxy"},
+	{name: "402", gateway: shop("x402", ""), path: "/paid", want: challenged, versus: "respond"},
+	{name: "x402", gateway: shop("x402", ""), path: "/paid", pay: inHeader(buyer.Wallet.X402), want: sold, versus: "go-middleware/x402"},
+	{name: "mpp", gateway: shop("mpp", ""), path: "/paid", pay: inHeader(buyer.Wallet.MPP), want: sold, versus: "x402"},
+
+	{name: "go-middleware/free", gateway: goMiddleware, path: "/free", want: proxied},
+	{name: "go-middleware/402", gateway: goMiddleware, path: "/paid", want: challenged},
+	{name: "go-middleware/x402", gateway: goMiddleware, path: "/paid", pay: inHeader(buyer.Wallet.X402), want: sold},
+
+	// This gateway sheds load above 20 calls at once.
+	{name: "typescript/free", gateway: typeScript, path: "/api/resources/free/invoke", connections: 16, want: proxied},
+	{name: "typescript/402", gateway: typeScript, path: "/api/resources/paid/invoke", connections: 16, want: challenged},
+	{name: "typescript/x402", gateway: typeScript, path: "/api/resources/paid/invoke", connections: 16, pay: inHeader(buyer.Wallet.X402), want: sold, versus: "x402"},
+}
+
+// inHeader pays with a proof that travels in a request header.
+func inHeader(sign func(buyer.Wallet, *buyer.Response) (buyer.Proof, error)) func(buyer.Wallet, buyer.Request, *buyer.Response) (buyer.Request, error) {
+	return func(w buyer.Wallet, call buyer.Request, challenge *buyer.Response) (buyer.Request, error) {
+		proof, err := sign(w, challenge)
+		return call.With(proof), err
+	}
+}

@@ -1,0 +1,64 @@
+package main
+
+import (
+	"bytes"
+	"fmt"
+	"io"
+	"net/http"
+	"strings"
+	"sync"
+	"sync/atomic"
+
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/token"
+)
+
+// The backend's answer is 1 KB of JSON. Its filler survives any envelope that a gateway puts round it.
+var (
+	filler = strings.Repeat("0123456789", 100)
+	result = `{"ok":true,"report":"` + filler + `"}`
+)
+
+// services is a backend and a facilitator that answer at once, and count.
+type services struct {
+	runs, settlements atomic.Int64
+	spent             sync.Map // of nonces
+}
+
+func (s *services) backend(w http.ResponseWriter, r *http.Request) {
+	_, _ = io.Copy(io.Discard, r.Body)
+	s.runs.Add(1)
+	w.Header().Set("Content-Type", "application/json")
+	_, _ = io.WriteString(w, result)
+}
+
+// facilitator accepts every authorization once. It checks no signature: that work is not a gateway's.
+func (s *services) facilitator(w http.ResponseWriter, r *http.Request) {
+	body, _ := io.ReadAll(r.Body) // a cut body has no nonce
+	payer, nonce := member(body, "from"), member(body, "nonce")
+	w.Header().Set("Content-Type", "application/json")
+	switch r.URL.Path {
+	case "/supported":
+		_, _ = fmt.Fprintf(w, `{"kinds":[{"x402Version":2,"scheme":"exact","network":%q}],"extensions":[],"signers":{}}`, token.Network)
+	case "/verify":
+		_, _ = fmt.Fprintf(w, `{"isValid":%t,"payer":%q}`, nonce != "", payer)
+	case "/settle":
+		if _, again := s.spent.LoadOrStore(nonce, true); again {
+			http.Error(w, "this authorization was settled before", http.StatusInternalServerError)
+			return
+		}
+		s.settlements.Add(1)
+		_, _ = fmt.Fprintf(w, `{"success":true,"payer":%q,"transaction":%q,"network":%q}`, payer, nonce, token.Network)
+	default:
+		http.NotFound(w, r)
+	}
+}
+
+// member finds a hexadecimal member of compact JSON without decoding it, which would make the facilitator the bottleneck.
+func member(document []byte, name string) string {
+	_, rest, found := bytes.Cut(document, []byte(`"`+name+`":"0x`))
+	if !found {
+		return ""
+	}
+	digits, _, _ := bytes.Cut(rest, []byte(`"`))
+	return "0x" + string(digits)
+}
