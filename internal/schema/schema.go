@@ -1,0 +1,176 @@
+// Package schema enforces a capability's JSON Schema and says what type each
+// top-level field has.
+package schema
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+
+	"github.com/go-json-experiment/json/jsontext"
+	"github.com/santhosh-tekuri/jsonschema/v5"
+)
+
+// Schema is a compiled JSON Schema. A nil Schema allows everything.
+type Schema struct {
+	root   *jsonschema.Schema
+	fields map[string]*Field
+	folded map[string]bool // the fields' names in one letter case
+}
+
+// Field is what the schema says about one top-level property.
+type Field struct {
+	// Types are the JSON types that it may have, and ItemTypes those of its items.
+	Types, ItemTypes []string
+	// Binary says that it is a file: raw in an upload, and base64 in JSON.
+	Binary bool
+}
+
+const location = "mem:///schema.json"
+
+// Compile reads a schema, in draft 2020-12 unless it names another. Formats are
+// asserted, and a reference must stay inside the schema.
+func Compile(source []byte) (*Schema, error) {
+	if _, err := jsontext.AppendFormat(nil, source); err != nil {
+		return nil, fmt.Errorf("the schema is not valid JSON: %w", err)
+	}
+	compiler := jsonschema.NewCompiler()
+	compiler.Draft = jsonschema.Draft2020
+	compiler.AssertFormat = true
+	compiler.ExtractAnnotations = true
+	compiler.LoadURL = func(url string) (io.ReadCloser, error) {
+		return nil, fmt.Errorf("$ref to %s is outside the schema: copy it into $defs", url)
+	}
+	if err := compiler.AddResource(location, bytes.NewReader(source)); err != nil {
+		return nil, err
+	}
+	root, err := compiler.Compile(location)
+	if err != nil {
+		if invalid, ok := errors.AsType[*jsonschema.ValidationError](err); ok {
+			v := violations(invalid, nil)[0]
+			return nil, fmt.Errorf("not a valid JSON Schema at /%s: %s", v.Field, v.Message)
+		}
+		return nil, fmt.Errorf("not a valid JSON Schema: %w", errors.Unwrap(err))
+	}
+
+	s := &Schema{root: root, fields: map[string]*Field{}, folded: map[string]bool{}}
+	for _, object := range alternatives(root, nil) {
+		for name, property := range object.Properties {
+			if s.fields[name] == nil {
+				s.fields[name], s.folded[Fold(name)] = &Field{}, true
+			}
+			s.fields[name].learn(property)
+		}
+	}
+	return s, nil
+}
+
+// alternatives appends the schemas that may apply to the same value as s.
+func alternatives(s *jsonschema.Schema, found []*jsonschema.Schema) []*jsonschema.Schema {
+	if s == nil || slices.Contains(found, s) {
+		return found
+	}
+	found = append(found, s)
+	for _, next := range slices.Concat([]*jsonschema.Schema{s.Ref, s.Then, s.Else}, s.AllOf, s.AnyOf, s.OneOf) {
+		found = alternatives(next, found)
+	}
+	return found
+}
+
+func (f *Field) learn(property *jsonschema.Schema) {
+	for _, s := range alternatives(property, nil) {
+		f.Types = append(f.Types, types(s)...)
+		f.Binary = f.Binary || binary(s)
+		items, _ := s.Items.(*jsonschema.Schema)
+		for _, item := range alternatives(s.Items2020, alternatives(items, nil)) {
+			f.ItemTypes = append(f.ItemTypes, types(item)...)
+			f.Binary = f.Binary || binary(item)
+		}
+	}
+}
+
+func binary(s *jsonschema.Schema) bool { return s.Format == "binary" || s.ContentEncoding == "base64" }
+
+// types lists the types that a schema declares, or that its enum implies.
+func types(s *jsonschema.Schema) []string {
+	found := slices.Clone(s.Types)
+	for _, value := range slices.Concat(s.Enum, s.Constant) {
+		switch value.(type) {
+		case string:
+			found = append(found, "string")
+		case bool:
+			found = append(found, "boolean")
+		case fmt.Stringer: // json.Number
+			found = append(found, "number")
+		}
+	}
+	return found
+}
+
+// Fold reduces a field's name to what a backend that ignores case compares.
+func Fold(name string) string { return strings.ToLower(strings.ToUpper(name)) }
+
+// Field returns a declared top-level property, or nil.
+func (s *Schema) Field(name string) *Field {
+	if s == nil {
+		return nil
+	}
+	return s.fields[name]
+}
+
+// AllowsObject reports whether an object can be valid.
+func (s *Schema) AllowsObject() bool {
+	return s == nil || len(s.root.Types) == 0 || slices.Contains(s.root.Types, "object")
+}
+
+// Closed reports whether only declared fields are allowed.
+func (s *Schema) Closed() bool {
+	return s != nil && s.root.AdditionalProperties == false && len(s.root.PatternProperties) == 0
+}
+
+// Violation is what is wrong with one part of a value.
+type Violation struct {
+	Field, Message string
+}
+
+const (
+	maxViolations = 20
+	maxMessage    = 300
+)
+
+// Validate returns the first few violations, or nil.
+func (s *Schema) Validate(input map[string]any) []Violation {
+	if s == nil {
+		return nil
+	}
+	for name := range input {
+		// A backend that ignores case would take this for the declared field, unchecked.
+		if s.fields[name] == nil && s.folded[Fold(name)] {
+			return []Violation{{name, "differs from a declared field only in letter case"}}
+		}
+	}
+	err := s.root.Validate(input)
+	if err == nil {
+		return nil
+	}
+	if invalid, ok := errors.AsType[*jsonschema.ValidationError](err); ok {
+		return violations(invalid, nil)
+	}
+	return []Violation{{"", err.Error()}}
+}
+
+func violations(e *jsonschema.ValidationError, found []Violation) []Violation {
+	if len(e.Causes) == 0 {
+		clip := func(text string) string { return fmt.Sprintf("%.*s", maxMessage, text) }
+		return append(found, Violation{clip(strings.TrimPrefix(e.InstanceLocation, "/")), clip(e.Message)})
+	}
+	for _, cause := range e.Causes {
+		if len(found) < maxViolations {
+			found = violations(cause, found)
+		}
+	}
+	return found
+}

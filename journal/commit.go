@@ -1,0 +1,127 @@
+package journal
+
+import (
+	"context"
+	"strings"
+	"time"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+)
+
+// Commit writes a change, and returns once it is on disk. An error other than
+// the refusals leaves it unknown whether it was written.
+func (j *Journal) Commit(ctx context.Context, c Change) error {
+	now := j.now()
+	transactions := []*Transaction{c.Continued, c.Transaction}
+	for _, t := range transactions {
+		if t != nil {
+			if err := t.check(); err != nil {
+				return err
+			}
+			t.UpdatedAt = now
+		}
+	}
+	if err := j.store.Write(ctx, c.statements(now)); err != nil {
+		return err
+	}
+	for _, t := range transactions {
+		if t != nil {
+			t.Version++
+			t.stored = t.Payment.Status
+		}
+	}
+	for _, d := range c.Documents {
+		d.Version++
+	}
+	return nil
+}
+
+// Save commits documents alone.
+func (j *Journal) Save(ctx context.Context, documents ...*Document) error {
+	return j.Commit(ctx, Change{Effects: Effects{Documents: documents}})
+}
+
+// statements lists the change's SQL. What can be refused comes first, so that a
+// store seldom has anything to undo.
+func (c *Change) statements(now time.Time) []Statement {
+	all := make([]Statement, 0, 4)
+	add := func(sql string, args ...any) { all = append(all, Statement{SQL: sql, Args: args}) }
+	require := func(refusal error, sql string, args ...any) {
+		all = append(all, Statement{SQL: sql, Args: args, Expect: ChangesARow, Refusal: refusal})
+	}
+
+	if len(c.Unmarked) > 0 {
+		args := make([]any, 0, len(c.Unmarked)+1)
+		for _, key := range c.Unmarked {
+			args = append(args, key)
+		}
+		all = append(all, Statement{
+			SQL:  "SELECT 1 FROM marks WHERE key IN (" + placeholders(len(args)) + ") AND " + live,
+			Args: append(args, millis(now)), Expect: FindsNothing, Refusal: ErrMarked,
+		})
+	}
+	for _, claim := range c.Claims {
+		require(ErrClaimed, `INSERT INTO claims (key, transaction_id, ticket, expires_at) VALUES (?, ?, ?, ?)
+			ON CONFLICT (key) DO UPDATE SET transaction_id = excluded.transaction_id, ticket = excluded.ticket, expires_at = excluded.expires_at
+			WHERE claims.transaction_id = ?`, claim.Key, claim.TransactionID, claim.Ticket, millis(claim.ExpiresAt), claim.Replaces)
+	}
+	for _, t := range []*Transaction{c.Continued, c.Transaction} {
+		if t != nil && t.Version > 0 {
+			require(ErrStale, updateTransaction, append(t.appendChanging(make([]any, 0, len(changingColumns)+2)), t.ID, t.Version)...)
+		}
+	}
+	for _, d := range c.Documents {
+		const named = "scope = ? AND kind = ? AND id = ? AND version = ?"
+		switch {
+		case d.Delete:
+			require(ErrStaleDocument, "DELETE FROM documents WHERE "+named, d.Scope, d.Kind, d.ID, d.Version)
+		case d.Version > 0:
+			require(ErrStaleDocument, "UPDATE documents SET version = version + 1, group_key = ?, due_at = ?, expires_at = ?, data = ? WHERE "+named,
+				d.Group, millis(d.DueAt), millis(d.ExpiresAt), d.Data, d.Scope, d.Kind, d.ID, d.Version)
+		default: // an expired document that has not been pruned yet does not keep its name
+			require(ErrStaleDocument, `INSERT INTO documents (scope, kind, id, version, group_key, due_at, expires_at, data) VALUES (?, ?, ?, 1, ?, ?, ?, ?)
+				ON CONFLICT (scope, kind, id) DO UPDATE SET version = 1, group_key = excluded.group_key, due_at = excluded.due_at, expires_at = excluded.expires_at, data = excluded.data
+				WHERE documents.expires_at BETWEEN 1 AND ?`, d.Scope, d.Kind, d.ID, d.Group, millis(d.DueAt), millis(d.ExpiresAt), d.Data, millis(now))
+		}
+	}
+	for _, b := range c.Balances {
+		if b.Amount < 0 {
+			require(ErrInsufficient, "UPDATE balances SET amount = amount - ? WHERE id = ? AND site = ? AND mode = ? AND currency = ? AND amount >= ?",
+				int64(-b.Amount), b.ID, b.Site, string(b.Mode), b.Currency, int64(-b.Amount))
+			continue
+		}
+		require(ErrInvariant, `INSERT INTO balances (id, site, mode, currency, amount) VALUES (?, ?, ?, ?, ?)
+			ON CONFLICT (id) DO UPDATE SET amount = balances.amount + excluded.amount
+			WHERE balances.site = excluded.site AND balances.mode = excluded.mode AND balances.currency = excluded.currency`,
+			b.ID, b.Site, string(b.Mode), b.Currency, int64(b.Amount))
+	}
+
+	t := c.Transaction
+	if t != nil && t.Version == 0 {
+		add(insertTransaction, t.appendChanging(t.appendFixed(make([]any, 0, len(fixedColumns)+len(changingColumns))))...)
+	}
+	if r := c.Result; r != nil {
+		header, _ := json.Marshal(r.Header, jsontext.AllowInvalidUTF8(true), jsontext.AllowDuplicateNames(true)) // strings always encode
+		add(`INSERT INTO results (transaction_id, expires_at, status, header, body) VALUES (?, ?, ?, ?, ?)
+			ON CONFLICT (transaction_id) DO UPDATE SET expires_at = excluded.expires_at, status = excluded.status, header = excluded.header, body = excluded.body`,
+			t.ID, millis(r.ExpiresAt), int64(r.Status), header, r.Body)
+	}
+	for i, e := range c.Events {
+		add("INSERT INTO events (transaction_id, version, position, at, kind, detail, actor) VALUES (?, ?, ?, ?, ?, ?, ?)",
+			t.ID, t.Version+1, int64(i), millis(now), e.Kind, storable(e.Detail), storable(e.By))
+	}
+	for _, m := range c.Unmarks {
+		add("DELETE FROM marks WHERE key = ? AND transaction_id = ?", m.Key, m.TransactionID)
+	}
+	for _, m := range c.Marks {
+		add(`INSERT INTO marks (key, transaction_id, expires_at) VALUES (?, ?, ?)
+			ON CONFLICT (key, transaction_id) DO UPDATE SET expires_at = excluded.expires_at`, m.Key, m.TransactionID, millis(m.ExpiresAt))
+	}
+	return all
+}
+
+// storable makes someone else's words valid text for any store.
+func storable(text string) string {
+	return strings.ToValidUTF8(strings.ReplaceAll(text, "\x00", ""), "\uFFFD")
+}

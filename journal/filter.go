@@ -1,0 +1,79 @@
+package journal
+
+import (
+	"context"
+	"strings"
+	"time"
+)
+
+// Filter selects transactions. Its zero value selects all.
+type Filter struct {
+	Site, Capability, Payer string
+	Mode                    Mode
+	Status                  PaymentStatus
+	// Since and Until bound the time of creation; Until is exclusive.
+	Since, Until time.Time
+	// Open, Owed and Unresolved are as Transaction's methods. Several select either.
+	Open, Owed, Unresolved bool
+	// DueBy selects those that the reconciler should have looked at by then.
+	DueBy time.Time
+
+	// NewestFirst reverses the order, which is by id.
+	NewestFirst bool
+	// After is the last id of the previous page.
+	After string
+	Limit int
+}
+
+func (f Filter) where() (clause string, args []any) {
+	conditions := []string{"1 = 1"}
+	when := func(applies bool, condition string, arg any) {
+		if applies {
+			conditions, args = append(conditions, condition), append(args, arg)
+		}
+	}
+	when(f.Site != "", "site = ?", storable(f.Site))
+	when(f.Mode != "", "mode = ?", string(f.Mode))
+	when(f.Capability != "", "capability = ?", storable(f.Capability))
+	when(f.Payer != "", "lower(payer) = ?", strings.ToLower(storable(f.Payer)))
+	when(f.Status != "", "payment = ?", storable(string(f.Status)))
+	when(!f.Since.IsZero(), "id >= ?", FirstID(f.Since))
+	when(!f.Until.IsZero(), "id < ?", FirstID(f.Until))
+	when(!f.DueBy.IsZero(), "unfinished = 1 AND owner = '' AND check_at BETWEEN 1 AND ?", millis(f.DueBy))
+	when(f.After != "" && f.NewestFirst, "id < ?", storable(f.After))
+	when(f.After != "" && !f.NewestFirst, "id > ?", storable(f.After))
+
+	var either []string
+	if f.Open {
+		either = append(either, "owner <> ''")
+	}
+	if f.Owed {
+		either = append(either, "owner = '' AND payment = 'settled' AND delivery <> 'delivered'")
+	}
+	if f.Unresolved {
+		either = append(either, "owner = '' AND (payment = 'unknown' OR refunding = 1)")
+	}
+	if either != nil {
+		conditions = append(conditions, "unfinished = 1 AND ("+strings.Join(either, " OR ")+")")
+	}
+	return " WHERE " + strings.Join(conditions, " AND "), args
+}
+
+// Transactions returns those that the filter selects.
+func (j *Journal) Transactions(ctx context.Context, f Filter) ([]*Transaction, error) {
+	query, args := f.where()
+	query += " ORDER BY id"
+	if f.NewestFirst {
+		query += " DESC"
+	}
+	if f.Limit > 0 {
+		query, args = query+" LIMIT ?", append(args, int64(f.Limit))
+	}
+	return queryAll(ctx, j, scanTransaction, "SELECT "+allColumns+" FROM transactions"+query, args...)
+}
+
+// Count returns how many transactions the filter selects.
+func (j *Journal) Count(ctx context.Context, f Filter) (int, error) {
+	where, args := f.where()
+	return queryOne(ctx, j, scanValue[int], "SELECT count(*) FROM transactions"+where, args...)
+}

@@ -1,0 +1,126 @@
+package journal
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+)
+
+// Journal records transactions in a Store. It is safe for concurrent use, and
+// is shared by every site and configuration that names the same store.
+type Journal struct {
+	store Store
+	now   func() time.Time
+	node  string
+
+	mu      sync.Mutex
+	working map[string]int // transactions that a goroutine here is carrying on
+	idle    *sync.Cond     // signalled when working empties
+}
+
+// New returns a journal on an open store. It closes the store when it is closed.
+func New(store Store, now func() time.Time) *Journal {
+	j := &Journal{store: store, now: now, node: rand.Text()[:12], working: map[string]int{}}
+	j.idle = sync.NewCond(&j.mu)
+	return j
+}
+
+// Store returns the store, for what is particular to one kind.
+func (j *Journal) Store() Store { return j.store }
+
+// Serve takes the serving role, and concludes what a dead process left open.
+func (j *Journal) Serve(ctx context.Context) error {
+	if err := j.store.Serve(ctx, j.node); err != nil {
+		return err
+	}
+	_, err := j.Recover(ctx)
+	return err
+}
+
+// Own makes this node the transaction's owner, from its next commit. The caller
+// must call release when it stops working on it; if it is still open then, as
+// after a failed commit, Recover concludes it.
+func (j *Journal) Own(t *Transaction) (release func()) {
+	t.Owner = j.node
+	id := t.ID
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.working[id]++
+	return func() {
+		j.mu.Lock()
+		defer j.mu.Unlock()
+		if j.working[id]--; j.working[id] == 0 {
+			delete(j.working, id)
+		}
+		if len(j.working) == 0 {
+			j.idle.Broadcast()
+		}
+	}
+}
+
+// Recover concludes the open transactions that nobody is working on any more,
+// from what is on disk, and returns them.
+func (j *Journal) Recover(ctx context.Context) ([]*Transaction, error) {
+	// In this order, a node that starts in between is not taken for dead.
+	open, err := j.Transactions(ctx, Filter{Open: true})
+	if err != nil || len(open) == 0 {
+		return nil, err
+	}
+	alive, err := j.store.Serving(ctx)
+	if err != nil {
+		return nil, err
+	}
+	var recovered []*Transaction
+	for _, t := range open {
+		j.mu.Lock()
+		attended := j.working[t.ID] > 0 || t.Owner != j.node && slices.Contains(alive, t.Owner)
+		j.mu.Unlock()
+		if attended {
+			continue
+		}
+		detail := fmt.Sprintf("left open with payment %s and execution %s", t.Payment.Status, t.Execution.Status)
+		change := t.Conclude(j.now())
+		change.Events = []Event{{Kind: "recovered", Detail: detail}}
+		switch err := j.Commit(ctx, change); {
+		case err == nil:
+			recovered = append(recovered, t)
+		case !errors.Is(err, ErrStale): // stale: it was not orphaned after all
+			return recovered, err
+		}
+	}
+	return recovered, nil
+}
+
+// Close waits for owned transactions to be released, then closes the store.
+func (j *Journal) Close() error {
+	j.mu.Lock()
+	for len(j.working) > 0 {
+		j.idle.Wait()
+	}
+	j.mu.Unlock()
+	return j.store.Close()
+}
+
+// Secret returns the value kept under a name for all nodes, generating it the first time.
+func (j *Journal) Secret(ctx context.Context, scope, name string, generate func() ([]byte, error)) ([]byte, error) {
+	for {
+		doc, err := j.Document(ctx, scope, "secret", name)
+		if err == nil {
+			return doc.Data, nil
+		}
+		if !errors.Is(err, ErrNotFound) {
+			return nil, err
+		}
+		doc = &Document{Scope: scope, Kind: "secret", ID: name}
+		if doc.Data, err = generate(); err != nil {
+			return nil, err
+		}
+		if err := j.Save(ctx, doc); !errors.Is(err, ErrStaleDocument) {
+			return doc.Data, err
+		}
+	}
+}

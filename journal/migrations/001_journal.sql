@@ -1,0 +1,109 @@
+-- Times are Unix milliseconds, with 0 for none. Amounts are billionths of a unit.
+
+CREATE TABLE transactions (
+    id               {id} PRIMARY KEY,
+    site             TEXT NOT NULL,
+    mode             TEXT NOT NULL,
+    capability       TEXT NOT NULL,
+    channel          TEXT NOT NULL,
+    request_id       TEXT NOT NULL,
+    fingerprint      {bytes},
+    input_digest     {bytes},
+    rail             TEXT NOT NULL,
+    prepaid          BIGINT NOT NULL,
+    payer            TEXT NOT NULL,
+    currency         TEXT NOT NULL,
+    network          TEXT NOT NULL,
+    proof_key        {bytes},
+    evidence         {bytes},
+    payable_until    BIGINT NOT NULL,
+    created_at       BIGINT NOT NULL,
+
+    version          BIGINT NOT NULL,
+    subject          TEXT NOT NULL,
+    payment          TEXT NOT NULL,
+    amount           BIGINT NOT NULL,
+    reference        TEXT NOT NULL,
+    settled_at       BIGINT NOT NULL,
+    refunding        BIGINT NOT NULL,
+    refund_reference TEXT NOT NULL,
+    execution        TEXT NOT NULL,
+    runs             BIGINT NOT NULL,
+    backend_key      TEXT NOT NULL,
+    backend_status   BIGINT NOT NULL,
+    duration_ms      BIGINT NOT NULL,
+    executed_at      BIGINT NOT NULL,
+    result_digest    {bytes},
+    delivery         TEXT NOT NULL,
+    delivered_at     BIGINT NOT NULL,
+    owner            TEXT NOT NULL,
+    continued_by     TEXT NOT NULL,
+    check_at         BIGINT NOT NULL,
+    updated_at       BIGINT NOT NULL,
+    unfinished       BIGINT NOT NULL
+) {clustered};
+
+-- Open, unresolved, owed or watched: the few rows that are ever scanned.
+CREATE INDEX transactions_unfinished ON transactions (id) WHERE unfinished = 1;
+
+CREATE TABLE events (
+    transaction_id {id} NOT NULL,
+    version        BIGINT NOT NULL,
+    position       BIGINT NOT NULL,
+    at             BIGINT NOT NULL,
+    kind           TEXT NOT NULL,
+    detail         TEXT NOT NULL,
+    actor          TEXT NOT NULL,
+    PRIMARY KEY (transaction_id, version, position)
+) {clustered};
+
+CREATE TABLE results (
+    transaction_id {id} PRIMARY KEY,
+    expires_at     BIGINT NOT NULL,
+    status         BIGINT NOT NULL,
+    header         {bytes},
+    body           {bytes}
+);
+
+CREATE TABLE claims (
+    key            {bytes} PRIMARY KEY,
+    transaction_id {id} NOT NULL,
+    ticket         {bytes},
+    expires_at     BIGINT NOT NULL
+) {clustered};
+
+CREATE TABLE marks (
+    key            {bytes} NOT NULL,
+    transaction_id {id} NOT NULL,
+    expires_at     BIGINT NOT NULL,
+    PRIMARY KEY (key, transaction_id)
+) {clustered};
+
+CREATE TABLE documents (
+    scope      {id} NOT NULL,
+    kind       {id} NOT NULL,
+    id         {id} NOT NULL,
+    version    BIGINT NOT NULL,
+    group_key  {id} NOT NULL,
+    due_at     BIGINT NOT NULL,
+    expires_at BIGINT NOT NULL,
+    data       {bytes},
+    PRIMARY KEY (scope, kind, id)
+);
+
+CREATE INDEX documents_grouped ON documents (scope, kind, group_key, expires_at) WHERE group_key <> '';
+CREATE INDEX documents_due ON documents (scope, kind, due_at) WHERE due_at > 0;
+
+CREATE TABLE balances (
+    id       {id} PRIMARY KEY,
+    site     TEXT NOT NULL,
+    mode     TEXT NOT NULL,
+    currency TEXT NOT NULL,
+    amount   BIGINT NOT NULL CHECK (amount >= 0)
+) {clustered};
+
+-- The nodes that serve from this journal.
+CREATE TABLE nodes (
+    id          {id} PRIMARY KEY,
+    lease_until BIGINT NOT NULL
+) {clustered};

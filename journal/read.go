@@ -1,0 +1,76 @@
+package journal
+
+import (
+	"context"
+	"database/sql"
+	"time"
+
+	"github.com/go-json-experiment/json"
+)
+
+// Transaction returns the transaction with the id, or ErrNotFound.
+func (j *Journal) Transaction(ctx context.Context, id string) (*Transaction, error) {
+	return queryOne(ctx, j, scanTransaction, "SELECT "+allColumns+" FROM transactions WHERE id = ?", storable(id))
+}
+
+// Claim returns the claim on the key, or ErrNotFound.
+func (j *Journal) Claim(ctx context.Context, key []byte) (*Claim, error) {
+	return queryOne(ctx, j, func(rows *sql.Rows) (*Claim, error) {
+		c := &Claim{Key: key}
+		return c, rows.Scan(&c.TransactionID, &c.Ticket, instant{&c.ExpiresAt})
+	}, "SELECT transaction_id, ticket, expires_at FROM claims WHERE key = ?", key)
+}
+
+// Marked returns the ids of the transactions that the key marks, oldest first.
+func (j *Journal) Marked(ctx context.Context, key []byte) ([]string, error) {
+	return queryAll(ctx, j, scanValue[string], "SELECT transaction_id FROM marks WHERE key = ? AND "+live+" ORDER BY transaction_id LIMIT 100", key, millis(j.now()))
+}
+
+// Result returns a transaction's stored result, or ErrNotFound. The result of a
+// transaction that is unresolved or owed does not expire.
+func (j *Journal) Result(ctx context.Context, t *Transaction) (*Result, error) {
+	r, err := queryOne(ctx, j, func(rows *sql.Rows) (*Result, error) {
+		r, header := new(Result), []byte(nil)
+		if err := rows.Scan(instant{&r.ExpiresAt}, &r.Status, &header, &r.Body); err != nil {
+			return nil, err
+		}
+		return r, json.Unmarshal(header, &r.Header)
+	}, "SELECT expires_at, status, header, body FROM results WHERE transaction_id = ?", t.ID)
+	if err == nil && !t.Owed() && !t.Unresolved() && j.now().After(r.ExpiresAt) {
+		return nil, ErrNotFound
+	}
+	return r, err
+}
+
+// Balance returns the balance with the id, or ErrNotFound.
+func (j *Journal) Balance(ctx context.Context, id string) (*Balance, error) {
+	return queryOne(ctx, j, func(rows *sql.Rows) (*Balance, error) {
+		b := &Balance{ID: id}
+		return b, rows.Scan(&b.Site, &b.Mode, &b.Currency, &b.Amount)
+	}, "SELECT site, mode, currency, amount FROM balances WHERE id = ?", id)
+}
+
+const selectDocuments = "SELECT scope, kind, id, version, group_key, due_at, expires_at, data FROM documents WHERE scope = ? AND kind = ? AND " + live
+
+func scanDocument(rows *sql.Rows) (*Document, error) {
+	d := new(Document)
+	return d, rows.Scan(&d.Scope, &d.Kind, &d.ID, &d.Version, &d.Group, instant{&d.DueAt}, instant{&d.ExpiresAt}, &d.Data)
+}
+
+// Document returns a document that has not expired, or ErrNotFound.
+func (j *Journal) Document(ctx context.Context, scope, kind, id string) (*Document, error) {
+	return queryOne(ctx, j, scanDocument, selectDocuments+" AND id = ?", scope, kind, millis(j.now()), storable(id))
+}
+
+// Grouped returns up to limit documents of a group, soonest to expire first.
+func (j *Journal) Grouped(ctx context.Context, scope, kind, group string, limit int) ([]*Document, error) {
+	return queryAll(ctx, j, scanDocument, selectDocuments+" AND group_key = ? AND group_key <> '' ORDER BY expires_at LIMIT ?",
+		scope, kind, millis(j.now()), group, int64(limit))
+}
+
+// Due returns up to limit documents that are due by a time, earliest first. A
+// worker takes one by committing it with a later DueAt, which only one can do.
+func (j *Journal) Due(ctx context.Context, scope, kind string, by time.Time, limit int) ([]*Document, error) {
+	return queryAll(ctx, j, scanDocument, selectDocuments+" AND due_at > 0 AND due_at <= ? ORDER BY due_at LIMIT ?",
+		scope, kind, millis(j.now()), millis(by), int64(limit))
+}

@@ -1,0 +1,82 @@
+package journal
+
+import (
+	"context"
+	"database/sql"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/caddyagentcommerce/caddy-agent-commerce/money"
+)
+
+// Receipt is a transaction as buyers and bookkeepers see it.
+type Receipt struct {
+	ID         string         `json:"id"`
+	RequestID  string         `json:"requestId"`
+	ResourceID string         `json:"resourceId"`
+	Protocol   string         `json:"protocol"`
+	Site       string         `json:"site"`
+	CreatedAt  time.Time      `json:"createdAt"`
+	Payment    ReceiptPayment `json:"payment"`
+	Execution  struct {
+		Status ExecutionStatus `json:"status"`
+		Runs   int             `json:"runs"`
+	} `json:"execution"`
+	Delivery struct {
+		Status DeliveryStatus `json:"status"`
+	} `json:"delivery"`
+	DeliveredAt   time.Time `json:"deliveredAt,omitzero"`
+	BackendStatus int       `json:"backendStatus,omitzero"`
+	DurationMs    int64     `json:"durationMs"`
+}
+
+// ReceiptPayment is the money on a Receipt.
+type ReceiptPayment struct {
+	Status            PaymentStatus `json:"status"`
+	Provider          string        `json:"provider"`
+	ExternalReference string        `json:"externalReference,omitzero"`
+	RefundReference   string        `json:"refundReference,omitzero"`
+	Amount            money.Amount  `json:"amount"`
+	Currency          string        `json:"currency"`
+	Network           string        `json:"network,omitzero"`
+	Payer             string        `json:"payer,omitzero"`
+	Mode              Mode          `json:"mode"`
+}
+
+// Receipt returns the transaction's receipt.
+func (t *Transaction) Receipt() Receipt {
+	p := &t.Payment
+	r := Receipt{
+		ID: t.ID, RequestID: t.RequestID, ResourceID: t.Capability, Protocol: t.Channel, Site: t.Site, CreatedAt: t.CreatedAt,
+		Payment: ReceiptPayment{
+			Status: p.Status, Provider: p.Rail, ExternalReference: p.Reference, RefundReference: p.RefundReference,
+			Amount: p.Price.Amount, Currency: p.Price.Currency, Network: p.Network, Payer: p.Payer, Mode: t.Mode,
+		},
+		DeliveredAt: t.Delivery.At, BackendStatus: t.Execution.BackendStatus, DurationMs: t.Execution.Duration.Milliseconds(),
+	}
+	r.Execution.Status, r.Execution.Runs, r.Delivery.Status = t.Execution.Status, t.Execution.Runs, t.Delivery.Status
+	return r
+}
+
+// Timeline returns what happened to a transaction, in order: its stored events,
+// among the ordinary steps that its own timestamps record.
+func (j *Journal) Timeline(ctx context.Context, t *Transaction) ([]Event, error) {
+	stored, err := queryAll(ctx, j, func(rows *sql.Rows) (e Event, err error) {
+		err = rows.Scan(instant{&e.At}, &e.Kind, &e.Detail, &e.By)
+		return e, err
+	}, "SELECT at, kind, detail, actor FROM events WHERE transaction_id = ? ORDER BY version, position", t.ID)
+
+	events := append([]Event{{At: t.CreatedAt, Kind: "reserved", Detail: t.Payment.Price.String() + " by " + t.Payment.Rail}}, stored...)
+	if t.Execution.Status == Succeeded {
+		events = append(events, Event{At: t.Execution.EndedAt, Kind: "executed", Detail: "the backend answered " + strconv.Itoa(t.Execution.BackendStatus)})
+	}
+	if !t.Payment.SettledAt.IsZero() {
+		events = append(events, Event{At: t.Payment.SettledAt, Kind: "settled", Detail: t.Payment.Reference})
+	}
+	if t.Delivery.Status == Delivered {
+		events = append(events, Event{At: t.Delivery.At, Kind: "delivered"})
+	}
+	slices.SortStableFunc(events, func(a, b Event) int { return a.At.Compare(b.At) })
+	return events, err
+}

@@ -1,0 +1,56 @@
+package journal
+
+import (
+	"context"
+	"database/sql"
+)
+
+// Source is a guest module in http.agent_commerce.journals: a configured place
+// for a journal.
+type Source interface {
+	// Key is equal for sources that name one journal.
+	Key() string
+	// Open connects, and brings the schema up to date.
+	Open(ctx context.Context) (Store, error)
+}
+
+// Store runs the journal's SQL, which is written with ? placeholders in the
+// dialect that SQLite and PostgreSQL share. Arguments are int64, string, []byte or nil.
+type Store interface {
+	// Write runs the statements atomically, and returns once they are on disk.
+	// If one of them is refused, it returns that Refusal and has written
+	// nothing. After any other error, the write may or may not have happened.
+	Write(ctx context.Context, statements []Statement) error
+
+	// Query reads what has been committed.
+	Query(ctx context.Context, query string, args ...any) (*sql.Rows, error)
+
+	// Serve announces that the node sells from this journal until Close.
+	Serve(ctx context.Context, node string) error
+
+	// Serving lists the nodes that are alive. Work owned by any other is orphaned.
+	Serving(ctx context.Context) ([]string, error)
+
+	Close() error
+}
+
+// Statement is one step of a write.
+type Statement struct {
+	SQL  string
+	Args []any
+	// Expect is what must hold, or else the write fails with Refusal.
+	Expect  Expectation
+	Refusal error
+}
+
+// Expectation is a condition on a statement's outcome.
+type Expectation int
+
+const (
+	// Anything is no condition.
+	Anything Expectation = iota
+	// ChangesARow is for an INSERT, UPDATE or DELETE.
+	ChangesARow
+	// FindsNothing is for a SELECT.
+	FindsNothing
+)

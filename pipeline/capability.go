@@ -1,0 +1,238 @@
+package pipeline
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"regexp"
+	"slices"
+	"time"
+	"unicode/utf8"
+
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/schema"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/money"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/route"
+)
+
+// Defaults and limits of a capability.
+const (
+	DefaultTimeout     = 30 * time.Second
+	DefaultIdleTimeout = time.Minute
+	DefaultKeepResults = 24 * time.Hour
+	DefaultMaxBody     = 32 << 20
+	// MaxRuns is the number of backend runs that one payment allows.
+	MaxRuns = 3
+	// MaxDescription is in characters. A major facilitator refuses payments above it.
+	MaxDescription = 500
+)
+
+// EveryChannel, in Capability.Expose, stands for every adapter that the site has.
+const EveryChannel = "*"
+
+// Capability is one thing that a site sells or gives away. Register fills in
+// its defaults; it does not change once the site is built.
+type Capability struct {
+	ID          string
+	Name        string
+	Description string
+	// Source is where it was declared, for error messages.
+	Source string
+
+	// Route is the public HTTP route, and Backend the backend call (by default
+	// the same). Either may be zero when the capability has an Executor.
+	Route, Backend route.Route
+	// Query names the input fields that travel in the query although the method has a body.
+	Query []string
+	// BodyType is how the input becomes a body when the caller sent none to forward.
+	BodyType string
+	// Input and Output are JSON Schemas, or nil.
+	Input, Output json.RawMessage
+
+	// Prices has one entry per currency. With a Pricer they are the most that a call can cost.
+	Prices []money.Price
+	Pricer Pricer
+	// Expose names its channels.
+	Expose []string
+	// Payments names its rails, in order of preference. By default they are all that can charge a price.
+	Payments []string
+	// CashOnly keeps prepaid rails out of that default.
+	CashOnly bool
+	// Flow is empty for each rail's own.
+	Flow       Flow
+	Authorizer Authorizer
+	Guards     []Guard
+
+	// Executor does the work. By default it calls Backend.
+	Executor Executor
+	// Timeout bounds a run until its answer is complete or begins to flow;
+	// IdleTimeout bounds each pause after that.
+	Timeout, IdleTimeout time.Duration
+	MaxBody              int64
+	// ChargeOn lists statuses outside 2xx that count as success.
+	ChargeOn []int
+	// ForwardHeaders extends the caller's headers that a paid call forwards.
+	ForwardHeaders []string
+	// BackendHeader is added to its backend calls.
+	BackendHeader http.Header
+	// KeepResults is how long a result is stored for redelivery; negative for not at all.
+	KeepResults time.Duration
+	// Repeatable says that the Executor is idempotent and cheap for the
+	// merchant, so that it may run any number of times for one payment. That
+	// includes redelivery when no result is stored.
+	Repeatable bool
+	// RefundDeclined refunds a settled payment when the Executor answers 4xx.
+	RefundDeclined bool
+
+	schema *schema.Schema
+	offers []railOffer // at Prices
+	// sameEncoding says that the backend takes its input where the route does,
+	// so that an HTTP caller's bytes can be forwarded.
+	sameEncoding bool
+}
+
+// Pricer sets a call's prices from its valid input. It has no side effect.
+type Pricer interface {
+	Price(*Request) ([]money.Price, *Problem)
+}
+
+// Executor does a capability's work.
+type Executor interface {
+	// Execute writes the answer to w, whose status decides about the money. It
+	// returns an error if the answer is missing or incomplete, wrapping
+	// ErrNotSent if no work can have been done.
+	Execute(ctx context.Context, run *Run, w http.ResponseWriter) error
+}
+
+// ErrNotSent marks a failure before the backend could have seen the request.
+var ErrNotSent = errors.New("the backend was not reached")
+
+// Run is one execution of a request.
+type Run struct {
+	Request *Request
+	// Transaction is nil for a free call. An Executor must not change it.
+	Transaction *journal.Transaction
+	// Header holds what a backend should get: the caller's headers that are
+	// forwarded, the gateway's own, and the capability's BackendHeader.
+	Header http.Header
+	// Again says that an earlier run's success, and so its Effects, are on disk.
+	Again bool
+
+	// Effects, which the Executor may set, commit with the record of the run,
+	// whatever its outcome, and before a held answer is delivered. Only in the
+	// upfront flow is the payment settled by then.
+	Effects journal.Effects
+	// Charge, which the Executor may set, lowers what a prepaid payer pays.
+	Charge *money.Amount
+}
+
+// Free reports whether calls need no payment.
+func (c *Capability) Free() bool { return len(c.Prices) == 0 && c.Pricer == nil }
+
+// Exposed reports whether the capability is sold on the channel.
+func (c *Capability) Exposed(channel string) bool {
+	return slices.Contains(c.Expose, channel) || slices.Contains(c.Expose, EveryChannel)
+}
+
+// Schema returns the compiled input schema. Its methods accept a nil receiver,
+// which stands for no schema.
+func (c *Capability) Schema() *schema.Schema { return c.schema }
+
+// Offers returns the capability's offers at its listed prices, by rail.
+func (c *Capability) Offers(yield func(Rail, Offer) bool) {
+	for _, o := range c.offers {
+		if !yield(o.rail.Rail, o.offer) {
+			return
+		}
+	}
+}
+
+// Errorf returns a configuration error that says where the capability was declared.
+func (c *Capability) Errorf(format string, args ...any) error {
+	place := ""
+	if c.Source != "" {
+		place = " (" + c.Source + ")"
+	}
+	return fmt.Errorf("capability %s%s: %w", c.ID, place, fmt.Errorf(format, args...))
+}
+
+func (c *Capability) charges(status int) bool {
+	return status/100 == 2 || slices.Contains(c.ChargeOn, status)
+}
+
+var idSyntax = regexp.MustCompile(`^[A-Za-z][A-Za-z0-9_.-]{0,63}$`)
+
+// check finds the mistakes that do not depend on the rest of the site, and
+// compiles the schemas.
+func (c *Capability) check() error {
+	switch {
+	case !idSyntax.MatchString(c.ID):
+		return errors.New("an id is a letter followed by up to 63 letters, digits, dots, dashes and underscores")
+	case utf8.RuneCountInString(c.Description) > MaxDescription:
+		return fmt.Errorf("the description is over %d characters, above which facilitators refuse payments: shorten it", MaxDescription)
+	case c.Flow != "" && c.Flow != Authorization && c.Flow != Upfront:
+		return fmt.Errorf("unknown flow %q: write authorization or upfront", c.Flow)
+	case c.Timeout < 0 || c.IdleTimeout < 0 || c.MaxBody < 0:
+		return errors.New("timeout, idle_timeout and max_body must be above zero")
+	case c.Free() && c.Authorizer != nil:
+		return errors.New("authorize needs a price, because consent is reserved with the payment")
+	case c.Route.Method == route.AnyMethod || c.Backend.Method == route.AnyMethod:
+		return errors.New("a route needs one method: declare a capability for each")
+	}
+	for i, price := range c.Prices {
+		if err := price.Validate(); err != nil {
+			return err
+		}
+		if slices.ContainsFunc(c.Prices[:i], func(p money.Price) bool { return p.Currency == price.Currency }) {
+			return fmt.Errorf("two prices in %s: keep one", price.Currency)
+		}
+	}
+	for _, status := range c.ChargeOn {
+		if status < 300 || status > 499 {
+			return fmt.Errorf("charge_on %d: name statuses from 300 to 499; 2xx is always charged and 5xx never", status)
+		}
+	}
+	for i, name := range c.ForwardHeaders {
+		c.ForwardHeaders[i] = http.CanonicalHeaderKey(name)
+		if neverForwarded(c.ForwardHeaders[i]) {
+			return fmt.Errorf("forward_headers %s: a paid call never forwards this header; remove it", name)
+		}
+	}
+	return c.compile()
+}
+
+func (c *Capability) compile() (err error) {
+	if c.Output != nil {
+		if _, err := schema.Compile(c.Output); err != nil {
+			return fmt.Errorf("output: %w", err)
+		}
+	}
+	if c.Input != nil {
+		if c.schema, err = schema.Compile(c.Input); err != nil {
+			return fmt.Errorf("input: %w", err)
+		}
+		if !c.schema.AllowsObject() {
+			return errors.New(`input must describe an object; a body of another type is its "body" field`)
+		}
+	}
+	for _, name := range c.Route.Parameters() {
+		if c.schema.Closed() && c.schema.Field(name) == nil {
+			return fmt.Errorf("input forbids the path parameter {%s}: add it to the schema", name)
+		}
+	}
+	for _, name := range c.Backend.Parameters() {
+		if !slices.Contains(c.Route.Parameters(), name) && c.schema.Field(name) == nil {
+			return fmt.Errorf("backend needs {%s}, which is neither in the route nor in the input", name)
+		}
+	}
+	return nil
+}
+
+// HasBody reports whether the backend call carries the input in a body.
+func (c *Capability) HasBody() bool { return takesBody(c.Backend.Method) }
+
+func takesBody(method string) bool {
+	return !slices.Contains([]string{http.MethodGet, http.MethodHead, http.MethodDelete, http.MethodOptions}, method)
+}

@@ -1,0 +1,156 @@
+package pipeline
+
+import (
+	"bytes"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"maps"
+	"mime/multipart"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+)
+
+// Body types that hold several fields.
+const (
+	JSONBody      = "application/json"
+	FormBody      = "application/x-www-form-urlencoded"
+	MultipartBody = "multipart/form-data"
+)
+
+// IsJSON reports whether a media type is JSON.
+func IsJSON(mediaType string) bool {
+	return mediaType == JSONBody || strings.HasSuffix(mediaType, "+json")
+}
+
+// encode turns the input into the capability's backend call.
+func (p *Pipeline) encode(req *Request) (BackendRequest, error) {
+	c, fields := req.Capability, req.Input.Fields
+	call := BackendRequest{Caller: req.Caller, Capability: c.ID, Method: c.Backend.Method}
+	verbatim := req.Input.Verbatim
+	if _, found := fields["_method"]; found && c.schema.Field("_method") == nil {
+		return call, errors.New("_method: some backends would take it for another route's method")
+	}
+
+	var err error
+	call.Path, err = c.Backend.Expand(func(name string) string {
+		if verbatim != nil {
+			if text, ok := req.Caller.Parameters[name]; ok {
+				return text
+			}
+		}
+		return Text(fields[name])
+	})
+	if err != nil {
+		return call, err
+	}
+	inPath := c.Backend.Parameters()
+	if len(inPath) > 0 && p.spellsAnother(c, call.Path) {
+		return call, fmt.Errorf("%s: the path would name another capability", strings.Join(inPath, ", "))
+	}
+
+	contentType := ""
+	if verbatim != nil && c.sameEncoding {
+		call.Query, call.Body = verbatim.Query, verbatim.Body
+		contentType = req.Caller.HTTP.Header.Get("Content-Type")
+	} else {
+		query, body := url.Values{}, map[string]any{}
+		for name, value := range fields {
+			switch {
+			case slices.Contains(inPath, name):
+			case !c.HasBody() || slices.Contains(c.Query, name):
+				query[name] = texts(value)
+			default:
+				body[name] = value
+			}
+		}
+		call.Query = query.Encode()
+		if c.HasBody() {
+			call.Body, contentType, err = c.encodeBody(body)
+		}
+	}
+	if contentType != "" {
+		call.Header = http.Header{"Content-Type": {contentType}}
+	}
+	return call, err
+}
+
+// texts spells a field for a query or a form, where an array is a repeated name.
+func texts(value any) []string {
+	items, isArray := value.([]any)
+	if !isArray && value != nil {
+		items = []any{value}
+	}
+	spelled := make([]string, len(items))
+	for i, item := range items {
+		spelled[i] = Text(item)
+	}
+	return spelled
+}
+
+func (c *Capability) encodeBody(fields map[string]any) (body []byte, contentType string, err error) {
+	whole, hasWhole := fields[BodyField]
+	switch {
+	case c.BodyType == FormBody:
+		form := url.Values{}
+		for name, value := range fields {
+			form[name] = texts(value)
+		}
+		return []byte(form.Encode()), FormBody, nil
+	case c.BodyType == MultipartBody:
+		return c.encodeMultipart(fields)
+	case !IsJSON(c.BodyType):
+		if len(fields) > 1 || len(fields) == 1 && !hasWhole {
+			return nil, "", fmt.Errorf("only the field %q can travel in a %s body", BodyField, c.BodyType)
+		}
+		body, err = c.fieldBytes(BodyField, Text(whole))
+		return body, c.BodyType, err
+	}
+	// An object may well have a text field called "body"; only an array is surely the whole.
+	if _, isArray := whole.([]any); isArray && len(fields) == 1 {
+		return AppendJSON(nil, whole), c.BodyType, nil
+	}
+	return AppendJSON(nil, fields), c.BodyType, nil
+}
+
+func (c *Capability) encodeMultipart(fields map[string]any) (body []byte, contentType string, err error) {
+	var buffer bytes.Buffer
+	form := multipart.NewWriter(&buffer)
+	for _, name := range slices.Sorted(maps.Keys(fields)) {
+		for _, text := range texts(fields[name]) {
+			content, err := c.fieldBytes(name, text)
+			if err != nil {
+				return nil, "", err
+			}
+			header := map[string][]string{"Content-Disposition": {multipart.FileContentDisposition(name, name)}}
+			if c.isFile(name) {
+				header["Content-Type"] = []string{http.DetectContentType(content)}
+				part, _ := form.CreatePart(header) // writes to a buffer cannot fail
+				_, _ = part.Write(content)
+			} else {
+				_ = form.WriteField(name, text)
+			}
+		}
+	}
+	err = form.Close()
+	return buffer.Bytes(), form.FormDataContentType(), err
+}
+
+func (c *Capability) isFile(name string) bool {
+	field := c.schema.Field(name)
+	return field != nil && field.Binary
+}
+
+// fieldBytes returns a field's content, which for a file is base64 in the input.
+func (c *Capability) fieldBytes(name, text string) ([]byte, error) {
+	if !c.isFile(name) {
+		return []byte(text), nil
+	}
+	content, err := base64.StdEncoding.DecodeString(text)
+	if err != nil {
+		return nil, fmt.Errorf("%s: a file must be base64: %w", name, err)
+	}
+	return content, nil
+}

@@ -1,0 +1,170 @@
+// Package pipeline is the order of steps that every call follows, and the
+// interfaces that guests implement. It knows no protocol, chain or SQL.
+//
+//	authorization: validate, price, verify, authorize, reserve, execute, settle, deliver
+//	upfront:       validate, price, verify, authorize, reserve, settle, execute, deliver
+package pipeline
+
+import (
+	"net/http"
+	"sync/atomic"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/route"
+)
+
+// WellKnown is the path under which the gateway's own endpoints live.
+const WellKnown = "/.well-known/agent-commerce"
+
+// DefaultMaxInFlight is how many paid calls a site works on at once.
+const DefaultMaxInFlight = 10_000
+
+// Config is what a site's pipeline is built from.
+type Config struct {
+	// Site scopes purchases, keys and balances within a journal.
+	Site     string
+	Merchant string
+	// PublicURL is empty when it is taken from each request.
+	PublicURL string
+	// BackendHeader is the site's part of every Capability.BackendHeader.
+	BackendHeader http.Header
+	MaxInFlight   int64
+
+	Rails   []Rail
+	Backend Backend
+	Logger  *zap.Logger
+	// Now is the clock; by default time.Now.
+	Now func() time.Time
+	// Patience is how long a retry waits for its purchase to finish, and a
+	// settlement for its answer before evidence is sought too.
+	Patience time.Duration
+}
+
+// Pipeline sells one site's capabilities. It is built in this order: New, Bind
+// and Register, Seal, Mount, Attach. After that it is safe for concurrent use.
+type Pipeline struct {
+	config Config
+	mode   journal.Mode
+	scope  string
+
+	rails        []rail
+	capabilities []*Capability
+	byID         map[string]*Capability
+	adapters     map[string]Adapter
+	guests       []any
+	guards       []Guard
+	observers    []Observer
+
+	endpoints     route.Table[*Endpoint]
+	yielding      []*Endpoint                  // mounted last
+	priced        route.Spellings[*Capability] // public and backend paths of what is not free
+	backends      route.Spellings[*Capability] // backend paths of everything
+	secretHeaders []string
+
+	journal  *journal.Journal
+	inFlight atomic.Int64
+}
+
+// rail is a Rail with its Info at hand.
+type rail struct {
+	Rail
+	RailInfo
+}
+
+// Config returns the site's settings, with their defaults.
+func (p *Pipeline) Config() *Config { return &p.config }
+
+// Mode says whether the site takes test or real money.
+func (p *Pipeline) Mode() journal.Mode { return p.mode }
+
+// Scope is the site and its mode, by which guests scope what they keep in the journal.
+func (p *Pipeline) Scope() string { return p.scope }
+
+// Journal is nil until the site has started.
+func (p *Pipeline) Journal() *journal.Journal { return p.journal }
+
+// Attach gives the pipeline its journal, before the first call.
+func (p *Pipeline) Attach(j *journal.Journal) { p.journal = j }
+
+// Backend reaches the merchant's API, with or without a buyer's request.
+func (p *Pipeline) Backend() Backend { return p.config.Backend }
+
+// Logger is the site's log.
+func (p *Pipeline) Logger() *zap.Logger { return p.config.Logger }
+
+// Now reads the site's clock.
+func (p *Pipeline) Now() time.Time { return p.config.Now() }
+
+// Capabilities lists what the site offers, in the order declared.
+func (p *Pipeline) Capabilities() []*Capability { return p.capabilities }
+
+// Capability returns the capability with the id, or nil.
+func (p *Pipeline) Capability(id string) *Capability { return p.byID[id] }
+
+// Rail returns the rail with the name, or nil.
+func (p *Pipeline) Rail(name string) Rail {
+	if r := p.rail(name); r != nil {
+		return r.Rail
+	}
+	return nil
+}
+
+func (p *Pipeline) rail(name string) *rail {
+	for i := range p.rails {
+		if p.rails[i].Name == name {
+			return &p.rails[i]
+		}
+	}
+	return nil
+}
+
+// Adapters returns the site's channels by name. It is complete by the time Mount runs.
+func (p *Pipeline) Adapters() map[string]Adapter { return p.adapters }
+
+// SecretHeaders lists the headers of every rail and authorizer.
+func (p *Pipeline) SecretHeaders() []string { return p.secretHeaders }
+
+// Guests returns the site's guests that are a T, such as every Checker.
+func Guests[T any](p *Pipeline) []T {
+	var found []T
+	for _, guest := range p.guests {
+		if t, ok := guest.(T); ok {
+			found = append(found, t)
+		}
+	}
+	return found
+}
+
+// Endpoint finds what answers a request, and its path parameters.
+func (p *Pipeline) Endpoint(method, escapedPath string) (*Endpoint, map[string]string, bool) {
+	return p.endpoints.Match(method, escapedPath)
+}
+
+// Priced returns a capability that is not free and whose public or backend path
+// some backend could take this path for, or nil.
+func (p *Pipeline) Priced(escapedPath string) *Capability {
+	if readings := p.priced.Readings(escapedPath); readings != nil {
+		return readings[0][0]
+	}
+	return nil
+}
+
+// spellsAnother reports whether a backend could take the path, which is c's
+// with its parameters filled in, for a priced capability's of another shape.
+func (p *Pipeline) spellsAnother(c *Capability, escapedPath string) bool {
+	for _, matches := range p.backends.Readings(escapedPath) {
+		for _, other := range matches { // most specific first, as a backend routes
+			if other == c || other.Backend.Shape() == c.Backend.Shape() {
+				break
+			}
+			sameMethod := other.Backend.Method == c.Backend.Method || c.Backend.Method == http.MethodHead
+			if !other.Free() && sameMethod {
+				return true
+			}
+		}
+	}
+	return false
+}

@@ -1,0 +1,128 @@
+package pipeline
+
+import (
+	"fmt"
+	"net/http"
+	"strconv"
+	"time"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+)
+
+// Code names a kind of problem, the same on every channel.
+type Code string
+
+// The codes that the gateway answers with.
+const (
+	PaymentRequired       Code = "payment_required"
+	PaymentInvalid        Code = "payment_invalid"
+	PaymentRefused        Code = "payment_refused"
+	PaymentUnknown        Code = "payment_unknown"
+	PaymentInFlight       Code = "payment_in_flight"
+	PaymentReplayed       Code = "payment_replayed"
+	IdempotencyConflict   Code = "idempotency_conflict"
+	InputInvalid          Code = "input_invalid"
+	InputTooLarge         Code = "input_too_large"
+	AuthorizationRequired Code = "authorization_required"
+	AuthorizationInvalid  Code = "authorization_invalid"
+	RateLimited           Code = "rate_limited"
+	NotFound              Code = "not_found"
+	Unavailable           Code = "unavailable"
+	BackendFailed         Code = "backend_failed"
+	BackendTimeout        Code = "backend_timeout"
+)
+
+var statuses = map[Code]int{
+	PaymentRequired:       http.StatusPaymentRequired,
+	PaymentInvalid:        http.StatusPaymentRequired,
+	PaymentRefused:        http.StatusPaymentRequired,
+	PaymentUnknown:        http.StatusServiceUnavailable,
+	PaymentInFlight:       http.StatusConflict,
+	PaymentReplayed:       http.StatusConflict,
+	IdempotencyConflict:   http.StatusConflict,
+	InputInvalid:          http.StatusBadRequest,
+	InputTooLarge:         http.StatusRequestEntityTooLarge,
+	AuthorizationRequired: http.StatusForbidden,
+	AuthorizationInvalid:  http.StatusForbidden,
+	RateLimited:           http.StatusTooManyRequests,
+	NotFound:              http.StatusNotFound,
+	Unavailable:           http.StatusServiceUnavailable,
+	BackendFailed:         http.StatusBadGateway,
+	BackendTimeout:        http.StatusGatewayTimeout,
+}
+
+// retryAfter is the pause suggested when the same request may work later.
+const retryAfter = 2 * time.Second
+
+// Problem is why the buyer does not get the backend's answer.
+type Problem struct {
+	Code   Code
+	Status int
+	// Detail is for the buyer, and holds no secret.
+	Detail string
+	// Fields name the invalid parts of the input.
+	Fields     []FieldError
+	RetryAfter time.Duration
+	// Cause is the rail's or guest's own error, for its own use. It is never shown.
+	Cause error
+}
+
+// FieldError is what is wrong with one part of the input.
+type FieldError struct {
+	// Field is a JSON pointer without the first slash; empty for the whole input.
+	Field   string `json:"field"`
+	Message string `json:"message"`
+}
+
+// NewProblem returns a problem with the code's usual status.
+func NewProblem(code Code, format string, args ...any) *Problem {
+	p := &Problem{Code: code, Status: statuses[code], Detail: fmt.Sprintf(format, args...)}
+	if p.Status == http.StatusServiceUnavailable || code == PaymentInFlight {
+		p.RetryAfter = retryAfter
+	}
+	return p
+}
+
+func (p *Problem) Error() string { return string(p.Code) + ": " + p.Detail }
+
+// Document renders the problem as RFC 9457 JSON, followed by more members.
+func (p *Problem) Document(more []Member) []byte {
+	size := 128 + len(p.Detail)
+	for _, m := range more {
+		size += len(m.Name) + len(m.Value) + 4
+	}
+	doc := append(make([]byte, 0, size), `{"title":`...)
+	doc = appendString(doc, http.StatusText(p.Status))
+	doc = strconv.AppendInt(append(doc, `,"status":`...), int64(p.Status), 10)
+	doc = appendString(append(doc, `,"code":`...), string(p.Code))
+	doc = appendString(append(doc, `,"detail":`...), p.Detail)
+	if len(p.Fields) > 0 {
+		fields, _ := json.Marshal(p.Fields, jsontext.AllowInvalidUTF8(true)) // strings always encode
+		doc = append(append(doc, `,"fields":`...), fields...)
+	}
+	for _, m := range more {
+		doc = append(append(appendString(append(doc, ','), m.Name), ':'), m.Value...)
+	}
+	return append(doc, '}')
+}
+
+// appendString appends a JSON string, in which invalid UTF-8 becomes U+FFFD.
+func appendString(to []byte, text string) []byte {
+	to, _ = jsontext.AppendQuote(to, text)
+	return to
+}
+
+// Write sends the problem as an HTTP answer.
+func (p *Problem) Write(w http.ResponseWriter, more ...Member) {
+	doc := p.Document(more)
+	h := w.Header()
+	h["Content-Type"] = []string{"application/problem+json"}
+	h["Content-Length"] = []string{strconv.Itoa(len(doc))}
+	h["Cache-Control"] = []string{"no-store"}
+	if p.RetryAfter > 0 {
+		h.Set("Retry-After", strconv.Itoa(int((p.RetryAfter+time.Second-1)/time.Second)))
+	}
+	w.WriteHeader(p.Status)
+	_, _ = w.Write(doc) // nothing is owed to a buyer who misses a refusal
+}

@@ -1,0 +1,201 @@
+package pipeline
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"time"
+
+	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/money"
+)
+
+// Rail is a way to pay: a guest module in http.agent_commerce.rails. It never
+// calls the backend, and what it puts on the wire depends on the request's
+// carrier, never on its channel.
+//
+// A paid call goes Rail.Decode, Offer.Verify, Proof.Settle, Proof.Receipt. A
+// rail may also be an Investigator, a Refunder, a RefundChecker, a Linker, or
+// any of the kinds in guest.go.
+type Rail interface {
+	// Info is constant once the rail is provisioned and, if it is a Binder, bound.
+	Info() RailInfo
+
+	// CanCharge returns nil, or why the rail cannot charge the price, with a remedy.
+	CanCharge(money.Price) error
+
+	// Offer prepares to sell on the given terms. For fixed prices it runs once,
+	// at provisioning, so this is the place to precompute.
+	Offer(Terms) (Offer, error)
+
+	// Decode finds the rail's proof in req.Wire or req.Instrument, and returns
+	// nil, nil if there is none. It checks syntax only and does no I/O, since a
+	// proof that has expired can still identify a purchase. Its error is shown
+	// to the buyer.
+	Decode(req *Request) (Proof, error)
+
+	// Scrub deletes the rail's credentials that RailInfo.SecretHeaders cannot
+	// name, such as one scheme of Authorization. It runs on a copy of the
+	// headers, for each request that has an Authorization header.
+	Scrub(http.Header)
+}
+
+// RailInfo describes a rail to the pipeline and to buyers.
+type RailInfo struct {
+	// Name is the last label of the module's id.
+	Name     string
+	Protocol Protocol
+	// Mode is empty for a rail that follows the site's other rails.
+	Mode journal.Mode
+	// Flow applies unless the capability names one.
+	Flow          Flow
+	SettleTimeout time.Duration
+	// Prepaid says that the payer is a journal.Balance. The pipeline then debits
+	// it with the reservation and returns the debit when the backend fails, and
+	// never calls Proof.Settle. A proof of any other rail takes precedence.
+	Prepaid bool
+	// SecretHeaders are the request and response headers that the rail uses.
+	// They reach no backend and no log, and browsers may send and read them.
+	SecretHeaders []string
+}
+
+// Protocol says what a rail or an adapter speaks.
+type Protocol struct {
+	Name     string   `json:"name"`
+	Versions []string `json:"versions,omitempty"`
+	// Experimental is set until the implementation has met its real counterparts.
+	Experimental bool `json:"experimental"`
+}
+
+// Flow is the order of a paid call's steps.
+type Flow string
+
+const (
+	// Authorization is verify, reserve, execute, settle, deliver.
+	Authorization Flow = "authorization"
+	// Upfront is verify, reserve, settle, execute, deliver.
+	Upfront Flow = "upfront"
+)
+
+// Terms are what a capability costs on one rail.
+type Terms struct {
+	Capability *Capability
+	// Prices are those that the rail can charge, in order of preference.
+	Prices []money.Price
+	Flow   Flow
+	// Needed is the time that a proof must have left when it is verified: the
+	// capability's timeout plus the rail's settle timeout.
+	Needed time.Duration
+	// Lifetime is how long a challenge stays payable. It is well above Needed.
+	Lifetime time.Duration
+}
+
+// Offer sells one capability on fixed terms. It is used concurrently.
+type Offer interface {
+	// Challenge adds the offer to an unpaid answer, in the form that
+	// req.Carrier needs. It writes nothing to the journal.
+	Challenge(req *Request, c Challenge, to *Wire)
+
+	// Verify checks one of the rail's own proofs against the terms, then asks
+	// the provider whether it is good and unspent. It fills in Payer, Price,
+	// Network, Evidence and PayableUntil, which must be the same each time one
+	// proof is verified. An error that wraps ErrUnavailable is logged and
+	// answered 503; any other is the buyer's fault, and is shown to them.
+	Verify(ctx context.Context, req *Request, proof Proof) (journal.Payment, error)
+}
+
+// ErrUnavailable marks a failure of ours or of a provider, not of the buyer.
+var ErrUnavailable = errors.New("unavailable")
+
+// Challenge is what the offers of one unpaid answer share.
+type Challenge struct {
+	// Ticket must come back with the proof, by a way that stock clients follow
+	// and that reaches neither the provider nor a chain.
+	Ticket Ticket
+	// Problem is why the buyer is challenged. With PaymentRefused, a rail adds
+	// an offer only if its protocol demands one.
+	Problem *Problem
+}
+
+// Proof is a buyer's decoded means of payment.
+type Proof interface {
+	Identity() Identity
+
+	// Settle moves the money of a proof that Verify has accepted. It is called
+	// with the intent on disk, and never again unless it returned Refused or
+	// NotSent. ctx has the rail's settle timeout and outlives the buyer's
+	// connection. It must not change tx.
+	Settle(ctx context.Context, tx *journal.Transaction) Settlement
+
+	// Receipt adds the protocol's own report of a settled or refused payment,
+	// in the form that req.Carrier needs. On redelivery, tx was paid by an
+	// earlier proof, perhaps of another rail, and this one may be unverified.
+	Receipt(req *Request, tx *journal.Transaction, to *Wire)
+}
+
+// Identity is what tells one proof, and its purchase, from another.
+type Identity struct {
+	// ReplayKeys are journal.Key digests of decoded, signed values, equal for
+	// every spelling of the proof on every rail. The first names the proof; any
+	// others name what else it uses up, such as its challenge. A standing
+	// credential, such as a credit token, has none.
+	ReplayKeys [][]byte
+	// Ticket is the one that the buyer echoed, if any.
+	Ticket Ticket
+	// IdempotencyKey is the protocol's own key for a purchase, if the buyer gave one.
+	IdempotencyKey string
+}
+
+// Settlement is a provider's answer to an attempt to move money.
+type Settlement struct {
+	Verdict Verdict
+	// Reference names the payment at the provider. Give it whenever it is known.
+	Reference string
+	// Reason is journaled and, for a refusal, shown to the buyer. It holds no secret.
+	Reason string
+}
+
+// Verdict is what is known about an attempt to move money.
+type Verdict int
+
+const (
+	// Unknown is the zero value, so that an oversight is never read as a refusal.
+	Unknown Verdict = iota
+	// Settled means that the money moved.
+	Settled
+	// Refused means that the provider declined, or evidence shows that the money can never move.
+	Refused
+	// NotSent means that the attempt failed on our side before it could move money.
+	NotSent
+)
+
+// Investigator is a rail that can find out, without moving money, what became
+// of a payment. It limits its own rate.
+type Investigator interface {
+	// Investigate answers Settled only on the matching payment, Refused only
+	// when none exists and none can any more, and otherwise Unknown with the
+	// reason. It returns ErrNoEvidence when it has no source to ask.
+	Investigate(ctx context.Context, tx *journal.Transaction) (Settlement, error)
+}
+
+// ErrNoEvidence says that only the operator can decide a payment.
+var ErrNoEvidence = errors.New("the rail has no source of evidence")
+
+// Refunder is a rail that can give money back.
+type Refunder interface {
+	// Refund returns the whole payment. Repeating it never refunds twice.
+	Refund(ctx context.Context, tx *journal.Transaction) Settlement
+}
+
+// RefundChecker is a rail whose refunds the merchant sends from its own wallet.
+type RefundChecker interface {
+	// CheckRefund returns nil if reference names a confirmed transfer of the
+	// whole amount back to the payer, made after the payment.
+	CheckRefund(ctx context.Context, tx *journal.Transaction, reference string) error
+}
+
+// Linker is a rail whose payments have a page, such as on a block explorer.
+type Linker interface {
+	// Link returns the page's URL, or "" if there is none.
+	Link(tx *journal.Transaction) string
+}

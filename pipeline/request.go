@@ -1,0 +1,132 @@
+package pipeline
+
+import (
+	"context"
+	"encoding/json"
+	"net/http"
+
+	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/money"
+)
+
+// Caller is the HTTP request that reached the site, on whatever channel, with
+// what Caddy knows about it.
+type Caller struct {
+	HTTP *http.Request
+	// Parameters are the decoded path parameters of the endpoint's route.
+	Parameters map[string]string
+	// IP is the client's address, by Caddy's trusted_proxies.
+	IP string
+	// User is the id that Caddy's authentication proved, if any.
+	User string
+	// BaseURL is the site as buyers see it, with no final slash.
+	BaseURL string
+	// Next is the rest of Caddy's handler chain. Guests use Pipeline.Backend instead.
+	Next Handler
+}
+
+// Handler is a link in Caddy's handler chain.
+type Handler interface {
+	ServeHTTP(http.ResponseWriter, *http.Request) error
+}
+
+// Request is a call to a capability, whatever channel it came by.
+type Request struct {
+	Capability *Capability
+	// Channel is the adapter's name.
+	Channel string
+	// Caller is nil when the gateway resumes a purchase by itself.
+	Caller *Caller
+	// URL is the absolute public address of what is being bought.
+	URL   string
+	Input Input
+
+	// Wire is what came beside the input. A proof may be in either part.
+	Wire Wire
+	// Instrument is a payment token that the channel's own protocol carried.
+	Instrument *Instrument
+	// Carrier is how the answer can carry challenges and receipts.
+	Carrier Carrier
+	// IdempotencyKey is the buyer's name for the purchase, if any.
+	IdempotencyKey string
+
+	// Subject becomes the transaction's Subject.
+	Subject string
+	// Effects commit with the reservation. If they conflict, nothing is charged.
+	Effects journal.Effects
+
+	// Stream, if set, lets a result flow instead of being held. The pipeline
+	// calls it at most once, after settlement, with the answer's head, and
+	// writes the body to the writer that it returns.
+	Stream func(*Outcome) http.ResponseWriter
+
+	// PaidBy may be set by a Guard that has proved that this payer's earlier
+	// purchase covers the call, which then runs as a free one.
+	PaidBy string
+
+	// Rail, set by the pipeline, names the rail whose proof the request carries.
+	Rail string
+	// Prices, set by the pipeline, are what this call costs.
+	Prices []money.Price
+
+	backend BackendRequest // the input, encoded
+}
+
+// Context ends when the buyer leaves.
+func (r *Request) Context() context.Context {
+	if r.Caller == nil {
+		return context.Background()
+	}
+	return r.Caller.HTTP.Context()
+}
+
+// Carrier is a set of places in which a message can carry payment data.
+type Carrier uint8
+
+const (
+	// Headers are HTTP headers.
+	Headers Carrier = 1 << iota
+	// Metadata is a JSON object of extension keys, such as MCP's _meta.
+	Metadata
+)
+
+// Wire is the payment data that travels beside an input or an answer.
+type Wire struct {
+	Header http.Header
+	Meta   map[string]json.RawMessage
+	// Body holds members for the top level of an unpaid answer's JSON document,
+	// for clients that read their terms there.
+	Body []Member
+}
+
+// Member is one member of a JSON object.
+type Member struct {
+	Name  string
+	Value json.RawMessage
+}
+
+// AddHeader appends a header line. The name must be in canonical form.
+func (w *Wire) AddHeader(name, value string) {
+	if w.Header == nil {
+		w.Header = http.Header{}
+	}
+	w.Header[name] = append(w.Header[name], value)
+}
+
+// SetMeta sets a metadata key.
+func (w *Wire) SetMeta(key string, value json.RawMessage) {
+	if w.Meta == nil {
+		w.Meta = map[string]json.RawMessage{}
+	}
+	w.Meta[key] = value
+}
+
+// Instrument is a delegated payment token, as checkout protocols carry.
+type Instrument struct {
+	// Type names the token's kind, such as InstrumentSharedToken.
+	Type  string
+	Token string
+}
+
+// InstrumentSharedToken is the type of a card processor's shared payment token.
+const InstrumentSharedToken = "spt"

@@ -1,0 +1,252 @@
+package pipeline
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"time"
+
+	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
+)
+
+const (
+	// claimMargin keeps a claim well past anything that could need it.
+	claimMargin = 24 * time.Hour
+	// probation is how long a payer is held to one open call, after a
+	// settlement of theirs was refused once the backend had worked.
+	probation = time.Hour
+)
+
+// reservation is the plan for the commit that gives a verified proof its transaction.
+type reservation struct {
+	// reopen is the proof's own unpaid transaction, and continued another proof's.
+	reopen, continued *journal.Transaction
+	// own and idempotent are the claims found on the proof and on the buyer's key.
+	own, idempotent *journal.Claim
+	// hopeful skips all reads, and relies on the commit to notice any history.
+	hopeful bool
+}
+
+// reserve claims the proof and records the first step's intent, in one commit.
+func (s *sale) reserve(plan reservation) error {
+	if s.payment == nil {
+		return s.unverified
+	}
+	consent, err := s.authorize(plan.hopeful)
+	if err != nil {
+		return err
+	}
+	tx := plan.reopen
+	if tx == nil {
+		tx = s.newTransaction()
+	}
+	tx.Subject = cmp.Or(s.req.Subject, consent.Subject)
+	tx.Delivery.Status, tx.CheckAt = journal.Pending, time.Time{}
+
+	s.pending = journal.Change{}
+	if err := s.claimAll(tx, plan, consent); err != nil {
+		return err
+	}
+	s.pending.Add(s.req.Effects)
+	s.pending.Add(consent.Effects)
+	if earlier := cmp.Or(plan.reopen, plan.continued); earlier != nil {
+		s.unmark(earlier)
+		s.note("retried", "continues "+earlier.ID)
+	} else if key := tx.RetryKey(); key != nil {
+		s.pending.Unmarked = append(s.pending.Unmarked, key)
+	}
+	if earlier := plan.continued; earlier != nil {
+		earlier.ContinuedBy, tx.Execution.Key = tx.ID, earlier.Execution.Key
+		s.pending.Continued = earlier
+	}
+
+	return s.own(tx, func() {
+		switch {
+		case tx.Payment.Prepaid:
+			tx.Payment.Status, tx.Payment.SettledAt = journal.Settled, tx.CreatedAt
+			s.pending.Balances = append(s.pending.Balances, balanceChange(tx, -tx.Payment.Price.Amount))
+			s.intendRun()
+		case s.terms.terms.Flow == Upfront:
+			tx.Payment.Status = journal.Unknown
+		default:
+			tx.Payment.Status = journal.Reserved
+			s.intendRun()
+		}
+	})
+}
+
+// authorize checks consent, if the capability demands it. A hopeful refusal is
+// not final, because the retry of a purchase needs no new consent.
+func (s *sale) authorize(hopeful bool) (*Consent, error) {
+	authorizer := s.req.Capability.Authorizer
+	if authorizer == nil {
+		return &Consent{}, nil
+	}
+	var wire Wire
+	consent, problem := authorizer.Authorize(s.req, s.payment, &wire)
+	switch {
+	case problem == nil:
+		return consent, nil
+	case hopeful:
+		return nil, errLookAgain
+	}
+	s.out.Wire = wire
+	return nil, problem
+}
+
+func (s *sale) newTransaction() *journal.Transaction {
+	now := s.Now()
+	tx := &journal.Transaction{
+		ID: journal.NewID(now), Site: s.config.Site, Mode: s.mode, CreatedAt: now,
+		Capability: s.req.Capability.ID, Channel: s.req.Channel, RequestID: rand.Text(),
+		Fingerprint: s.fingerprint, InputDigest: s.req.Input.Digest(),
+		Payment: *s.payment, Execution: journal.Execution{Status: journal.NotStarted},
+	}
+	if len(s.identity.ReplayKeys) > 0 {
+		tx.Payment.ProofKey = s.identity.ReplayKeys[0]
+	}
+	return tx
+}
+
+// own makes this call the transaction's owner, and commits the intent that
+// prepare notes. From then on a closed connection marks it for the buyer's retry.
+func (s *sale) own(tx *journal.Transaction, prepare func()) error {
+	s.tx, s.release, s.unwatch = tx, s.journal.Own(tx), func() bool { return false }
+	prepare()
+	if err := s.write(); err != nil {
+		s.release()
+		s.tx = nil
+		return err
+	}
+	s.known, s.report.Transaction = tx, tx
+	s.report.Charged = tx.Payment.Prepaid && tx.Version == 1
+	if key := tx.RetryKey(); key != nil {
+		mark := journal.Change{Marks: []journal.Mark{{Key: key, TransactionID: tx.ID}}}
+		s.unwatch = context.AfterFunc(s.req.Context(), func() {
+			_ = s.journal.Commit(s.ctx, mark) // the conclusion writes it again
+		})
+	}
+	return nil
+}
+
+func (s *sale) unmark(tx *journal.Transaction) {
+	if key := tx.RetryKey(); key != nil {
+		s.pending.Unmarks = append(s.pending.Unmarks, journal.Mark{Key: key, TransactionID: tx.ID})
+	}
+}
+
+// claimAll adds the claims that a reservation needs.
+func (s *sale) claimAll(tx *journal.Transaction, plan reservation, consent *Consent) error {
+	if plan.reopen == nil {
+		s.claimIdentity(tx, plan, true)
+	}
+	// take claims a key that is free unless busy says that its holder still needs it.
+	take := func(key []byte, expires time.Time, busy func(*journal.Transaction) bool, refusal *Problem) error {
+		claim := journal.Claim{Key: key, TransactionID: tx.ID, ExpiresAt: expires}
+		if !plan.hopeful {
+			_, holder, err := s.claimant(key)
+			if err != nil {
+				return err
+			}
+			if holder != nil && holder.ID != tx.ID && busy(holder) {
+				return refusal
+			}
+			if holder != nil {
+				claim.Replaces = holder.ID
+			}
+		}
+		s.pending.Claims = append(s.pending.Claims, claim)
+		return nil
+	}
+	mayBePaid := func(holder *journal.Transaction) bool {
+		return !holder.Unpaid() || holder.Payment.Status == journal.Refunded
+	}
+
+	for i := 1; i < len(s.identity.ReplayKeys); i++ {
+		if err := take(s.identity.ReplayKeys[i], s.claimExpiry(), mayBePaid, replayed()); err != nil {
+			return err
+		}
+	}
+	for _, key := range consent.Holds {
+		if err := take(key, consent.ExpiresAt, mayBePaid, NewProblem(AuthorizationInvalid, "The consent has been used for another purchase.")); err != nil {
+			return err
+		}
+	}
+	if tx.Payment.Payer == "" || tx.Payment.Prepaid {
+		return nil
+	}
+	key := s.probationKey(tx.Payment.Payer)
+	if plan.hopeful {
+		s.pending.Unmarked = append(s.pending.Unmarked, key)
+		return nil
+	}
+	if marked, err := s.journal.Marked(s.ctx, key); err != nil || marked == nil {
+		return err
+	}
+	return take(key, s.Now().Add(probation), (*journal.Transaction).Open,
+		NewProblem(PaymentInFlight, "A recent payment from this payer was refused, so it may have only one call open at a time."))
+}
+
+// claimIdentity points the proof and the buyer's key at tx. Unless move is set,
+// it leaves alone those that point somewhere already.
+func (s *sale) claimIdentity(tx *journal.Transaction, plan reservation, move bool) {
+	add := func(key, ticket []byte, found *journal.Claim) {
+		claim := journal.Claim{Key: key, TransactionID: tx.ID, Ticket: ticket, ExpiresAt: s.claimExpiry()}
+		if found != nil {
+			claim.Replaces, claim.Ticket = found.TransactionID, found.Ticket
+		}
+		if found == nil || move {
+			s.pending.Claims = append(s.pending.Claims, claim)
+		}
+	}
+	if len(s.identity.ReplayKeys) > 0 {
+		var ticket []byte
+		if s.identity.Ticket.fresh(s.Now()) {
+			ticket = s.identity.Ticket.digest()
+		}
+		add(s.identity.ReplayKeys[0], ticket, plan.own)
+	}
+	if key := s.idempotencyKey(); key != nil && plan.own == nil {
+		add(key, nil, plan.idempotent)
+	}
+}
+
+func (s *sale) claimExpiry() time.Time {
+	from := s.Now()
+	if s.payment != nil && s.payment.PayableUntil.After(from) {
+		from = s.payment.PayableUntil
+	}
+	return from.Add(max(s.req.Capability.KeepResults, 0) + claimMargin)
+}
+
+// idempotencyKey is the claim key for the buyer's name for the purchase. It is
+// nil unless the proof has shown who the buyer is.
+func (s *sale) idempotencyKey() []byte {
+	name := cmp.Or(s.req.IdempotencyKey, s.identity.IdempotencyKey)
+	if name == "" || s.payment == nil || s.payment.Payer == "" {
+		return nil
+	}
+	return journal.Key("idempotency", s.scope, s.payment.Payer, name)
+}
+
+// claimant returns the claim on a key and its transaction, or nils.
+func (s *sale) claimant(key []byte) (*journal.Claim, *journal.Transaction, error) {
+	claim, err := s.journal.Claim(s.ctx, key)
+	if errors.Is(err, journal.ErrNotFound) {
+		return nil, nil, nil
+	}
+	if err != nil {
+		return nil, nil, err
+	}
+	tx, err := s.journal.Transaction(s.ctx, claim.TransactionID)
+	return claim, tx, err
+}
+
+func (s *sale) probationKey(payer string) []byte { return journal.Key("probation", s.scope, payer) }
+
+func (s *sale) putOnProbation() {
+	if payer := s.tx.Payment.Payer; payer != "" {
+		s.pending.Marks = append(s.pending.Marks, journal.Mark{Key: s.probationKey(payer), TransactionID: s.tx.ID, ExpiresAt: s.Now().Add(probation)})
+	}
+}

@@ -1,0 +1,117 @@
+package route
+
+import (
+	"fmt"
+	"net/url"
+	"strings"
+)
+
+// Table maps routes to values. A look-up costs the path's length, whatever the
+// number of routes. The zero value is empty.
+type Table[T any] struct {
+	root node[map[string]entry[T]]
+}
+
+type entry[T any] struct {
+	route Route
+	value T
+}
+
+// node is a tree of path segments, with a V at the end of each route.
+type node[V any] struct {
+	literals  map[string]*node[V]
+	parameter *node[V]
+	subtree   *node[V]
+	end       V
+}
+
+func (n *node[V]) descend(segments []segment) *node[V] {
+	for _, s := range segments {
+		switch s.kind {
+		case parameter:
+			n = orNew(&n.parameter)
+		case subtree:
+			n = orNew(&n.subtree)
+		case literal:
+			if n.literals == nil {
+				n.literals = map[string]*node[V]{}
+			}
+			child := n.literals[s.text]
+			n.literals[s.text] = orNew(&child)
+			n = child
+		}
+	}
+	return n
+}
+
+func orNew[V any](n **node[V]) *node[V] {
+	if *n == nil {
+		*n = new(node[V])
+	}
+	return *n
+}
+
+// walk offers each end that matches to visit, most specific first, until it
+// returns true.
+func (n *node[V]) walk(segments []string, visit func(V) bool) bool {
+	switch {
+	case n == nil:
+		return false
+	case len(segments) == 0:
+		return visit(n.end)
+	}
+	return n.literals[segments[0]].walk(segments[1:], visit) ||
+		segments[0] != "" && n.parameter.walk(segments[1:], visit) ||
+		n.subtree != nil && visit(n.subtree.end)
+}
+
+// Add enters a route. Two routes with one method and shape are an error.
+func (t *Table[T]) Add(r Route, value T) error {
+	n := t.root.descend(r.segments)
+	if taken, ok := n.end[r.Method]; ok {
+		return fmt.Errorf("%s overlaps %s", r, taken.route)
+	}
+	if n.end == nil {
+		n.end = map[string]entry[T]{}
+	}
+	n.end[r.Method] = entry[T]{r, value}
+	return nil
+}
+
+// Match finds the route for a method and an escaped path, and the decoded
+// values of its parameters. From left to right, a literal beats a parameter and
+// a parameter beats a subtree.
+func (t *Table[T]) Match(method, escapedPath string) (value T, parameters map[string]string, found bool) {
+	rest, ok := strings.CutPrefix(escapedPath, "/")
+	if !ok {
+		return value, nil, false
+	}
+	segments := make([]string, 0, 8)
+	for part := range strings.SplitSeq(rest, "/") {
+		text, err := url.PathUnescape(part)
+		if err != nil {
+			return value, nil, false
+		}
+		segments = append(segments, text)
+	}
+	var e entry[T]
+	found = t.root.walk(segments, func(methods map[string]entry[T]) bool {
+		if e, ok = methods[method]; !ok {
+			e, ok = methods[AnyMethod]
+		}
+		return ok
+	})
+	for i, s := range e.route.segments {
+		if s.kind == literal {
+			continue
+		}
+		if parameters == nil {
+			parameters = map[string]string{}
+		}
+		parameters[s.text] = segments[i]
+		if s.kind == subtree {
+			parameters[s.text] = strings.Join(segments[i:], "/")
+		}
+	}
+	return e.value, parameters, found
+}
