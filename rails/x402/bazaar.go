@@ -1,0 +1,232 @@
+package x402
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"io"
+	"maps"
+	"net/http"
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+	"github.com/santhosh-tekuri/jsonschema/v5"
+
+	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
+)
+
+// listings remembers each capability's bazaar extensions, since a price that depends on the
+// input makes a new offer for every call.
+type listings struct{ byCapability sync.Map }
+
+// within returns the fullest listing of the capability that fits in size bytes, or nil.
+func (l *listings) within(size int, c *pipeline.Capability) []byte {
+	versions, known := l.byCapability.Load(c)
+	if !known {
+		versions, _ = l.byCapability.LoadOrStore(c, listingsOf(c))
+	}
+	for _, listing := range versions.([][]byte) {
+		if len(listing) <= size {
+			return listing
+		}
+	}
+	return nil
+}
+
+// listingsOf returns the capability's listings from the fullest to the barest, without those
+// that a facilitator would throw away.
+func listingsOf(c *pipeline.Capability) (versions [][]byte) {
+	if !slices.Contains(listableMethods, c.Route.Method) {
+		return nil
+	}
+	input, output := parseSchema(jsontext.Value(c.Input)), parseSchema(jsontext.Value(c.Output))
+	for _, l := range []listing{
+		newListing(c, input, output),
+		newListing(c, input, schema{}),
+		newListing(c, input.outline(), schema{}),
+		newListing(c, schema{}, schema{}),
+	} {
+		if l.acceptable() {
+			versions = append(versions, encode(l))
+		}
+	}
+	return versions
+}
+
+var (
+	bodyMethods     = []string{http.MethodPost, http.MethodPut, http.MethodPatch}
+	listableMethods = append([]string{http.MethodGet, http.MethodHead, http.MethodDelete}, bodyMethods...)
+	routeParameter  = regexp.MustCompile(`\{([\w-]+)(\.\.\.)?\}`)
+	outsideRef      = regexp.MustCompile(`"\$(ref|id)":"[^#]`)
+)
+
+// listing is the bazaar extension: an example of a call, and a schema that the example must meet.
+type listing struct {
+	Info          map[string]members `json:"info"`
+	Schema        schema             `json:"schema"`
+	RouteTemplate string             `json:"routeTemplate,omitempty"`
+}
+
+type members = map[string]jsontext.Value
+
+// schema is the part of JSON Schema that a listing rearranges. Other keywords pass through.
+type schema struct {
+	Properties members  `json:"properties,omitempty"`
+	Required   []string `json:"required,omitempty"`
+	Defs       members  `json:"$defs,omitempty"`
+	OlderDefs  members  `json:"definitions,omitempty"`
+	Keywords   members  `json:",embed"`
+}
+
+func parseSchema(raw jsontext.Value) (s schema) {
+	if json.Unmarshal(raw, &s) != nil {
+		return schema{} // absent, or the schema "true"
+	}
+	delete(s.Keywords, "$id")
+	delete(s.Keywords, "$schema")
+	return s
+}
+
+// encode cannot fail: it is given only strings and JSON that has been parsed.
+func encode(value any) jsontext.Value {
+	raw, _ := json.Marshal(value, json.Deterministic(true))
+	return raw
+}
+
+func object(properties members, required ...string) schema {
+	return schema{Properties: properties, Required: required, Keywords: members{"type": encode("object")}}
+}
+
+func newListing(c *pipeline.Capability, input, output schema) listing {
+	// References are resolved from the listing's root, so definitions move there.
+	root := object(members{}, "input")
+	root.Defs, root.OlderDefs = merged(output.Defs, input.Defs), merged(output.OlderDefs, input.OlderDefs)
+	input.Defs, input.OlderDefs, output.Defs, output.OlderDefs = nil, nil, nil, nil
+
+	l := listing{Schema: root}
+	call := members{"type": encode("http"), "method": encode(c.Route.Method)}
+	parts := members{}
+	add := func(place string, s schema) {
+		parts[place], call[place] = encode(s), root.example(s, 0)
+	}
+	if parameters := c.Route.Parameters(); len(parameters) > 0 {
+		l.RouteTemplate = routeParameter.ReplaceAllString(c.Route.Path, ":$1")
+		path := input.take(parameters)
+		path.Required = parameters
+		add("pathParams", path)
+	}
+	if len(input.Keywords) == 0 {
+		input.Keywords = object(nil).Keywords
+	}
+	if slices.Contains(bodyMethods, c.Route.Method) {
+		if len(c.Query) > 0 {
+			add("queryParams", input.take(c.Query))
+		}
+		call["bodyType"] = encode("json")
+		if strings.Contains(c.BodyType, "form") {
+			call["bodyType"] = encode("form-data")
+		}
+		add("body", input)
+	} else {
+		add("queryParams", input)
+	}
+
+	l.Info = map[string]members{"input": call}
+	root.Properties["input"] = encode(object(parts, "type", "method"))
+	if len(output.Keywords)+len(output.Properties) > 0 {
+		l.Info["output"] = members{"type": encode("json"), "example": root.example(output, 0)}
+		root.Properties["output"] = encode(object(members{"example": encode(output)}, "type"))
+	}
+	return l
+}
+
+func merged(a, b members) members {
+	all := members{}
+	maps.Copy(all, a)
+	maps.Copy(all, b)
+	return all
+}
+
+// take moves the named properties into a schema of their own.
+func (s *schema) take(names []string) schema {
+	taken := object(members{})
+	s.Properties, s.Required = maps.Clone(s.Properties), slices.Clone(s.Required)
+	for _, name := range names {
+		if property, ok := s.Properties[name]; ok {
+			taken.Properties[name] = property
+			delete(s.Properties, name)
+		}
+		if i := slices.Index(s.Required, name); i >= 0 {
+			taken.Required, s.Required = append(taken.Required, name), slices.Delete(s.Required, i, i+1)
+		}
+	}
+	return taken
+}
+
+// outline keeps only the names and types of the top-level properties.
+func (s schema) outline() schema {
+	outline := object(members{}, s.Required...)
+	for name, property := range s.Properties {
+		outline.Properties[name] = encode(struct {
+			Type jsontext.Value `json:"type,omitzero"`
+		}{parseSchema(property).Keywords["type"]})
+	}
+	return outline
+}
+
+var placeholders = map[string]string{`"integer"`: `0`, `"number"`: `0`, `"boolean"`: `false`, `"array"`: `[]`, `"null"`: `null`}
+
+// example makes up a value for s, whose references lead into root. It prefers the merchant's own.
+func (root schema) example(s schema, depth int) jsontext.Value {
+	const deepest = 4
+	first := func(keyword string) jsontext.Value {
+		var list []jsontext.Value
+		if json.Unmarshal(s.Keywords[keyword], &list) == nil && len(list) > 0 {
+			return list[0]
+		}
+		return s.Keywords[keyword]
+	}
+	for _, given := range []jsontext.Value{s.Keywords["const"], first("examples"), s.Keywords["default"], first("enum"), s.Keywords["minimum"]} {
+		if given != nil {
+			return given
+		}
+	}
+	var ref string
+	kind := string(first("type"))
+	switch {
+	case depth > deepest:
+		return encode(members{})
+	case json.Unmarshal(s.Keywords["$ref"], &ref) == nil:
+		target := merged(root.OlderDefs, root.Defs)[ref[strings.LastIndexByte(ref, '/')+1:]]
+		return root.example(parseSchema(target), depth+1)
+	case kind == `"object"` || len(s.Properties) > 0:
+		example := members{}
+		for _, name := range s.Required {
+			example[name] = root.example(parseSchema(s.Properties[name]), depth+1)
+		}
+		return encode(example)
+	}
+	return jsontext.Value(cmp.Or(placeholders[kind], `"example"`))
+}
+
+// acceptable applies a facilitator's test: the schema refers to nothing outside, and the example meets it.
+func (l listing) acceptable() bool {
+	text := encode(l.Schema)
+	if len(text) > listedChallenge || outsideRef.Match(text) {
+		return false
+	}
+	compiler := jsonschema.NewCompiler()
+	compiler.AssertFormat = true
+	compiler.LoadURL = func(string) (io.ReadCloser, error) { return nil, errors.ErrUnsupported }
+	const location = "listing:///"
+	if compiler.AddResource(location, bytes.NewReader(text)) != nil {
+		return false
+	}
+	compiled, err := compiler.Compile(location)
+	var info any
+	return err == nil && json.Unmarshal(encode(l.Info), &info) == nil && compiled.Validate(info) == nil
+}
