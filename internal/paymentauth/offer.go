@@ -1,0 +1,163 @@
+package paymentauth
+
+import (
+	"errors"
+	"net/http"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
+)
+
+// Offer is a rail's challenges for one capability.
+type Offer struct {
+	scheme   *Scheme
+	terms    pipeline.Terms
+	requests []Terms
+}
+
+// Offer prepares one challenge for each request, which is the method's own description of a price.
+func (s *Scheme) Offer(terms pipeline.Terms, requests []any) (*Offer, error) {
+	o := &Offer{scheme: s, terms: terms}
+	for _, request := range requests {
+		encoded, err := EncodeTerms(request)
+		if err != nil {
+			return nil, err
+		}
+		o.requests = append(o.requests, encoded)
+	}
+	return o, nil
+}
+
+// binding is a challenge's opaque parameter. The scheme's signature covers no path or body, so
+// this is what ties a credential to one capability and input. The ticket also makes each id unique.
+type binding struct {
+	Input    string          `json:"input"`
+	Resource string          `json:"resource"`
+	Ticket   pipeline.Ticket `json:"ticket"`
+}
+
+func (o *Offer) binding(req *pipeline.Request, ticket pipeline.Ticket) binding {
+	return binding{Input: b64.EncodeToString(req.Input.Digest()), Resource: o.terms.Capability.ID, Ticket: ticket}
+}
+
+// encode writes canonical JSON: the keys are in order, and no value can need escaping.
+func (b binding) encode() string {
+	return b64.EncodeToString([]byte(`{"input":"` + b.Input + `","resource":"` + b.Resource + `","ticket":"` + string(b.Ticket) + `"}`))
+}
+
+// realm is the site's host as buyers see it.
+func realm(req *pipeline.Request) string {
+	_, rest, _ := strings.Cut(req.Caller.BaseURL, "://")
+	host, _, _ := strings.Cut(rest, "/")
+	return host
+}
+
+// Challenge implements part of pipeline.Offer.
+func (o *Offer) Challenge(req *pipeline.Request, c pipeline.Challenge, to *pipeline.Wire) {
+	// The scheme demands a fresh challenge after a refusal, but must not lure another rail's buyer over.
+	if c.Problem.Code == pipeline.PaymentRefused && req.Rail != o.scheme.rail {
+		return
+	}
+	challenge := Challenge{
+		Realm: realm(req), Method: o.scheme.method, Intent: intent,
+		Expires: time.Now().Add(o.terms.Lifetime).UTC().Format(time.RFC3339),
+		Opaque:  o.binding(req, c.Ticket).encode(),
+	}
+	if needsAuthorization(req.Wire.Header) {
+		challenge.Header = asideHeader
+	}
+	for _, challenge.Request = range o.requests {
+		challenge.ID = o.scheme.signer.id(&challenge)
+		if req.Carrier&pipeline.Headers != 0 {
+			to.AddHeader(challengeHeader, challenge.String())
+		}
+		if req.Carrier&pipeline.Metadata != 0 {
+			addToMetadata(challenge, c.Problem, to)
+		}
+	}
+	if req.Carrier&pipeline.Headers != 0 && !slices.ContainsFunc(to.Body, func(m pipeline.Member) bool { return m.Name == "type" }) {
+		to.Body = append(to.Body, pipeline.Member{Name: "type", Value: []byte(strconv.Quote(problemType(c.Problem)))})
+	}
+}
+
+// needsAuthorization reports whether the buyer uses that header for something other than paying.
+func needsAuthorization(header http.Header) bool {
+	return slices.ContainsFunc(header["Authorization"], func(line string) bool {
+		rest, _ := splitAuthorization(line)
+		return rest != ""
+	})
+}
+
+// addToMetadata adds to a list that other rails may have begun.
+func addToMetadata(challenge Challenge, problem *pipeline.Problem, to *pipeline.Wire) {
+	var required struct {
+		Status     int              `json:"httpStatus"`
+		Challenges []jsontext.Value `json:"challenges"`
+		Problem    struct {
+			Type   string `json:"type"`
+			Title  string `json:"title"`
+			Status int    `json:"status"`
+			Detail string `json:"detail"`
+		} `json:"problem"`
+	}
+	// None of these can fail, since all of the JSON is our own.
+	if earlier := to.Meta[challengeKey]; earlier != nil {
+		_ = json.Unmarshal(earlier, &required)
+	}
+	request, _ := b64.DecodeString(string(challenge.Request))
+	entry, _ := json.Marshal(struct {
+		Challenge
+		Request jsontext.Value `json:"request"`
+	}{challenge, request}, jsontext.AllowInvalidUTF8(true))
+
+	required.Status, required.Challenges = http.StatusPaymentRequired, append(required.Challenges, entry)
+	p := &required.Problem
+	p.Type, p.Title, p.Status, p.Detail = problemType(problem), http.StatusText(problem.Status), problem.Status, problem.Detail
+	document, _ := json.Marshal(required, jsontext.AllowInvalidUTF8(true))
+	to.SetMeta(challengeKey, document)
+}
+
+// fault is a buyer's mistake for which the scheme has a problem type.
+type fault struct {
+	error
+	kind string
+}
+
+func problemType(problem *pipeline.Problem) string {
+	const types = "https://paymentauth.org/problems/"
+	if problem.Code == pipeline.PaymentRequired {
+		return types + "payment-required"
+	}
+	if f, ok := errors.AsType[fault](problem.Cause); ok {
+		return types + f.kind
+	}
+	return types + "verification-failed"
+}
+
+// Check returns the index of the request that the credential answers, if it answers a challenge
+// of this offer that was issued for this very call and has enough time left.
+func (o *Offer) Check(req *pipeline.Request, c *Credential) (int, error) {
+	invalid := func(reason string) (int, error) { return 0, fault{errors.New(reason), "invalid-challenge"} }
+	echo := &c.Challenge
+	chosen := slices.Index(o.requests, echo.Request)
+	expires, err := time.Parse(time.RFC3339, echo.Expires)
+	switch {
+	case err != nil || !o.scheme.signer.issued(echo) || echo.Realm != realm(req):
+		return invalid("the challenge was not issued by this site, or has been changed")
+	case echo.Opaque != o.binding(req, c.ticket).encode():
+		return invalid("the challenge was issued for another capability or input")
+	case chosen < 0:
+		return invalid("the challenge's terms are no longer offered")
+	case c.place != inMetadata && (c.place == inAsideHeader) != (echo.Header == asideHeader):
+		return invalid("the credential is not in the header that its challenge named")
+	case time.Until(expires) < o.terms.Needed:
+		return 0, fault{errors.New("the challenge has expired, or will before the call can finish"), "payment-expired"}
+	}
+	return chosen, nil
+}

@@ -1,0 +1,150 @@
+package stripe
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"net/http"
+	"net/url"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/outbound"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
+)
+
+// transactionKey is the metadata key by which a PaymentIntent is found when its id was lost.
+const transactionKey = "agent_commerce_transaction"
+
+// lastCharge is the time after which the transaction's token is never sent to Stripe, so that a
+// charge that is missing well after it is missing for good. The evidence holds the interval.
+func lastCharge(tx *journal.Transaction) time.Time {
+	window, _ := time.ParseDuration(string(tx.Payment.Evidence))
+	return tx.CreatedAt.Add(window)
+}
+
+// Settle implements pipeline.Proof.
+func (p *proof) Settle(ctx context.Context, tx *journal.Transaction) pipeline.Settlement {
+	due, err := sumOf(tx.Payment.Price)
+	if err != nil {
+		return pipeline.Settlement{Verdict: pipeline.NotSent, Reason: err.Error()}
+	}
+	if time.Now().After(lastCharge(tx)) {
+		return pipeline.Settlement{Verdict: pipeline.Refused, Reason: "the token was first presented too long ago; pay with a new one"}
+	}
+	form := url.Values{
+		"amount":                             {strconv.FormatInt(due.minorUnits, 10)},
+		"currency":                           {due.currency},
+		"confirm":                            {"true"},
+		"error_on_requires_action":           {"true"},
+		"automatic_payment_methods[enabled]": {"true"},
+		"automatic_payment_methods[allow_redirects]": {"never"},
+		p.rail.tokenParameter:                        {p.Token},
+		"description":                                {tx.Capability},
+		"metadata[machine_payment]":                  {"true"},
+		"metadata[" + transactionKey + "]":           {tx.ID},
+	}
+	// Nothing in the form varies between attempts, or Stripe would refuse the key.
+	var intent paymentIntent
+	if err := p.rail.client.post(ctx, &intent, "payment_intents", "charge_"+tx.ID, form); err != nil {
+		return p.rail.judgeFailure(err)
+	}
+	if intent.Status == "requires_action" {
+		// No agent can pass a bank's challenge. If cancelling fails, the outcome stays unknown.
+		var cancelled paymentIntent
+		if p.rail.client.post(ctx, &cancelled, "payment_intents/"+intent.ID+"/cancel", "cancel_"+tx.ID, url.Values{"cancellation_reason": {"abandoned"}}) == nil {
+			intent = cancelled
+		}
+	}
+	return intent.judge(due)
+}
+
+// judge reads a PaymentIntent's state.
+func (i *paymentIntent) judge(due sum) pipeline.Settlement {
+	found := pipeline.Settlement{Reference: i.ID, Reason: "the PaymentIntent's status is " + i.Status}
+	switch {
+	case i.ID == "" || (sum{i.Amount, i.Currency}) != due:
+		found.Reason = "the PaymentIntent is not for the price"
+	case i.Status == "succeeded":
+		found.Verdict, found.Reason = pipeline.Settled, ""
+	case i.Status == "requires_payment_method" || i.Status == "canceled":
+		found.Verdict = pipeline.Refused
+	}
+	return found
+}
+
+// judgeFailure reads the failure of a call that moves money. No earlier call with its key has an
+// unknown outcome, so an answer from ahead of Stripe's idempotency layer is conclusive too.
+//
+//	a card error, or a complaint about the token             refused
+//	never connected; any other 400, 401, 403, 404 or 429     not sent
+//	no answer, 5xx, 409, an idempotency error, anything else unknown
+func (r *Rail) judgeFailure(err error) pipeline.Settlement {
+	outcome := pipeline.Settlement{Reason: err.Error()}
+	answer, answered := errors.AsType[*apiError](err)
+	if answered && answer.Intent != nil {
+		outcome.Reference = answer.Intent.ID
+	}
+	switch {
+	case errors.Is(err, outbound.ErrNotSent):
+		outcome.Verdict = pipeline.NotSent
+	case !answered || answer.Type == "idempotency_error":
+	case answer.Status == http.StatusPaymentRequired && answer.Type == "card_error":
+		outcome.Verdict, outcome.Reason = pipeline.Refused, cmp.Or(answer.Code, "card_declined")
+	case answer.Status == http.StatusBadRequest && answer.Param == r.tokenParameter && answer.Code != "parameter_unknown":
+		outcome.Verdict, outcome.Reason = pipeline.Refused, "Stripe did not accept the shared payment token"
+	case slices.Contains(notProcessed, answer.Status):
+		outcome.Verdict = pipeline.NotSent
+	}
+	return outcome
+}
+
+var notProcessed = []int{http.StatusBadRequest, http.StatusUnauthorized, http.StatusForbidden, http.StatusNotFound, http.StatusTooManyRequests}
+
+// Refund implements pipeline.Refunder. It reads before it writes: Stripe forgets an idempotency
+// key after a day, and until then repeats a pending refund's first answer, not its present state.
+func (r *Rail) Refund(ctx context.Context, tx *journal.Transaction) pipeline.Settlement {
+	due, err := sumOf(tx.Payment.Price)
+	if err != nil || !isIntentID(tx.Payment.Reference) {
+		return pipeline.Settlement{Verdict: pipeline.NotSent, Reason: "the record names no PaymentIntent; refund it in Stripe's dashboard"}
+	}
+	var earlier page[refund]
+	if err := r.inquire(ctx, &earlier, "refunds", url.Values{"payment_intent": {tx.Payment.Reference}, "limit": {"100"}}); err != nil {
+		return pipeline.Settlement{Reason: err.Error()}
+	}
+	var returned int64
+	for _, refund := range earlier.Data {
+		outcome := refund.judge()
+		if outcome.Verdict == pipeline.Settled {
+			returned += refund.Amount
+		}
+		if outcome.Verdict == pipeline.Unknown || returned >= due.minorUnits {
+			return outcome
+		}
+	}
+
+	// Without an amount, Stripe returns whatever is left. The key changes only once a refund has ended.
+	var made refund
+	key := "refund_" + tx.ID + "_" + strconv.Itoa(len(earlier.Data))
+	form := url.Values{"payment_intent": {tx.Payment.Reference}, "metadata[" + transactionKey + "]": {tx.ID}}
+	if err := r.client.post(ctx, &made, "refunds", key, form); err != nil {
+		if answer, ok := errors.AsType[*apiError](err); ok && answer.Code == "charge_already_refunded" {
+			return pipeline.Settlement{Reason: "another refund was made meanwhile"}
+		}
+		return r.judgeFailure(err)
+	}
+	return made.judge()
+}
+
+func (f *refund) judge() pipeline.Settlement {
+	outcome := pipeline.Settlement{Reference: f.ID, Reason: "the refund's status is " + f.Status}
+	switch f.Status {
+	case "succeeded":
+		outcome.Verdict, outcome.Reason = pipeline.Settled, ""
+	case "failed", "canceled":
+		outcome.Verdict = pipeline.Refused
+	}
+	return outcome
+}

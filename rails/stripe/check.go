@@ -1,0 +1,46 @@
+package stripe
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/url"
+
+	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
+)
+
+// Check implements pipeline.Checker.
+func (r *Rail) Check(ctx context.Context) []pipeline.Check {
+	err := r.client.get(ctx, new(page[paymentIntent]), "payment_intents", url.Values{"limit": {"1"}})
+	key := pipeline.Checked("stripe key", "Stripe accepts it", err,
+		"check secret_key, api and api_version; a restricted key must be able to write PaymentIntents and refunds")
+	if err != nil {
+		return []pipeline.Check{key}
+	}
+	return []pipeline.Check{key, r.checkMode(ctx), r.checkTokens(ctx)}
+}
+
+func (r *Rail) checkMode(ctx context.Context) pipeline.Check {
+	const name = "stripe mode"
+	var balance struct {
+		Live bool `json:"livemode"`
+	}
+	if err := r.client.get(ctx, &balance, "balance", nil); err != nil {
+		return pipeline.Check{Name: name, Result: pipeline.Warn, Detail: err.Error(), Remedy: "let the key read the balance, which is where Stripe states its mode"}
+	}
+	var err error
+	if balance.Live != r.Live {
+		err = fmt.Errorf("the rail is set up for %s money, and Stripe says otherwise", r.Info().Mode)
+	}
+	return pipeline.Checked(name, string(r.Info().Mode), err, "use a key of the right mode, and check api")
+}
+
+// checkTokens asks for a token that cannot exist. An account without the feature does not know the URL.
+func (r *Rail) checkTokens(ctx context.Context) pipeline.Check {
+	err := r.client.get(ctx, new(grantedToken), "shared_payment/granted_tokens/spt_doctor", nil)
+	if answer, ok := errors.AsType[*apiError](err); ok && answer.Code == "resource_missing" {
+		err = nil
+	}
+	return pipeline.Checked("stripe shared payment tokens", "the account can read them", err,
+		"ask Stripe to enable shared payment tokens, and set api_version to a preview version that has them")
+}

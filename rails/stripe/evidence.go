@@ -1,0 +1,98 @@
+package stripe
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/url"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
+)
+
+const (
+	// lateCharge is how long Stripe is given to complete a request that it answered with an error, or not at all.
+	lateCharge = time.Hour
+	// clockSlack is how far our clock may be from Stripe's.
+	clockSlack = 5 * time.Minute
+)
+
+func isIntentID(reference string) bool {
+	return strings.HasPrefix(reference, "pi_") && tokenSyntax.MatchString(reference)
+}
+
+func (r *Rail) inquire(ctx context.Context, result any, path string, query url.Values) error {
+	if err := r.inquiries.Wait(ctx); err != nil {
+		return err
+	}
+	return r.client.get(ctx, result, path, query)
+}
+
+// Investigate implements pipeline.Investigator. It never repeats the charge, which would make
+// one if the first had not arrived.
+func (r *Rail) Investigate(ctx context.Context, tx *journal.Transaction) (pipeline.Settlement, error) {
+	if tx.Mode != r.Info().Mode {
+		return pipeline.Settlement{}, fmt.Errorf("%w: the Stripe key cannot see %s payments", pipeline.ErrNoEvidence, tx.Mode)
+	}
+	due, err := sumOf(tx.Payment.Price)
+	if err != nil {
+		return pipeline.Settlement{}, err
+	}
+	deadline := lastCharge(tx).Add(lateCharge)
+	overdue := time.Now().After(deadline) // before looking, so that the look covers all of the time
+	intent, err := r.findIntent(ctx, tx, deadline)
+	switch {
+	case err != nil:
+		return pipeline.Settlement{}, err
+	case intent != nil:
+		return intent.judge(due), nil
+	case overdue:
+		return pipeline.Settlement{Verdict: pipeline.Refused, Reason: "Stripe has no record of the charge"}, nil
+	}
+	return pipeline.Settlement{Reason: "Stripe has no record of the charge so far; it has until " + deadline.UTC().Format(time.RFC3339)}, nil
+}
+
+// findIntent lists, because Stripe's search can lag by an hour. It returns nil if there is none.
+func (r *Rail) findIntent(ctx context.Context, tx *journal.Transaction, deadline time.Time) (*paymentIntent, error) {
+	if isIntentID(tx.Payment.Reference) {
+		intent := new(paymentIntent)
+		return intent, r.inquire(ctx, intent, "payment_intents/"+tx.Payment.Reference, nil)
+	}
+	query := url.Values{
+		"limit":        {"100"},
+		"created[gte]": {strconv.FormatInt(tx.CreatedAt.Add(-clockSlack).Unix(), 10)},
+		"created[lte]": {strconv.FormatInt(deadline.Add(clockSlack).Unix(), 10)},
+	}
+	for {
+		var intents page[paymentIntent]
+		if err := r.inquire(ctx, &intents, "payment_intents", query); err != nil {
+			return nil, err
+		}
+		if intents.Data == nil {
+			return nil, errors.New("the answer from Stripe is not a list")
+		}
+		for _, intent := range intents.Data {
+			if intent.Metadata[transactionKey] == tx.ID {
+				return &intent, nil
+			}
+			query.Set("starting_after", intent.ID)
+		}
+		if !intents.HasMore {
+			return nil, nil
+		}
+	}
+}
+
+// Link implements pipeline.Linker.
+func (*Rail) Link(tx *journal.Transaction) string {
+	switch {
+	case !isIntentID(tx.Payment.Reference):
+		return ""
+	case tx.Mode == journal.Live:
+		return "https://dashboard.stripe.com/payments/" + tx.Payment.Reference
+	}
+	return "https://dashboard.stripe.com/test/payments/" + tx.Payment.Reference
+}

@@ -1,0 +1,134 @@
+package stripe
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/paymentauth"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
+)
+
+// request is a stripe challenge's terms.
+type request struct {
+	Amount   string `json:"amount"`
+	Currency string `json:"currency"`
+	Details  struct {
+		NetworkID   string   `json:"networkId"`
+		MethodTypes []string `json:"paymentMethodTypes"`
+	} `json:"methodDetails"`
+}
+
+type offer struct {
+	*paymentauth.Offer
+	terms pipeline.Terms
+	sums  []sum // one for each of the terms' prices
+}
+
+// Offer implements pipeline.Rail.
+func (r *Rail) Offer(terms pipeline.Terms) (_ pipeline.Offer, err error) {
+	o := &offer{terms: terms}
+	var requests []any
+	for _, price := range terms.Prices {
+		due, err := sumOf(price)
+		if err != nil {
+			return nil, err
+		}
+		asked := request{Amount: strconv.FormatInt(due.minorUnits, 10), Currency: due.currency}
+		asked.Details.NetworkID, asked.Details.MethodTypes = r.profile, []string{"card"}
+		o.sums, requests = append(o.sums, due), append(requests, asked)
+	}
+	o.Offer, err = r.scheme.Offer(terms, requests)
+	return o, err
+}
+
+type proof struct {
+	rail       *Rail
+	Token      string `json:"spt"`
+	ExternalID string `json:"externalId"`
+	// credential is nil for a checkout's instrument.
+	credential *paymentauth.Credential
+}
+
+// tokenSyntax also keeps a token from changing the path of the URL that it is put in.
+var tokenSyntax = regexp.MustCompile(`^[\w-]{1,255}$`)
+
+// Decode implements pipeline.Rail.
+func (r *Rail) Decode(req *pipeline.Request) (_ pipeline.Proof, err error) {
+	p := &proof{rail: r}
+	if instrument := req.Instrument; instrument != nil {
+		if instrument.Type != pipeline.InstrumentSharedToken {
+			return nil, nil
+		}
+		p.Token = instrument.Token
+	} else if p.credential, err = r.scheme.Decode(req, p); p.credential == nil {
+		return nil, err
+	}
+	const longestExternalID = 255
+	if !tokenSyntax.MatchString(p.Token) || len(p.ExternalID) > longestExternalID {
+		return nil, paymentauth.InvalidPayload(errors.New("the shared payment token is missing or malformed, or its externalId is too long"))
+	}
+	return p, nil
+}
+
+// Identity implements pipeline.Proof. Stripe lets a token be charged up to its limit, so it is
+// this key that makes it buy once.
+func (p *proof) Identity() pipeline.Identity {
+	key := journal.Key("stripe-token", p.Token)
+	if p.credential == nil {
+		return pipeline.Identity{ReplayKeys: [][]byte{key}}
+	}
+	return p.credential.Identity(key)
+}
+
+// Receipt implements pipeline.Proof.
+func (p *proof) Receipt(req *pipeline.Request, tx *journal.Transaction, to *pipeline.Wire) {
+	if p.credential != nil {
+		p.credential.AddReceipt(req, tx, paymentauth.Receipt{ExternalID: p.ExternalID}, to)
+	}
+}
+
+// Verify implements pipeline.Offer. A token's limits can be read, but only a charge shows
+// whether the card has the money.
+func (o *offer) Verify(ctx context.Context, req *pipeline.Request, decoded pipeline.Proof) (_ journal.Payment, err error) {
+	p, chosen := decoded.(*proof), 0
+	if p.credential != nil {
+		if chosen, err = o.Check(req, p.credential); err != nil {
+			return journal.Payment{}, err
+		}
+	}
+	var token grantedToken
+	err = p.rail.client.get(ctx, &token, "shared_payment/granted_tokens/"+p.Token, nil)
+	if answer, ok := errors.AsType[*apiError](err); ok && answer.Code == "resource_missing" {
+		return journal.Payment{}, errors.New("the shared payment token does not exist, or was granted to another seller")
+	} else if err != nil {
+		return journal.Payment{}, fmt.Errorf("%w: %w", pipeline.ErrUnavailable, err)
+	}
+	if p.credential == nil {
+		chosen = max(slices.IndexFunc(o.sums, func(s sum) bool { return s.currency == token.Limits.Currency }), 0)
+	}
+
+	price := o.terms.Prices[chosen]
+	switch due, limits := o.sums[chosen], token.Limits; {
+	case token.DeactivatedAt != 0:
+		return journal.Payment{}, errors.New("the shared payment token is used up, revoked or expired")
+	case limits.Currency != due.currency || limits.MaxAmount < due.minorUnits:
+		return journal.Payment{}, fmt.Errorf("the shared payment token does not cover the amount of %s", price)
+	case limits.ExpiresAt != 0 && time.Until(time.Unix(limits.ExpiresAt, 0)) < o.timeToCharge(p.rail):
+		return journal.Payment{}, errors.New("the shared payment token expires before it can be charged")
+	}
+	return journal.Payment{Price: price, Evidence: []byte(o.terms.Lifetime.String())}, nil
+}
+
+// timeToCharge is how long after verification the charge may be sent.
+func (o *offer) timeToCharge(r *Rail) time.Duration {
+	if o.terms.Flow == pipeline.Upfront {
+		return 0
+	}
+	return o.terms.Needed - r.Info().SettleTimeout
+}
