@@ -1,0 +1,83 @@
+package openapiimport
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"net/url"
+	"os"
+	"path/filepath"
+	"regexp"
+
+	"github.com/getkin/kin-openapi/openapi3"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+)
+
+const maxFileMiB = 64
+
+// remoteMark replaces the key of a $ref to a URL before parsing. The parser
+// would refuse the whole document; this way only the operations whose input
+// depends on the reference are lost.
+const remoteMark = "x-remote-reference"
+
+var (
+	remoteRef = regexp.MustCompile(`\$ref(["']?\s*:\s*["']?https?://)`)
+	version2  = regexp.MustCompile(`\bswagger["']?\s*:\s*["']?2`)
+
+	errVersion2 = errors.New("this is a Swagger 2.0 document; convert it to OpenAPI 3 first")
+)
+
+// load parses the document at path and the files that it refers to, which must
+// lie in its folder or below: a stranger's document cannot pull in other files.
+func load(path string) (*openapi3.T, error) {
+	text, err := readText(os.Open(path))
+	if err != nil {
+		return nil, err
+	}
+	loader := openapi3.NewLoader()
+	loader.ReadFromURIFunc = func(_ *openapi3.Loader, ref *url.URL) ([]byte, error) {
+		if ref.Scheme != "" || ref.Host != "" || !filepath.IsLocal(ref.Path) {
+			return nil, fmt.Errorf("%s is outside the document's folder; move it there, or bundle the document into one file", ref.Redacted())
+		}
+		return readText(os.OpenInRoot(filepath.Dir(path), ref.Path))
+	}
+	doc, err := loader.LoadFromDataWithPath(text, &url.URL{Path: filepath.Base(path)})
+	switch {
+	case err == nil && (doc.IsOpenAPI30() || doc.IsOpenAPI31OrLater()):
+		return doc, nil
+	case version2.Match(text):
+		return nil, errVersion2
+	case err != nil:
+		return nil, err
+	}
+	return nil, fmt.Errorf(`this is not an OpenAPI 3 document: its "openapi" field is %q`, doc.OpenAPI)
+}
+
+func readText(file *os.File, err error) ([]byte, error) {
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	text, err := io.ReadAll(io.LimitReader(transform.NewReader(file, unicode.BOMOverride(transform.Nop)), maxFileMiB<<20+1))
+	if err != nil {
+		return nil, err
+	}
+	if len(text) > maxFileMiB<<20 {
+		return nil, fmt.Errorf("the file is larger than %d MiB", maxFileMiB)
+	}
+	return remoteRef.ReplaceAll(text, []byte(remoteMark+"$1")), nil
+}
+
+// remoteError reports whether a part of the document was a reference to a URL.
+func remoteError(extensions map[string]any) error {
+	target, ok := extensions[remoteMark].(string)
+	if !ok {
+		return nil
+	}
+	if u, err := url.Parse(target); err == nil {
+		u.User, u.RawQuery = nil, ""
+		target = u.String()
+	}
+	return fmt.Errorf("it refers to %q, which is never fetched; save that file beside the document and refer to it there", target)
+}
