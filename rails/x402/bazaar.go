@@ -102,14 +102,15 @@ func object(properties members, required ...string) schema {
 }
 
 func newListing(c *pipeline.Capability, input, output schema) listing {
-	// References are resolved from the listing's root, so definitions move there.
 	root := object(members{}, "input")
+	root.Keywords["$schema"] = encode("https://json-schema.org/draft/2020-12/schema")
+	// References are resolved from the listing's root, so definitions move there.
 	root.Defs, root.OlderDefs = merged(output.Defs, input.Defs), merged(output.OlderDefs, input.OlderDefs)
 	input.Defs, input.OlderDefs, output.Defs, output.OlderDefs = nil, nil, nil, nil
 
 	l := listing{Schema: root}
 	call := members{"type": encode("http"), "method": encode(c.Route.Method)}
-	parts := members{}
+	parts := members{"type": encode(members{"const": call["type"]}), "method": encode(members{"const": call["method"]})}
 	add := func(place string, s schema) {
 		parts[place], call[place] = encode(s), root.example(s, 0)
 	}
