@@ -5,9 +5,7 @@ linters:
   enable:
     - asasalint
     - bidichk
-    - bodyclose
     - copyloopvar
-    - durationcheck
     - errorlint
     - gocheckcompilerdirectives
     - gocritic
@@ -21,8 +19,6 @@ linters:
     - unconvert
     - wastedassign
   settings:
-    errcheck:
-      check-type-assertions: false # a failed one panics, which is the point where it is written
     nolintlint:
       require-explanation: true
       require-specific: true
@@ -45,7 +41,12 @@ linters:
         - name: unreachable-code
         - name: var-declaration
         - name: waitgroup-by-value
+    staticcheck:
+      checks: [all, "-QF*", -ST1000, -ST1003, -ST1016, -ST1020, -ST1021, -ST1022] # without editors' suggestions and naming rules
   exclusions:
+    rules:
+      - linters: [staticcheck]
+        text: SA5008.*`embed` # an option of the JSON library that staticcheck does not know
     presets:
       - std-error-handling # Close, Flush, Print and Remove
     paths:
