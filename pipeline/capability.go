@@ -109,6 +109,9 @@ type Executor interface {
 // ErrNotSent marks a failure before the backend could have seen the request.
 var ErrNotSent = errors.New("the backend was not reached")
 
+// ErrTimeout marks a backend that did not answer in time.
+var ErrTimeout = errors.New("the backend took too long")
+
 // Run is one execution of a request.
 type Run struct {
 	Request *Request

@@ -34,6 +34,10 @@ func (p *Pipeline) encode(req *Request) (BackendRequest, error) {
 		return call, errors.New("_method: some backends would take it for another route's method")
 	}
 
+	if verbatim != nil && req.Caller.HTTP.Method == http.MethodHead && call.Method == http.MethodGet {
+		call.Method = http.MethodHead
+	}
+
 	var err error
 	call.Path, err = c.Backend.Expand(func(name string) string {
 		if verbatim != nil {

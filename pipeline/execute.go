@@ -20,7 +20,6 @@ import (
 const MaxHeldResult = 8 << 20
 
 var (
-	errTimeout   = errors.New("the backend took too long")
 	errTooLarge  = fmt.Errorf("the answer is over %d MiB, which only the HTTP channel can carry", MaxHeldResult>>20)
 	errBuyerLeft = errors.New("the buyer left")
 )
@@ -60,7 +59,7 @@ func (c *call) execute(ctx context.Context, run *Run, proxied bool, permit func(
 	}
 	e.ctx, e.cancel = context.WithCancelCause(ctx)
 	defer e.cancel(nil)
-	e.timer = time.AfterFunc(c.req.Capability.Timeout, func() { e.cancel(errTimeout) })
+	e.timer = time.AfterFunc(c.req.Capability.Timeout, func() { e.cancel(ErrTimeout) })
 
 	start := time.Now()
 	err := c.req.Capability.Executor.Execute(e.ctx, run, e)
@@ -92,7 +91,7 @@ func (e *execution) classify(err error) {
 	case errors.Is(err, errBuyerLeft):
 		e.status, e.cause = journal.Succeeded, err
 		e.problem = NewProblem(BackendFailed, "The connection closed.")
-	case errors.Is(err, errTimeout):
+	case errors.Is(err, ErrTimeout):
 		fail(journal.Interrupted, err)
 		e.problem = NewProblem(BackendTimeout, "The backend did not answer in time.")
 	case errors.Is(err, errTooLarge):
@@ -122,7 +121,7 @@ func (e *execution) classify(err error) {
 // declaredSize is the length that the answer's body should have, or -1.
 func (e *execution) declaredSize() int64 {
 	values := e.head.Header["Content-Length"]
-	if len(values) == 0 || e.req.Capability.Backend.Method == http.MethodHead || e.head.Status == http.StatusNotModified {
+	if len(values) == 0 || e.req.backend.Method == http.MethodHead || e.head.Status == http.StatusNotModified {
 		return -1
 	}
 	size, err := strconv.ParseInt(values[0], 10, 64)
@@ -203,7 +202,7 @@ func isStream(contentType string) bool {
 // flow gets the permit, then sends the answer's head and what was held.
 func (e *execution) flow() {
 	if !e.timer.Stop() {
-		e.cancel(errTimeout)
+		e.cancel(ErrTimeout)
 		return
 	}
 	if e.permit != nil {

@@ -48,7 +48,7 @@ type Adapter interface {
 
 // Modifier is a guest module in http.agent_commerce.modifiers that one
 // capability names. It may set the capability's Pricer, wrap its Executor or add
-// Guards. Modify runs after the rails are bound.
+// Guards. Modify runs after the capability is registered, in order of module name.
 type Modifier interface {
 	Modify(*Pipeline, *Capability) error
 }

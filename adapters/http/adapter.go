@@ -1,0 +1,159 @@
+// Package http sells each capability on its own route: the channel that stock
+// x402 and MPP clients use.
+package http
+
+import (
+	"net/http"
+	"strconv"
+
+	"github.com/caddyserver/caddy/v2"
+	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
+	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
+
+	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/route"
+)
+
+const channel = "http"
+
+// maxURL keeps a long query out of challenges, which have a header budget.
+const maxURL = 2 << 10
+
+func init() { caddy.RegisterModule(Adapter{}) }
+
+// Adapter is the HTTP channel.
+type Adapter struct {
+	// CORS lists the origins whose pages may buy, or is ["off"]. By default all
+	// may, without cookies; a listed origin may send cookies too.
+	CORS []string `json:"cors,omitempty"`
+
+	pipeline *pipeline.Pipeline
+	cors     cors
+}
+
+// CaddyModule implements caddy.Module.
+func (Adapter) CaddyModule() caddy.ModuleInfo {
+	return caddy.ModuleInfo{ID: "http.agent_commerce.adapters." + channel, New: func() caddy.Module { return new(Adapter) }}
+}
+
+// UnmarshalCaddyfile reads:
+//
+//	adapter http {
+//		cors <origin>... | off
+//	}
+func (a *Adapter) UnmarshalCaddyfile(d *caddyfile.Dispenser) error {
+	if d.Next(); d.NextArg() {
+		return d.ArgErr()
+	}
+	for d.NextBlock(0) {
+		if d.Val() != "cors" || d.CountRemainingArgs() == 0 {
+			return d.Err("adapter http takes only: cors ORIGIN...|off")
+		}
+		a.CORS = append(a.CORS, d.RemainingArgs()...)
+	}
+	return nil
+}
+
+// Protocol implements pipeline.Adapter.
+func (*Adapter) Protocol() pipeline.Protocol {
+	return pipeline.Protocol{Name: "HTTP", Versions: []string{"1.1", "2", "3"}}
+}
+
+// Mount implements pipeline.Mounter.
+func (a *Adapter) Mount(p *pipeline.Pipeline) (err error) {
+	a.pipeline = p
+	if a.cors, err = newCORS(a.CORS, p.SecretHeaders()); err != nil {
+		return err
+	}
+	for _, c := range p.Capabilities() {
+		if !c.Exposed(channel) || c.Route.IsZero() {
+			continue
+		}
+		serve := func(w http.ResponseWriter, caller *pipeline.Caller) { a.serve(w, caller, c) }
+		endpoints := []pipeline.Endpoint{{Route: c.Route, Serve: serve, Capability: c, Exemptible: true}}
+		if c.Route.Method == http.MethodGet {
+			endpoints = append(endpoints, pipeline.Endpoint{Route: route.MustParse(http.MethodHead, c.Route.Path), Serve: serve, Capability: c, Yields: true})
+		}
+		if !a.cors.off {
+			endpoints = append(endpoints, pipeline.Endpoint{Route: route.MustParse(http.MethodOptions, c.Route.Path), Serve: a.cors.preflight, Yields: true})
+		}
+		for _, endpoint := range endpoints {
+			if err := p.Handle(endpoint); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (a *Adapter) serve(w http.ResponseWriter, caller *pipeline.Caller, c *pipeline.Capability) {
+	r := caller.HTTP
+	req := &pipeline.Request{
+		Capability: c, Channel: channel, Caller: caller, URL: publicURL(caller), Input: readInput(w, caller, c),
+		Carrier: pipeline.Headers, IdempotencyKey: r.Header.Get("Idempotency-Key"),
+		Stream: func(out *pipeline.Outcome) http.ResponseWriter {
+			a.setHeaders(w, r, out)
+			w.WriteHeader(out.Result.Status)
+			return w
+		},
+	}
+	if r.Method == c.Route.Method { // HEAD of a GET shows the price, and never pays it
+		req.Wire.Header = r.Header
+	}
+
+	out := a.pipeline.Call(req)
+	var err error
+	switch {
+	case out.Streamed:
+	case out.Problem != nil:
+		a.setHeaders(w, r, out)
+		out.Problem.Write(w, out.Wire.Body...)
+	default:
+		a.setHeaders(w, r, out)
+		err = writeResult(w, r, out.Result)
+	}
+	out.Finish(err)
+	if out.Streamed && out.Problem != nil {
+		panic(http.ErrAbortHandler) // the only way to show the buyer that the body is incomplete
+	}
+}
+
+func (a *Adapter) setHeaders(w http.ResponseWriter, r *http.Request, out *pipeline.Outcome) {
+	h := w.Header()
+	if out.Result != nil {
+		for name, values := range out.Result.Header {
+			h[name] = values[:len(values):len(values)] // an append must not reach the stored result
+		}
+	}
+	out.SetHeaders(h)
+	a.cors.allow(h, r)
+}
+
+// writeResult sends a held result, and reports whether it left this process.
+func writeResult(w http.ResponseWriter, r *http.Request, result *pipeline.Result) error {
+	if r.Method != http.MethodHead && result.Status != http.StatusNoContent {
+		w.Header()["Content-Length"] = []string{strconv.Itoa(len(result.Body))}
+	}
+	w.WriteHeader(result.Status)
+	if len(result.Body) > 0 {
+		if _, err := w.Write(result.Body); err != nil {
+			return err
+		}
+	}
+	return http.NewResponseController(w).Flush()
+}
+
+// publicURL is the address that the buyer asked for, before any rewrite.
+func publicURL(caller *pipeline.Caller) string {
+	original := caller.HTTP.Context().Value(caddyhttp.OriginalRequestCtxKey).(http.Request).URL
+	path := original.EscapedPath()
+	if original.RawQuery == "" || len(path)+len(original.RawQuery) > maxURL {
+		return caller.BaseURL + path
+	}
+	return caller.BaseURL + path + "?" + original.RawQuery
+}
+
+var (
+	_ pipeline.Adapter      = (*Adapter)(nil)
+	_ caddyfile.Unmarshaler = (*Adapter)(nil)
+)

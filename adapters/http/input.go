@@ -1,0 +1,229 @@
+package http
+
+import (
+	"bytes"
+	"cmp"
+	"crypto/sha256"
+	"encoding/base64"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"mime"
+	"mime/multipart"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/schema"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
+)
+
+// maxParts bounds an upload's parts, as net/url bounds a form's fields.
+const maxParts = 10_000
+
+// readInput gathers the path parameters, query and body into one object. The
+// backend gets the caller's own bytes, so anything that it could read
+// differently from us is refused.
+func readInput(w http.ResponseWriter, caller *pipeline.Caller, c *pipeline.Capability) pipeline.Input {
+	r := caller.HTTP
+	body, problem := pipeline.ReadBody(w, r, c.MaxBody)
+	if problem != nil {
+		return pipeline.Input{Problem: problem}
+	}
+	in := input{schema: c.Schema(), fields: map[string]any{}}
+	err := in.addBody(body, r.Header)
+	if err == nil {
+		err = in.addForm(r.URL.RawQuery)
+	}
+	absent := err == nil && len(in.fields) == 0
+	for name, text := range caller.Parameters {
+		absent = absent && (text == "{"+name+"}" || text == ":"+name)
+		if err == nil {
+			err = in.addParameter(name, text)
+		}
+	}
+	if err != nil {
+		field, _ := errors.AsType[fieldError](err)
+		return pipeline.Input{Problem: pipeline.InvalidInput(pipeline.FieldError{Field: field.name, Message: err.Error()})}
+	}
+	return pipeline.Input{Fields: in.fields, Absent: absent, Verbatim: &pipeline.Verbatim{Query: r.URL.RawQuery, Body: body}}
+}
+
+type input struct {
+	schema *schema.Schema
+	fields map[string]any
+}
+
+type fieldError struct{ name, message string }
+
+func (e fieldError) Error() string { return e.message }
+
+func (in *input) add(name string, value any) error {
+	if _, taken := in.fields[name]; taken {
+		return fieldError{fmt.Sprintf("%.100s", name), "is given in more than one of the path, query and body"}
+	}
+	in.fields[name] = value
+	return nil
+}
+
+// addParameter lets a body repeat the path's value, as REST updates often do.
+func (in *input) addParameter(name, text string) error {
+	if given, ok := in.fields[name]; ok && pipeline.Text(given) == text {
+		return nil
+	}
+	return in.add(name, in.convert(name, []string{text}))
+}
+
+func (in *input) addBody(body []byte, header http.Header) error {
+	if len(body) == 0 {
+		return nil
+	}
+	if len(header["Content-Type"]) > 1 {
+		return errors.New("send one Content-Type")
+	}
+	mediaType, parameters, _ := mime.ParseMediaType(header.Get("Content-Type")) // an unreadable type is no type
+	charset := strings.ToLower(parameters["charset"])
+	encoded := header.Get("Content-Encoding") != "" || !slices.Contains([]string{"", "utf-8", "utf8", "us-ascii"}, charset) && pipeline.IsJSON(mediaType)
+	text := bytes.TrimPrefix(body, []byte("\uFEFF"))
+	switch {
+	case encoded:
+	case pipeline.IsJSON(mediaType):
+		return in.addJSON(text)
+	case mediaType == pipeline.MultipartBody:
+		return in.addUpload(body, parameters["boundary"])
+	case mediaType == pipeline.FormBody && !bytes.HasPrefix(bytes.TrimSpace(text), []byte("{")): // curl's default type, on JSON
+		return in.addForm(string(body))
+	}
+
+	if in.schema != nil && in.schema.Field(pipeline.BodyField) == nil {
+		return errors.New("the body cannot be checked: send JSON with Content-Type: application/json, or a form, in UTF-8 and uncompressed")
+	}
+	if in.schema != nil {
+		return in.add(pipeline.BodyField, in.content(pipeline.BodyField, body))
+	}
+	return in.add(pipeline.BodyField, describe(mediaType, "", body))
+}
+
+func (in *input) addJSON(text []byte) error {
+	value, err := pipeline.ParseJSON(text)
+	if err != nil {
+		return fmt.Errorf("the body is not usable JSON: %w", err)
+	}
+	if object, ok := value.(map[string]any); ok {
+		in.fields = object
+		return nil
+	}
+	if in.schema != nil && in.schema.Field(pipeline.BodyField) == nil {
+		return errors.New("the body must be a JSON object")
+	}
+	return in.add(pipeline.BodyField, value)
+}
+
+func (in *input) addForm(encoded string) error {
+	if encoded == "" {
+		return nil
+	}
+	form, err := url.ParseQuery(encoded)
+	if err != nil {
+		return fmt.Errorf("the query or form is malformed: %.200w", err)
+	}
+	return in.addTexts(form)
+}
+
+func (in *input) addTexts(form url.Values) error {
+	for name, texts := range form {
+		if !utf8.ValidString(name) || slices.ContainsFunc(texts, func(text string) bool { return !utf8.ValidString(text) }) {
+			return fieldError{fmt.Sprintf("%.100s", name), "is not UTF-8 text"}
+		}
+		// Rails, PHP and Express read n[] and n[x] as the field n.
+		if base, _, nested := strings.Cut(name, "["); nested && in.schema.Field(name) == nil && in.schema.Field(base) != nil {
+			return fieldError{base, "must be given under its own name, without brackets"}
+		}
+		if err := in.add(name, in.convert(name, texts)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// addUpload reads the parts rather than the bytes, since a retry has another boundary.
+func (in *input) addUpload(body []byte, boundary string) error {
+	form := url.Values{}
+	parts := multipart.NewReader(bytes.NewReader(body), boundary)
+	for range maxParts + 1 {
+		part, err := parts.NextPart()
+		if err == io.EOF { //nolint:errorlint // a wrapped EOF is an upload that was cut short
+			return in.addTexts(form)
+		}
+		var content []byte
+		if err == nil {
+			content, err = io.ReadAll(part)
+		}
+		if err != nil {
+			return fmt.Errorf("the upload is malformed: %.200w", err)
+		}
+		name := part.FormName()
+		if in.schema.Field(name) == nil && (part.FileName() != "" || !utf8.Valid(content)) {
+			form.Add(name, describe(part.Header.Get("Content-Type"), part.FileName(), content))
+		} else {
+			form.Add(name, in.content(name, content))
+		}
+	}
+	return fmt.Errorf("the upload has more than %d parts", maxParts)
+}
+
+// content is a declared field's bytes as text: base64 for a file, as on other channels.
+func (in *input) content(name string, content []byte) string {
+	if field := in.schema.Field(name); field != nil && field.Binary || !utf8.Valid(content) {
+		return base64.StdEncoding.EncodeToString(content)
+	}
+	return string(content)
+}
+
+// describe stands in for content that no schema looks into, and only has to identify it.
+func describe(mediaType, filename string, content []byte) string {
+	return fmt.Sprintf("%+q %+q sha256:%x", cmp.Or(mediaType, "application/octet-stream"), filename, sha256.Sum256(content))
+}
+
+// convert gives text the type that the schema declares. Text that is not of
+// that type stays text, for the schema to refuse.
+func (in *input) convert(name string, texts []string) any {
+	field := cmp.Or(in.schema.Field(name), &schema.Field{})
+	if len(texts) == 1 {
+		value := typed(texts[0], field.Types)
+		if _, stillText := value.(string); !stillText || !slices.Contains(field.Types, "array") || slices.Contains(field.Types, "string") {
+			return value
+		}
+	}
+	items := make([]any, len(texts))
+	for i, text := range texts {
+		items[i] = typed(text, field.ItemTypes)
+	}
+	return items
+}
+
+func typed(text string, types []string) any {
+	allows := func(t string) bool { return slices.Contains(types, t) }
+	if len(types) == 0 || allows("string") {
+		return text
+	}
+	value, _ := pipeline.ParseJSON([]byte(text))
+	switch value.(type) {
+	case json.Number:
+		if allows("number") || allows("integer") {
+			return value
+		}
+	case bool:
+		if allows("boolean") {
+			return value
+		}
+	case map[string]any:
+		if allows("object") {
+			return value
+		}
+	}
+	return text
+}

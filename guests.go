@@ -1,0 +1,17 @@
+package agentcommerce
+
+// The built-in guests register themselves with Caddy.
+import (
+	_ "github.com/caddyagentcommerce/caddy-agent-commerce/adapters/http"
+	_ "github.com/caddyagentcommerce/caddy-agent-commerce/internal/commands"
+	_ "github.com/caddyagentcommerce/caddy-agent-commerce/internal/receipts"
+	_ "github.com/caddyagentcommerce/caddy-agent-commerce/journal/sqlite"
+	_ "github.com/caddyagentcommerce/caddy-agent-commerce/rails/mpp"
+	_ "github.com/caddyagentcommerce/caddy-agent-commerce/rails/stripe"
+	_ "github.com/caddyagentcommerce/caddy-agent-commerce/rails/x402"
+)
+
+// defaultServices run on every site, configured or not.
+var defaultServices = []string{
+	"receipts",
+}

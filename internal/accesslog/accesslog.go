@@ -1,0 +1,91 @@
+// Package accesslog keeps payment headers out of Caddy's access and error logs.
+package accesslog
+
+import (
+	"fmt"
+	"maps"
+	"net/http"
+	"reflect"
+	"slices"
+
+	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
+	"go.uber.org/zap"
+	"go.uber.org/zap/zapcore"
+)
+
+// Redact makes the server's logs omit the headers, for every request. It must be
+// called while the server is being provisioned.
+//
+// Caddy copies a request for its logs before any handler runs, and offers no
+// hook but a filter that the merchant would have to write. A handler that logged
+// for itself would miss requests that an earlier directive refuses. So the
+// server's own loggers, which are not exported, are wrapped in place.
+func Redact(server *caddyhttp.Server, headers []string) error {
+	for _, name := range []string{"accessLogger", "errorLogger"} {
+		field := reflect.ValueOf(server).Elem().FieldByName(name)
+		if !field.IsValid() || field.Type() != reflect.TypeFor[*zap.Logger]() {
+			return fmt.Errorf("cannot keep payment proofs out of the logs of this version of Caddy, which has no %s: use a supported one", name)
+		}
+		if logger := (*zap.Logger)(field.UnsafePointer()); logger != nil {
+			*logger = *logger.WithOptions(zap.WrapCore(func(core zapcore.Core) zapcore.Core {
+				if wrapped, ok := core.(redacting); ok { // by another site on this server
+					return redacting{wrapped.Core, slices.Compact(slices.Sorted(slices.Values(slices.Concat(wrapped.headers, headers))))}
+				}
+				return redacting{core, headers}
+			}))
+		}
+	}
+	return nil
+}
+
+type redacting struct {
+	zapcore.Core
+	headers []string
+}
+
+func (r redacting) With(fields []zapcore.Field) zapcore.Core {
+	return redacting{r.Core.With(r.redact(fields)), r.headers}
+}
+
+// Check lets the wrapped core choose where the entry goes, and steps in before it is written.
+func (r redacting) Check(entry zapcore.Entry, checked *zapcore.CheckedEntry) *zapcore.CheckedEntry {
+	if inner := r.Core.Check(entry, nil); inner != nil {
+		return checked.AddCore(entry, pending{r, inner})
+	}
+	return checked
+}
+
+type pending struct {
+	redacting
+	checked *zapcore.CheckedEntry
+}
+
+func (p pending) Write(entry zapcore.Entry, fields []zapcore.Field) error {
+	p.checked.Entry = entry
+	p.checked.Write(p.redact(fields)...)
+	return nil
+}
+
+func (r redacting) redact(fields []zapcore.Field) []zapcore.Field {
+	fields = slices.Clone(fields)
+	for i, field := range fields {
+		switch value := field.Interface.(type) {
+		case caddyhttp.LoggableHTTPRequest:
+			request := *value.Request
+			request.Header, value.Request = r.without(request.Header), &request
+			fields[i].Interface = value
+		case caddyhttp.LoggableHTTPHeader:
+			value.Header = r.without(value.Header)
+			fields[i].Interface = value
+		}
+	}
+	return fields
+}
+
+func (r redacting) without(h http.Header) http.Header {
+	h = maps.Clone(h)
+	for _, name := range r.headers {
+		delete(h, name)
+	}
+	return h
+}

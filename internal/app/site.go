@@ -1,0 +1,57 @@
+package app
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
+)
+
+// Site is one agent_commerce handler's pipeline and where it keeps its records.
+type Site struct {
+	Pipeline *pipeline.Pipeline
+	Source   journal.Source
+	// Definition is equal for the copies of one named site, and empty for a site without a name.
+	Definition string
+
+	twin    bool
+	started chan struct{}
+	journal *sharedJournal
+	ready   bool
+}
+
+// Name is what scopes the site's records.
+func (s *Site) Name() string { return s.Pipeline.Config().Site }
+
+func (s *Site) open(ctx context.Context, serve bool) (err error) {
+	if s.journal, err = share(ctx, s.Source, serve); err != nil {
+		return err
+	}
+	s.Pipeline.Attach(s.journal.Journal)
+	for _, starter := range pipeline.Guests[pipeline.Starter](s.Pipeline) {
+		if err := starter.Start(ctx); err != nil {
+			return fmt.Errorf("starting site %s: %w", s.Name(), err)
+		}
+	}
+	s.ready = true
+	return nil
+}
+
+// Enter waits for the site to start, and keeps its journal open until Leave.
+// Requests can arrive before Start has ended, and after Cleanup.
+func (s *Site) Enter(ctx context.Context) bool {
+	select {
+	case <-s.started:
+	default:
+		select {
+		case <-s.started:
+		case <-ctx.Done():
+			return false
+		}
+	}
+	return s.ready && s.journal.hold()
+}
+
+// Leave ends what a successful Enter began.
+func (s *Site) Leave() { s.journal.release() }

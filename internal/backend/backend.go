@@ -1,0 +1,145 @@
+// Package backend makes sub-requests to the handlers that follow the gateway.
+package backend
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"net/http"
+	"net/url"
+	"strconv"
+	"strings"
+
+	"github.com/caddyserver/caddy/v2"
+	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
+	"github.com/caddyserver/caddy/v2/modules/caddyhttp/reverseproxy"
+
+	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
+)
+
+// CapabilityPlaceholder holds the id of the capability being called.
+const CapabilityPlaceholder = "http.agent_commerce.capability"
+
+// statusClientClosed is how reverse_proxy reports a cancelled request.
+const statusClientClosed = 499
+
+// Backend is the pipeline.Backend of one handler.
+type Backend struct {
+	Server *caddyhttp.Server
+	// Gateway is the handler, by which the rest of its chain is found when there is no request.
+	Gateway caddyhttp.MiddlewareHandler
+	// Host is the Host of requests made in the background.
+	Host string
+}
+
+// Send implements pipeline.Backend.
+func (b *Backend) Send(ctx context.Context, req *pipeline.BackendRequest, w http.ResponseWriter) (err error) {
+	var next pipeline.Handler
+	if req.Caller != nil {
+		next = req.Caller.Next
+	} else if next = chainAfter(b.Gateway, b.Server.Routes, nothing); next == nil {
+		return fmt.Errorf("%w: agent_commerce is inside a named route", pipeline.ErrNotSent)
+	}
+	answer := &answer{ResponseWriter: w}
+	r, err := b.prepare(ctx, req, answer)
+	if err != nil {
+		return fmt.Errorf("%w: %w", pipeline.ErrNotSent, err)
+	}
+
+	// reverse_proxy panics when a body breaks off, after its status was written.
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("the answer broke off: %v", cause)
+		}
+	}()
+	return classify(next.ServeHTTP(answer, r), answer)
+}
+
+// prepare gives the sub-request Caddy state of its own. Sharing the outer
+// request's would show its path and its proof to placeholders, and would skip
+// handle blocks the second time.
+func (b *Backend) prepare(ctx context.Context, req *pipeline.BackendRequest, w http.ResponseWriter) (*http.Request, error) {
+	path, err := url.PathUnescape(req.Path)
+	if err != nil {
+		return nil, err
+	}
+	r := http.Request{
+		Method: req.Method, URL: &url.URL{Path: path, RawPath: req.Path, RawQuery: req.Query}, Header: req.Header,
+		Proto: "HTTP/1.1", ProtoMajor: 1, ProtoMinor: 1, Host: b.Host, RemoteAddr: "127.0.0.1:0", Body: http.NoBody,
+	}
+	r.RequestURI = r.URL.RequestURI()
+	if r.Header == nil {
+		r.Header = http.Header{}
+	}
+	if len(req.Body) > 0 {
+		r.Body, r.ContentLength = io.NopCloser(bytes.NewReader(req.Body)), int64(len(req.Body))
+		r.Header["Content-Length"] = []string{strconv.Itoa(len(req.Body))}
+	} else if key, keyed := r.Header["Idempotency-Key"]; keyed && r.Method != http.MethodGet {
+		// Go resends a bodiless request when it sees this header by its canonical name.
+		delete(r.Header, "Idempotency-Key")
+		r.Header["idempotency-key"] = key //nolint:staticcheck // not canonical on purpose
+	}
+
+	if req.Caller != nil {
+		outer := req.Caller.HTTP
+		r.Host, r.RemoteAddr, r.TLS = outer.Host, outer.RemoteAddr, outer.TLS
+	}
+	replacer := caddy.NewReplacer()
+	replacer.Set(CapabilityPlaceholder, req.Capability)
+	prepared := caddyhttp.PrepareRequest(r.WithContext(ctx), replacer, w, b.Server)
+	if req.Caller != nil {
+		outer := req.Caller.HTTP.Context()
+		maps.Copy(vars(prepared.Context()), vars(outer))
+		replacer.Map(outer.Value(caddy.ReplacerCtxKey).(*caddy.Replacer).Get)
+	}
+	return prepared, nil
+}
+
+func vars(ctx context.Context) map[string]any {
+	return ctx.Value(caddyhttp.VarsCtxKey).(map[string]any)
+}
+
+// classify turns a handler's error into what the pipeline needs to know.
+func classify(err error, answer *answer) error {
+	if err == nil {
+		return nil
+	}
+	handlerErr, _ := errors.AsType[caddyhttp.HandlerError](err)
+	_, undialled := errors.AsType[reverseproxy.DialError](err)
+	switch status := handlerErr.StatusCode; {
+	case answer.begun:
+		return err
+	case status/100 == 4 && status != statusClientClosed: // file_server's 404, for one
+		clear(answer.Header())
+		answer.WriteHeader(status)
+		return nil
+	case undialled || strings.Contains(err.Error(), "no upstreams available"):
+		return fmt.Errorf("%w: %w", pipeline.ErrNotSent, handlerErr.Err)
+	case status == http.StatusGatewayTimeout:
+		return fmt.Errorf("%w: %w", pipeline.ErrTimeout, handlerErr.Err)
+	case handlerErr.Err != nil:
+		return handlerErr.Err
+	}
+	return err
+}
+
+// answer notes whether the backend has begun to answer.
+type answer struct {
+	http.ResponseWriter
+	begun bool
+}
+
+func (a *answer) WriteHeader(status int) {
+	a.begun = a.begun || status >= http.StatusOK
+	a.ResponseWriter.WriteHeader(status)
+}
+
+func (a *answer) Write(data []byte) (int, error) {
+	a.begun = true
+	return a.ResponseWriter.Write(data)
+}
+
+func (a *answer) Unwrap() http.ResponseWriter { return a.ResponseWriter }

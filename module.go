@@ -1,0 +1,255 @@
+// Package agentcommerce is a Caddy handler that sells the API behind it to AI
+// agents. Importing it registers the handler, its Caddyfile directive and every
+// built-in guest module.
+package agentcommerce
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"net/url"
+	"slices"
+	"strings"
+
+	"github.com/caddyserver/caddy/v2"
+	"github.com/caddyserver/caddy/v2/caddyconfig"
+	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
+
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/accesslog"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/app"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/backend"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/route"
+)
+
+// namespace is the prefix of every guest module's id.
+const namespace = "http.agent_commerce."
+
+// defaultSite names a site that has neither a name nor a host name.
+const defaultSite = "default"
+
+func init() { caddy.RegisterModule(Handler{}) }
+
+// Handler sells capabilities of the API that the next handler serves. A request
+// that matches no capability, gateway endpoint, pass or exempt gets 404.
+type Handler struct {
+	// Site scopes purchases, keys and balances within the journal, so it must
+	// not change. The default is the host name of public_url.
+	Site string `json:"site,omitempty"`
+	// Merchant is the seller's name, as buyers see it.
+	Merchant string `json:"merchant,omitempty"`
+	// PublicURL is the site's address as buyers see it. By default it is taken
+	// from each request, and from the headers of trusted proxies.
+	PublicURL string `json:"public_url,omitempty"`
+	// MaxInFlight is how many paid calls the site works on at once; more get 503
+	// before payment. The default is 10000.
+	MaxInFlight int64 `json:"max_in_flight,omitempty"`
+
+	// JournalRaw is where records are kept. The default is a SQLite file under Caddy's data directory.
+	JournalRaw json.RawMessage `json:"journal,omitempty" caddy:"namespace=http.agent_commerce.journals inline_key=store"`
+	// RailsRaw are the ways to pay, in order of preference.
+	RailsRaw []json.RawMessage `json:"rails,omitempty" caddy:"namespace=http.agent_commerce.rails inline_key=rail"`
+	// AdaptersRaw configures channels. One that a capability is exposed on is loaded even if absent here.
+	AdaptersRaw caddy.ModuleMap `json:"adapters,omitempty" caddy:"namespace=http.agent_commerce.adapters"`
+	// AuthorizersRaw configures the kinds of consent that capabilities may demand.
+	AuthorizersRaw caddy.ModuleMap `json:"authorizers,omitempty" caddy:"namespace=http.agent_commerce.authorizers"`
+	// ServicesRaw configures everything else that a site can have, such as discovery.
+	ServicesRaw caddy.ModuleMap `json:"services,omitempty" caddy:"namespace=http.agent_commerce.services"`
+
+	// PassRaw selects other traffic that goes to the next handler. It never lets a priced path through.
+	PassRaw caddyhttp.RawMatcherSets `json:"pass,omitempty" caddy:"namespace=http.matchers"`
+	// ExemptRaw selects existing customers' requests, which go to the next
+	// handler unpaid, on priced routes too. The backend must authenticate them.
+	ExemptRaw caddyhttp.RawMatcherSets `json:"exempt,omitempty" caddy:"namespace=http.matchers"`
+
+	// Settings are the defaults of every capability.
+	Settings
+	Capabilities []*Capability `json:"capabilities,omitempty"`
+
+	site         *app.Site
+	pipeline     *pipeline.Pipeline
+	pass, exempt caddyhttp.MatcherSets
+	exemptions   route.Table[exemption]
+}
+
+// CaddyModule implements caddy.Module.
+func (Handler) CaddyModule() caddy.ModuleInfo {
+	return caddy.ModuleInfo{ID: "http.handlers.agent_commerce", New: func() caddy.Module { return new(Handler) }}
+}
+
+// Provision builds and checks the whole site, without touching the journal or the network.
+func (h *Handler) Provision(ctx caddy.Context) (err error) {
+	h.site = new(app.Site)
+	if h.Site != "" {
+		h.site.Definition = string(caddyconfig.JSON(h, nil))
+	}
+	server, ok := ctx.Value(caddyhttp.ServerCtxKey).(*caddyhttp.Server)
+	if !ok {
+		return errors.New("agent_commerce must be in an HTTP server's routes")
+	}
+	if h.pipeline, err = h.build(ctx, server); err != nil {
+		return err
+	}
+	if h.pass, err = loadMatchers(ctx, h, "PassRaw"); err != nil {
+		return fmt.Errorf("pass: %w", err)
+	}
+	if h.exempt, err = loadMatchers(ctx, h, "ExemptRaw"); err != nil {
+		return fmt.Errorf("exempt: %w", err)
+	}
+	// Whoever has a receipt's id can read the receipt.
+	if err := accesslog.Redact(server, append(slices.Clone(h.pipeline.SecretHeaders()), pipeline.ReceiptHeader)); err != nil {
+		return err
+	}
+
+	if h.JournalRaw == nil {
+		h.JournalRaw = json.RawMessage(`{"store": "sqlite"}`)
+	}
+	source, err := ctx.LoadModule(h, "JournalRaw")
+	if err != nil {
+		return fmt.Errorf("journal: %w", err)
+	}
+	h.site.Pipeline, h.site.Source = h.pipeline, source.(journal.Source)
+	lifecycle, err := ctx.App(app.Name)
+	if err != nil {
+		return err
+	}
+	return lifecycle.(*app.App).Add(h.site)
+}
+
+// build loads the guests in the order in which they depend on each other.
+func (h *Handler) build(ctx caddy.Context, server *caddyhttp.Server) (*pipeline.Pipeline, error) {
+	config, err := h.pipelineConfig(ctx, server)
+	if err != nil {
+		return nil, err
+	}
+	p, err := pipeline.New(config)
+	if err != nil {
+		return nil, err
+	}
+	authorizers, err := loadGuests(ctx, "authorizer", h.AuthorizersRaw, nil, func(_ string, a pipeline.Authorizer) error { return p.Bind(a) })
+	if err != nil {
+		return nil, err
+	}
+
+	var errs []error
+	for _, c := range h.Capabilities {
+		errs = append(errs, h.register(ctx, p, c, authorizers))
+	}
+	if err := errors.Join(errs...); err != nil {
+		return nil, err
+	}
+
+	if _, err := loadGuests(ctx, "service", h.ServicesRaw, defaultServices, func(_ string, s caddy.Module) error { return p.Bind(s) }); err != nil {
+		return nil, err
+	}
+	channels := []string{"http"}
+	for _, c := range p.Capabilities() {
+		for _, channel := range c.Expose {
+			if channel == pipeline.EveryChannel {
+				continue
+			}
+			if _, err := caddy.GetModule(namespace + "adapters." + channel); err != nil {
+				return nil, c.Errorf("expose %s: there is no such channel; this build has %s", channel, available("adapters"))
+			}
+			channels = append(channels, channel)
+		}
+	}
+	if _, err := loadGuests(ctx, "adapter", h.AdaptersRaw, channels, p.BindAdapter); err != nil {
+		return nil, err
+	}
+	return p, p.Seal()
+}
+
+func (h *Handler) pipelineConfig(ctx caddy.Context, server *caddyhttp.Server) (config pipeline.Config, err error) {
+	public := &url.URL{}
+	if h.PublicURL != "" {
+		if public, err = parsePublicURL(h.PublicURL); err != nil {
+			return config, err
+		}
+	}
+	if h.MaxInFlight < 0 {
+		return config, errors.New("max_in_flight must be above zero")
+	}
+	site := cmp.Or(h.Site, public.Hostname(), defaultSite)
+	config = pipeline.Config{
+		Site: site, Merchant: cmp.Or(h.Merchant, site), PublicURL: public.String(), MaxInFlight: h.MaxInFlight,
+		Backend: &backend.Backend{Server: server, Gateway: h, Host: cmp.Or(public.Host, site)}, Logger: ctx.Logger(),
+	}
+	if config.BackendHeader, err = h.backendHeader(); err != nil {
+		return config, err
+	}
+	rails, err := ctx.LoadModule(h, "RailsRaw")
+	if err != nil {
+		return config, fmt.Errorf("rails: %w", err)
+	}
+	loaded, _ := rails.([]any)
+	for _, module := range loaded {
+		rail, ok := module.(pipeline.Rail)
+		if !ok {
+			return config, fmt.Errorf("module %s is not a rail", caddy.GetModuleID(module))
+		}
+		config.Rails = append(config.Rails, rail)
+	}
+	return config, nil
+}
+
+func parsePublicURL(text string) (*url.URL, error) {
+	text, err := caddy.NewReplacer().ReplaceOrErr(text, true, true)
+	if err != nil {
+		return nil, fmt.Errorf("public_url: %w", err)
+	}
+	u, err := url.Parse(strings.TrimSuffix(text, "/"))
+	if err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Host == "" || u.RawQuery != "" || u.Fragment != "" || u.User != nil {
+		return nil, errors.New("public_url: write the site's address, such as https://api.example.com")
+	}
+	return u, nil
+}
+
+// loadGuests loads and binds the configured guests of one kind, and the implied
+// ones with their defaults, in order of name.
+func loadGuests[T any](ctx caddy.Context, kind string, configured caddy.ModuleMap, implied []string, bind func(string, T) error) (map[string]T, error) {
+	guests := map[string]T{}
+	names := slices.AppendSeq(slices.Clone(implied), maps.Keys(configured))
+	slices.Sort(names)
+	for _, name := range slices.Compact(names) {
+		module, err := ctx.LoadModuleByID(namespace+kind+"s."+name, configured[name])
+		if err != nil {
+			return nil, fmt.Errorf("%s %s: %w", kind, name, err)
+		}
+		guest, ok := module.(T)
+		if !ok {
+			return nil, fmt.Errorf("module %s does not implement a %s", caddy.GetModuleID(module), kind)
+		}
+		if err := bind(name, guest); err != nil {
+			return nil, fmt.Errorf("%s %s: %w", kind, name, err)
+		}
+		guests[name] = guest
+	}
+	return guests, nil
+}
+
+// available lists the modules of a kind that this build has.
+func available(kinds string) string {
+	var names []string
+	for _, module := range caddy.GetModules(namespace + kinds) {
+		names = append(names, module.ID.Name())
+	}
+	return cmp.Or(strings.Join(names, ", "), "none")
+}
+
+func loadMatchers(ctx caddy.Context, owner any, field string) (sets caddyhttp.MatcherSets, err error) {
+	loaded, err := ctx.LoadModule(owner, field)
+	if err != nil {
+		return nil, err
+	}
+	err = sets.FromInterface(loaded)
+	return sets, err
+}
+
+var (
+	_ caddy.Provisioner           = (*Handler)(nil)
+	_ caddyhttp.MiddlewareHandler = (*Handler)(nil)
+)
