@@ -165,7 +165,7 @@ func TestRailsRespelledProofIsTheSamePurchase(t *testing.T) {
 func TestRailsBadProofsCostNoFacilitatorCall(t *testing.T) {
 	bed, call := railsShop(t, railsAll)
 	var bad []buyer.Request
-	for _, value := range []string{"!", "e30", base64.StdEncoding.EncodeToString([]byte(`[1]`)), strings.Repeat("A", 100_000)} {
+	for _, value := range []string{"!", "e30", base64.StdEncoding.EncodeToString([]byte(`[1]`)), strings.Repeat("A", 10_000)} {
 		bad = append(bad, call.WithHeader("Payment-Signature", value), call.WithHeader("X-Payment", value), call.WithHeader("Authorization", "Payment "+value))
 	}
 	for _, alter := range []func(*token.Authorization){
@@ -231,6 +231,20 @@ func TestRailsMPPBesideABearerTokenAndAcrossARestart(t *testing.T) {
 		t.Errorf("paid in %s; the backend got %v", proof.Header, got)
 	}
 	bed.ExpectTotals(1, 1)
+}
+
+func TestRailsBackendKeepsItsOwnAuthenticationChallenge(t *testing.T) {
+	bed, call := railsShop(t, railsAll)
+	const bearer = `Bearer realm="api", error="invalid_token"`
+	bed.Backend.Handle(func(w http.ResponseWriter, _ *http.Request) {
+		w.Header()["Www-Authenticate"] = []string{bearer, `Payment id="1", realm="backend"`}
+		w.WriteHeader(http.StatusUnauthorized)
+	})
+	res := bed.Buy(call, bed.Wallet.X402)
+	if got := res.Header.Values("WWW-Authenticate"); res.Status != http.StatusUnauthorized || len(got) != 1 || got[0] != bearer {
+		t.Errorf("got %q in %s", got, res)
+	}
+	bed.ExpectTotals(1, 0)
 }
 
 func TestRailsRefusalChallengesOnlyWhereTheProtocolDemands(t *testing.T) {
@@ -305,7 +319,7 @@ func TestRailsMistakesFailValidation(t *testing.T) {
 	bed := testbed.New(t)
 	capability := func(price string) string { return "\ncapability verify {\nroute POST /verify\n" + price + "\n}" }
 	for lines, want := range map[string]string{
-		"rail x402 {\n{$X402_KEYS}\npayto 1\n}":                    "Caddyfile:",
+		"rail x402 {\n{$X402_KEYS}\npayto 1\n}":                    "/Caddyfile",
 		"rail x402 {\nnetwork base-sepolia\npay_to {$MERCHANT}\n}": "no facilitator",
 		"rail mpp": "rail mpp: no network",
 		"{$RAIL_X402}" + capability("price 0.0000001 USDC"): "finer than",

@@ -131,6 +131,12 @@ func (p *Pipeline) forwarded(req *Request) (header http.Header, fingerprint []by
 // and keeps every cache from serving it to someone who has not paid.
 func (p *Pipeline) sellable(h http.Header) {
 	for name := range h {
+		if name == "Www-Authenticate" { // a backend's 401 needs its own schemes
+			for _, rail := range p.rails {
+				rail.Scrub(h)
+			}
+			continue
+		}
 		if isGatewayHeader(name) || slices.Contains(p.secretHeaders, name) || strings.HasSuffix(name, "Cache-Control") ||
 			slices.Contains([]string{"Surrogate-Control", "Edge-Control", "X-Accel-Expires", "Expires", "Trailer", "Idempotent-Replayed"}, name) {
 			delete(h, name)

@@ -36,7 +36,8 @@ type Rail interface {
 
 	// Scrub deletes the rail's credentials that RailInfo.SecretHeaders cannot
 	// name, such as one scheme of Authorization. It runs on a copy of the
-	// headers, for each request that has an Authorization header.
+	// headers, for each request that has an Authorization header, and on each
+	// backend answer to a paid call that has WWW-Authenticate.
 	Scrub(http.Header)
 }
 

@@ -89,16 +89,20 @@ func (s *Scheme) Start(ctx context.Context, p *pipeline.Pipeline) error {
 	return nil
 }
 
-// Scrub removes Payment credentials from Authorization, and leaves any other scheme's.
+// Scrub removes a buyer's Payment credentials and a backend's Payment challenges, which clients
+// would pay too. It leaves every other scheme's.
 func Scrub(header http.Header) {
-	var kept []string
-	for _, line := range header["Authorization"] {
-		if rest, _ := splitAuthorization(line); rest != "" {
-			kept = append(kept, rest)
+	for _, name := range [...]string{"Authorization", challengeHeader} {
+		var kept []string
+		for _, line := range header[name] {
+			// A challenge has commas of its own, so it cannot be cut out of its line.
+			if rest, payments := splitAuthorization(line); rest != "" && (payments == nil || name != challengeHeader) {
+				kept = append(kept, rest)
+			}
 		}
-	}
-	if header["Authorization"] = kept; kept == nil {
-		delete(header, "Authorization")
+		if header[name] = kept; kept == nil {
+			delete(header, name)
+		}
 	}
 }
 
