@@ -79,6 +79,40 @@ func TestRailsAllInOne402(t *testing.T) {
 	}
 }
 
+func TestRailsManyOffersAndALargeSchemaFitInTheHeaders(t *testing.T) {
+	t.Parallel()
+	bed := testbed.New(t)
+	// The first schema is listed whole, and the last without its fields.
+	sizes := []int{5, 20, 35, 50, 2000}
+	var capabilities strings.Builder
+	for _, size := range sizes {
+		fmt.Fprintf(&capabilities, "capability c%d {\nroute POST /%[1]d\ninput {\n", size)
+		for i := range size {
+			fmt.Fprintf(&capabilities, "field_%d string\n", i)
+		}
+		capabilities.WriteString("}\n}\n")
+	}
+	bed.Start(testbed.Shop(`rail x402 {
+		network base-sepolia sepolia polygon-amoy arbitrum-sepolia avalanche-fuji
+		pay_to {$MERCHANT}
+		facilitator {$FACILITATOR}
+	}
+	rail mpp
+	{$RAIL_STRIPE}
+	price 0.08 USDC
+	price 0.50 USD
+	` + capabilities.String()))
+	for _, size := range sizes {
+		res := bed.Send(bed.Post(fmt.Sprint("/", size), `{}`))
+		var header bytes.Buffer
+		if _ = res.Header.Write(&header); header.Len() > 8<<10 || res.Decoded("Payment-Required").Get("accepts.4.network") != "eip155:43113" {
+			t.Errorf("%d fields: %d bytes of headers in %s", size, header.Len(), res)
+		}
+	}
+	bed.Expect(bed.Buy(bed.Post("/2000", `{}`), bed.Wallet.X402), 200, "")
+	bed.ExpectTotals(1, 1)
+}
+
 func TestRailsOneSignatureBuysOnceAcrossRails(t *testing.T) {
 	for _, first := range []string{"mpp", "x402"} {
 		t.Run(first+" first", func(t *testing.T) {

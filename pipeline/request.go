@@ -45,6 +45,8 @@ type Request struct {
 	Wire Wire
 	// Instrument is a payment token that the channel's own protocol carried.
 	Instrument *Instrument
+	// Parsed lets rails that share a proof format parse it once, in Decode.
+	Parsed any
 	// Carrier is how the answer can carry challenges and receipts.
 	Carrier Carrier
 	// IdempotencyKey is the buyer's name for the purchase, if any.

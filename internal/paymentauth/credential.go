@@ -33,11 +33,17 @@ const (
 // Decode finds a credential for the scheme's method and reads its payload into the method's own
 // type. It returns nil, nil if there is none.
 func (s *Scheme) Decode(req *pipeline.Request, payload any) (*Credential, error) {
-	c, err := find(&req.Wire)
-	if err != nil {
-		return nil, fault{err, "malformed-credential"}
+	c, parsed := req.Parsed.(*Credential)
+	if !parsed {
+		var err error
+		if c, err = find(&req.Wire); err != nil {
+			return nil, fault{err, "malformed-credential"}
+		} else if c == nil {
+			return nil, nil
+		}
+		req.Parsed = c
 	}
-	if c == nil || c.Challenge.Method != s.method || c.Challenge.Intent != intent {
+	if c.Challenge.Method != s.method || c.Challenge.Intent != intent {
 		return nil, nil
 	}
 	if err := wire.Unmarshal("the credential's payload", c.Payload, payload); err != nil {

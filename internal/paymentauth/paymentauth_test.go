@@ -173,7 +173,7 @@ func FuzzCredential(f *testing.F) {
 			}
 		}
 		Scrub(header)
-		if c, err := offer.scheme.Decode(req, new(struct{})); c != nil || err != nil {
+		if c, err := find(&req.Wire); c != nil || err != nil {
 			t.Errorf("a credential survived Scrub: %q", header)
 		}
 	})

@@ -18,6 +18,9 @@ import (
 // credentialType is the one kind of evm credential that an x402 facilitator can settle.
 const credentialType = "authorization"
 
+// permit2Address is the same on every chain. The draft requires it even when Permit2 is not offered.
+const permit2Address = "0x000000000022D473030F116dDEE9F6B43aC78BA3"
+
 // request is an evm challenge's terms.
 type request struct {
 	Amount    string `json:"amount"`
@@ -27,6 +30,7 @@ type request struct {
 		ChainID         uint64   `json:"chainId"`
 		CredentialTypes []string `json:"credentialTypes"`
 		Decimals        int      `json:"decimals"`
+		Permit2         string   `json:"permit2Address"`
 	} `json:"methodDetails"`
 }
 
@@ -46,7 +50,7 @@ func (r *Rail) Offer(terms pipeline.Terms) (pipeline.Offer, error) {
 	for _, charge := range o.charges {
 		terms := request{Amount: charge.Requirements.Amount, Currency: charge.Requirements.Asset, Recipient: charge.Requirements.PayTo}
 		terms.Details.ChainID, terms.Details.Decimals = charge.Network.ChainID, charge.Network.Token.Decimals
-		terms.Details.CredentialTypes = []string{credentialType}
+		terms.Details.CredentialTypes, terms.Details.Permit2 = []string{credentialType}, permit2Address
 		requests = append(requests, terms)
 	}
 	o.Offer, err = r.scheme.Offer(terms, requests)

@@ -95,15 +95,15 @@ func (s *shop) expectEvidence(tx *journal.Transaction, want pipeline.Verdict) {
 func TestMistakesAreNamedAndSecretsAreNot(t *testing.T) {
 	const profile = "profile profile_1\n"
 	for lines, want := range map[string]string{
-		profile:                               "no secret_key",
+		profile:                             "no secret_key",
 		profile + "secret_key sk_live_HUSH": "add `live`",
 		profile + "secret_key sk_test_HUSH\nlive":                         "test key",
 		profile + "secret_key pk_test_HUSH":                               "not a Stripe secret key",
-		profile + "secret_key {env.NO_SUCH_VARIABLE}":                       "NO_SUCH_VARIABLE",
+		profile + "secret_key {env.NO_SUCH_VARIABLE}":                     "NO_SUCH_VARIABLE",
 		profile + "secret_key rk_live_HUSH\nlive\napi http://127.0.0.1:1": "https",
-		profile + "secret_key sk_test_HUSH\nchallenge_secret HUSH":      "under 32 bytes",
+		profile + "secret_key sk_test_HUSH\nchallenge_secret HUSH":        "under 32 bytes",
 		"secret_key sk_test_HUSH":                                         "profile is missing",
-		"secret_key sk_test_HUSH\nprofile sk_test_HUSH":                 "profile is missing or malformed",
+		"secret_key sk_test_HUSH\nprofile sk_test_HUSH":                   "profile is missing or malformed",
 	} {
 		if _, err := configure(lines); err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "HUSH") {
 			t.Errorf("%s\ngot %v, want %q", lines, err, want)

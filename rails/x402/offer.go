@@ -22,7 +22,7 @@ const (
 	maxChallenge = 6000
 	// listedChallenge is as far as a bazaar listing may fill it, which leaves room in those
 	// 8 KB for other rails' challenges.
-	listedChallenge = 4200
+	listedChallenge = 4000
 	maxURL          = 512
 	maxError        = 160
 )
