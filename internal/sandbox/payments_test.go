@@ -157,6 +157,16 @@ func TestFacilitatorFaults(t *testing.T) {
 	s.expect("/verify", s.payment(wallet, 2), "isValid", "true")
 }
 
+func TestRefusedPaymentCanStillLand(t *testing.T) {
+	s := newSeller(t)
+	refuse := facilitator.Refuse("insufficient_funds")
+	s.Facilitator.Settle.Once(fault.WorkLate(0, refuse), fault.WorkThen(refuse))
+	for range 2 {
+		s.expect("/settle", s.payment(wallet, 2), "network", token.Network)
+	}
+	s.expectTransfers(2)
+}
+
 func TestChainTakesHundredsOfTransfersAndKeepsTime(t *testing.T) {
 	s := newSeller(t)
 	var settling sync.WaitGroup

@@ -81,6 +81,9 @@ func WorkLate(d time.Duration, now Fault) Fault {
 	}
 }
 
+// detach copies a request, body and all, so that work depends on neither the caller nor another fault.
 func detach(r *http.Request) *http.Request {
-	return r.Clone(context.WithoutCancel(r.Context()))
+	detached := r.Clone(context.WithoutCancel(r.Context()))
+	detached.Body, _ = r.GetBody() // set by Point.Wrap, and never fails
+	return detached
 }

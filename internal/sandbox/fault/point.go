@@ -79,7 +79,8 @@ func (p *Point) Last() Request {
 func (p *Point) Wrap(next http.HandlerFunc) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		body, err := io.ReadAll(r.Body)
-		r.Body = io.NopCloser(bytes.NewReader(body))
+		r.GetBody = func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(body)), nil }
+		r.Body, _ = r.GetBody()
 		fault := p.arrive(Request{Method: r.Method, URL: r.URL, Header: r.Header.Clone(), Body: body})
 		switch {
 		case err != nil:

@@ -1,6 +1,5 @@
 // Package stripe is a stateful stand-in for the part of Stripe's API that
-// charges shared payment tokens. It follows Stripe's documentation, and has
-// never been compared with the real service.
+// charges shared payment tokens. It has never been compared with the real service.
 package stripe
 
 import (
