@@ -1,0 +1,92 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"net/http"
+	"strings"
+
+	"github.com/ethereum/go-ethereum/rpc"
+	"github.com/spf13/cobra"
+
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/buyer"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/loopback"
+)
+
+func buyCommand(port *int) *cobra.Command {
+	var (
+		method, body, rail string
+		headers            []string
+	)
+	cmd := &cobra.Command{
+		Use:   "buy URL",
+		Short: "Call a URL like curl, and pay its 402 with the running sandbox's money",
+		Args:  cobra.ExactArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if body != "" && !cmd.Flags().Changed("request") {
+				method = http.MethodPost
+			}
+			call := buyer.NewRequest(method, args[0], body)
+			for _, header := range headers {
+				name, value, ok := strings.Cut(header, ":")
+				if !ok {
+					return fmt.Errorf("header %q is not of the form 'Name: value'", header)
+				}
+				call = call.WithHeader(name, strings.TrimSpace(value))
+			}
+			pay, err := payer(cmd.Context(), rail, *port)
+			if err != nil {
+				return err
+			}
+			return buy(cmd, call, pay)
+		},
+	}
+	cmd.Flags().StringVarP(&method, "request", "X", http.MethodGet, "the method; with --data, POST")
+	cmd.Flags().StringVarP(&body, "data", "d", "", "the body: JSON, unless a Content-Type header says otherwise")
+	cmd.Flags().StringArrayVarP(&headers, "header", "H", nil, "a header, as 'Name: value'")
+	cmd.Flags().StringVar(&rail, "pay", "x402", "how to pay: x402, x402-v1, mpp or card")
+	return cmd
+}
+
+// payer returns a way to pay: a card, or a new wallet that asks the faucet for money when it must pay.
+func payer(ctx context.Context, rail string, port int) (buyer.Method, error) {
+	ports, wallet := portsAfter(port), buyer.NewWallet()
+	if rail == "card" {
+		return buyer.Card{API: "http://" + loopback.Addr(ports.Stripe)}.MPP, nil
+	}
+	sign, ok := map[string]buyer.Method{"x402": wallet.X402, "x402-v1": wallet.X402V1, "mpp": wallet.MPP}[rail]
+	if !ok {
+		return nil, fmt.Errorf("--pay is x402, x402-v1, mpp or card, not %q", rail)
+	}
+	return func(challenge *buyer.Response) (buyer.Proof, error) {
+		client, err := rpc.DialContext(ctx, "http://"+loopback.Addr(ports.RPC))
+		if err != nil {
+			return buyer.Proof{}, err
+		}
+		defer client.Close()
+		if err := client.CallContext(ctx, nil, "sandbox_faucet", wallet.Address); err != nil {
+			return buyer.Proof{}, fmt.Errorf("asking the faucet for money: %w\nStart the sandbox first, with the same --port", err)
+		}
+		return sign(challenge)
+	}, nil
+}
+
+// buy streams the answer's body to standard output, and says the rest on standard error.
+func buy(cmd *cobra.Command, call buyer.Request, pay buyer.Method) error {
+	res, err := call.OpenPaid(cmd.Context(), pay)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = res.Body.Close() }()
+	if receipt := res.Header.Get("Agent-Receipt"); receipt != "" {
+		cmd.PrintErrln("Agent-Receipt:", receipt)
+	}
+	if _, err := io.Copy(cmd.OutOrStdout(), res.Body); err != nil {
+		return err
+	}
+	if res.StatusCode >= http.StatusBadRequest {
+		return fmt.Errorf("the answer was %s", res.Status)
+	}
+	return nil
+}

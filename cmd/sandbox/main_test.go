@@ -1,0 +1,158 @@
+package main
+
+import (
+	"bufio"
+	"context"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"os/exec"
+	"strconv"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/ethereum/go-ethereum"
+	"github.com/ethereum/go-ethereum/common"
+	"github.com/ethereum/go-ethereum/ethclient"
+
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/chain"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/loopback"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/token"
+)
+
+const (
+	example = "--config=../../Caddyfile.example"
+	price   = 8 * token.USDC / 100
+)
+
+func execute(ctx context.Context, out io.Writer, args ...string) error {
+	cmd := command()
+	cmd.SetArgs(args)
+	cmd.SetOut(out)
+	cmd.SetErr(out)
+	return cmd.ExecuteContext(ctx)
+}
+
+func TestOnceMovesExactlyThePrice(t *testing.T) {
+	var out strings.Builder
+	if err := execute(t.Context(), &out, "--once", example); err != nil {
+		t.Fatal(&out)
+	}
+	reports := strings.Split(strings.Join(strings.Fields(out.String()), " "), "Buying")[1:]
+	if len(reports) != len(purchases) {
+		t.Fatalf("want %d purchases in:\n%s", len(purchases), &out)
+	}
+	for i, report := range reports {
+		paid := int64(i) * price
+		for _, want := range []string{
+			"Acme Ltd",
+			fmt.Sprintf("Buyer %s -> %s", token.Format(chain.Allowance-paid), token.Format(chain.Allowance-paid-price)),
+			fmt.Sprintf("Merchant %s -> %s", token.Format(paid), token.Format(paid+price)),
+			`"status": "settled"`,
+		} {
+			if !strings.Contains(report, want) {
+				t.Errorf("want %s in: %s", want, report)
+			}
+		}
+	}
+}
+
+// stayUp runs a command until the test ends, and returns the port that it took for the gateway.
+func stayUp(t *testing.T, args ...string) int {
+	t.Helper()
+	port := freePorts()
+	output, out := io.Pipe()
+	done := make(chan error, 1)
+	go func() {
+		done <- execute(t.Context(), out, append(args, "--port", strconv.Itoa(port))...)
+		_ = out.Close()
+	}()
+	t.Cleanup(func() {
+		if err := <-done; err != nil {
+			t.Error(err)
+		}
+	})
+	for lines := bufio.NewScanner(output); lines.Scan(); {
+		if strings.Contains(lines.Text(), "Ctrl-C") {
+			return port
+		}
+	}
+	t.Fatal("the sandbox did not stay up")
+	return 0
+}
+
+// freePorts finds five free ports in a row, below those that loopback.Reserve gives to other tests.
+func freePorts() int {
+	first := 10_000 + rand.IntN(9_000)
+	for port := first; port < first+5; port++ {
+		if _, err := loopback.Take(port); err != nil {
+			first = port + 1
+		}
+	}
+	return first
+}
+
+func TestBuyPaysTheRunningDemo(t *testing.T) {
+	port := stayUp(t, example)
+	buy := func(rail, body string) (string, error) {
+		var out strings.Builder
+		url := fmt.Sprintf("http://localhost:%d/v1/companies/verify", port)
+		err := execute(t.Context(), &out, "buy", url, "-d", body, "--pay", rail, "--port", strconv.Itoa(port))
+		return out.String(), err
+	}
+	rails := []string{"x402", "x402-v1", "mpp"}
+	var buying sync.WaitGroup
+	for _, rail := range rails {
+		buying.Go(func() {
+			if out, err := buy(rail, verifyInput); err != nil || !strings.Contains(out, "Acme Ltd") || !strings.Contains(out, "Agent-Receipt: ") {
+				t.Errorf("a purchase by %s printed: %s", rail, out)
+			}
+		})
+	}
+	buying.Wait()
+	if out, err := buy("x402", `{"company_id":"absent"}`); err == nil || !strings.Contains(out, "no such company") {
+		t.Errorf("a failed call printed: %s", out)
+	}
+	if got, want := merchantBalance(t, port), int64(len(purchases)+len(rails))*price; got != want {
+		t.Errorf("the merchant holds %s, want %s", token.Format(got), token.Format(want))
+	}
+}
+
+func TestServeRunsTheWorldAlone(t *testing.T) {
+	port := stayUp(t, "serve")
+	if got := merchantBalance(t, port); got != 0 {
+		t.Errorf("the merchant holds %s", token.Format(got))
+	}
+	if err := execute(t.Context(), io.Discard, "serve", "--port", strconv.Itoa(port)); err == nil || !strings.Contains(err.Error(), "--port") {
+		t.Errorf("a second sandbox on the same ports gave %v", err)
+	}
+}
+
+func merchantBalance(t *testing.T, port int) int64 {
+	t.Helper()
+	client, err := ethclient.Dial("http://" + loopback.Addr(portsAfter(port).RPC))
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer client.Close()
+	word, err := client.CallContract(t.Context(), ethereum.CallMsg{To: &token.Address, Data: token.Call("balanceOf(address)", merchant)}, nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return common.BytesToHash(word).Big().Int64()
+}
+
+func TestPluginDoesNotImportTheSandbox(t *testing.T) {
+	imports, err := exec.CommandContext(t.Context(), "go", "list", "-deps", "../..", "../caddy").Output()
+	if err != nil || !strings.Contains(string(imports), "caddy-agent-commerce/pipeline\n") {
+		t.Fatalf("listing the plugin's imports: %v", err)
+	}
+	for path := range strings.Lines(string(imports)) {
+		for _, banned := range []string{"/internal/sandbox", "/internal/testbed", "go-ethereum/node"} {
+			if strings.Contains(path, banned) {
+				t.Errorf("the plugin imports %s", path)
+			}
+		}
+	}
+}

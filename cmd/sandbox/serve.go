@@ -1,0 +1,65 @@
+package main
+
+import (
+	"fmt"
+	"io"
+
+	"github.com/ethereum/go-ethereum/common"
+	"github.com/spf13/cobra"
+
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/chain"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/sampleapi"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/stripe"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/token"
+)
+
+func serveCommand(port *int) *cobra.Command {
+	return &cobra.Command{
+		Use:   "serve",
+		Short: "Run only the test world, for a Caddyfile of your own",
+		Args:  cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			world, stop, err := startWorld(*port)
+			if err != nil {
+				return err
+			}
+			defer stop()
+			describe(cmd.OutOrStdout(), world)
+			cmd.Println("\nPress Ctrl-C to stop.")
+			<-cmd.Context().Done()
+			return nil
+		},
+	}
+}
+
+func portsAfter(gateway int) sandbox.Ports {
+	if gateway == 0 {
+		return sandbox.Ports{}
+	}
+	return sandbox.Ports{API: gateway + 1, Facilitator: gateway + 2, RPC: gateway + 3, Stripe: gateway + 4}
+}
+
+func startWorld(port int, funded ...common.Address) (_ *sandbox.World, stop func(), _ error) {
+	evm, err := chain.Start(funded...)
+	if err != nil {
+		return nil, nil, err
+	}
+	world, err := sandbox.Start(evm, sampleapi.Handler(), portsAfter(port))
+	if err != nil {
+		evm.Close()
+		return nil, nil, fmt.Errorf("%w\nIs another sandbox running? --port chooses other ports", err)
+	}
+	return world, func() { world.Close(); evm.Close() }, nil
+}
+
+func describe(out io.Writer, world *sandbox.World) {
+	row(out, "Sample API", "%s", world.API.URL)
+	row(out, "Facilitator", "%s", world.Facilitator.URL)
+	row(out, "Chain RPC", "%s (%s, with test USDC at %s)", world.RPC.URL, token.NetworkV1, token.Address)
+	row(out, "Stripe", "%s (a stand-in; key %s, profile %s)", world.Stripe.URL, stripe.SecretKey, stripe.Profile)
+}
+
+func row(out io.Writer, label, format string, args ...any) {
+	_, _ = fmt.Fprintf(out, "  %-12s %s\n", label, fmt.Sprintf(format, args...))
+}
