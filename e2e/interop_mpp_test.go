@@ -1,0 +1,40 @@
+package e2e
+
+import (
+	"testing"
+	"time"
+
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/testbed"
+)
+
+// Every rail is on offer in one 402, so each client must find its own among the others.
+const (
+	interopRails  = "{$RAIL_X402}\nrail mpp\n{$RAIL_STRIPE}"
+	interopPrices = "price 0.08 USDC\nprice 0.50 USD"
+)
+
+func TestInteropMppxPaysWithWallet(t *testing.T) {
+	t.Parallel()
+	bed := testbed.New(t)
+	order := interopShop(bed, interopRails, interopPrices)
+	order.PrivateKey = bed.Wallet.PrivateKey()
+	var answer interopAnswer
+	runClient(t, "mppx", order, &answer)
+	answer.expectTransfer(t, bed, order)
+}
+
+func TestInteropMppxPaysByCard(t *testing.T) {
+	t.Parallel()
+	bed := testbed.New(t)
+	order := interopShop(bed, interopRails, interopPrices)
+	var err error
+	if order.CardToken, err = bed.Card.Grant(50, "usd", time.Now().Add(time.Hour)); err != nil {
+		t.Fatal(err)
+	}
+	var answer interopAnswer
+	runClient(t, "mppx", order, &answer)
+	answer.expectServed(t, bed, order)
+	if charge := bed.Stripe.Charges()[0]; charge.Amount != 50 || charge.ID != answer.Reference {
+		t.Errorf("the client was told of %s, but the card was charged %+v", answer.Reference, charge)
+	}
+}
