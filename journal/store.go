@@ -14,6 +14,13 @@ type Source interface {
 	Open(ctx context.Context) (Store, error)
 }
 
+// Finder is a Source that can look for its journal without creating it, as an
+// operator's command must.
+type Finder interface {
+	// Find returns nil if the journal exists, and otherwise says where it looked.
+	Find(ctx context.Context) error
+}
+
 // Store runs the journal's SQL, which is written with ? placeholders in the
 // dialect that SQLite and PostgreSQL share. Arguments are int64, string, []byte or nil.
 type Store interface {

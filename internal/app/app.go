@@ -74,7 +74,7 @@ func (a *App) Sites() []*Site {
 func (a *App) Start() error {
 	var ctx context.Context
 	ctx, a.stop = context.WithCancel(context.Background())
-	if err := a.open(ctx, true); err != nil {
+	if err := a.open(ctx); err != nil {
 		return err
 	}
 	for _, site := range a.Sites() {
@@ -89,14 +89,10 @@ func (a *App) Start() error {
 	return nil
 }
 
-// Inspect opens the journals for an operator's command, beside a server or
-// without one. Cleanup closes them.
-func (a *App) Inspect(ctx context.Context) error { return a.open(ctx, false) }
-
-func (a *App) open(ctx context.Context, serve bool) (err error) {
+func (a *App) open(ctx context.Context) (err error) {
 	for _, site := range a.sites {
 		if err == nil {
-			err = site.open(ctx, serve)
+			err = site.open(ctx, true)
 		}
 		close(site.started)
 	}

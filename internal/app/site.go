@@ -24,6 +24,17 @@ type Site struct {
 // Name is what scopes the site's records.
 func (s *Site) Name() string { return s.Pipeline.Config().Site }
 
+// Inspect opens the site for an operator's command, beside a server or without
+// one. It never creates a journal. The app's Cleanup closes it.
+func (s *Site) Inspect(ctx context.Context) error {
+	if finder, ok := s.Source.(journal.Finder); ok {
+		if err := finder.Find(ctx); err != nil {
+			return err
+		}
+	}
+	return s.open(ctx, false)
+}
+
 func (s *Site) open(ctx context.Context, serve bool) (err error) {
 	if s.journal, err = share(ctx, s.Source, serve); err != nil {
 		return err

@@ -2,6 +2,7 @@ package sqlite
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -56,11 +57,21 @@ func (s *Source) Provision(caddy.Context) (err error) {
 // Key implements journal.Source.
 func (s *Source) Key() string { return "sqlite " + s.Path }
 
+// Find implements journal.Finder.
+func (s *Source) Find(context.Context) error {
+	info, err := os.Stat(s.Path)
+	if errors.Is(err, os.ErrNotExist) || err == nil && info.Size() == 0 {
+		return fmt.Errorf("there is no journal at %s: start the server first, or run this as its user, in its directory and with its environment", s.Path)
+	}
+	return err
+}
+
 // Open implements journal.Source.
 func (s *Source) Open(ctx context.Context) (journal.Store, error) { return Open(ctx, s.Path) }
 
 var (
 	_ journal.Source        = (*Source)(nil)
+	_ journal.Finder        = (*Source)(nil)
 	_ caddy.Provisioner     = (*Source)(nil)
 	_ caddyfile.Unmarshaler = (*Source)(nil)
 )
