@@ -5,6 +5,7 @@ import (
 	_ "github.com/caddyagentcommerce/caddy-agent-commerce/adapters/http"
 	_ "github.com/caddyagentcommerce/caddy-agent-commerce/internal/commands"
 	_ "github.com/caddyagentcommerce/caddy-agent-commerce/internal/receipts"
+	_ "github.com/caddyagentcommerce/caddy-agent-commerce/internal/signing"
 	_ "github.com/caddyagentcommerce/caddy-agent-commerce/journal/sqlite"
 	_ "github.com/caddyagentcommerce/caddy-agent-commerce/rails/mpp"
 	_ "github.com/caddyagentcommerce/caddy-agent-commerce/rails/stripe"
@@ -14,4 +15,5 @@ import (
 // defaultServices run on every site, configured or not.
 var defaultServices = []string{
 	"receipts",
+	"signing",
 }
