@@ -195,12 +195,14 @@ func (n *node) read(ctx context.Context, contract common.Address, at block, sign
 	return common.BytesToHash(word), err
 }
 
-// blockBefore returns a block older than the moment, by at most about one log query's span.
+// blockBefore returns a block older than the moment, by few enough blocks that searching
+// them is cheap even on a node that allows ten to a query.
 func (n *node) blockBefore(ctx context.Context, moment time.Time, head block) (uint64, error) {
+	const precision = 64
 	target := hexutil.Uint64(max(moment.Unix(), 0))
 	low, high := uint64(0), uint64(head.Number)
 	// Most inquiries are about the last minutes, so step back from the head before bisecting.
-	for step := uint64(256); high-low > n.logSpan.Load(); step = min(step*8, high) {
+	for step := uint64(256); high-low > precision; step = min(step*8, high) {
 		probe := high - min(step, (high-low+1)/2)
 		found, err := n.block(ctx, hexutil.EncodeUint64(probe))
 		if err != nil {

@@ -112,7 +112,7 @@ func newListing(c *pipeline.Capability, input, output schema) listing {
 	call := members{"type": encode("http"), "method": encode(c.Route.Method)}
 	parts := members{"type": encode(members{"const": call["type"]}), "method": encode(members{"const": call["method"]})}
 	add := func(place string, s schema) {
-		parts[place], call[place] = encode(s), root.example(s, 0)
+		parts[place], call[place] = encode(s), s.example(root, 0)
 	}
 	if parameters := c.Route.Parameters(); len(parameters) > 0 {
 		l.RouteTemplate = routeParameter.ReplaceAllString(c.Route.Path, ":$1")
@@ -139,7 +139,7 @@ func newListing(c *pipeline.Capability, input, output schema) listing {
 	l.Info = map[string]members{"input": call}
 	root.Properties["input"] = encode(object(parts, "type", "method"))
 	if len(output.Keywords)+len(output.Properties) > 0 {
-		l.Info["output"] = members{"type": encode("json"), "example": root.example(output, 0)}
+		l.Info["output"] = members{"type": encode("json"), "example": output.example(root, 0)}
 		root.Properties["output"] = encode(object(members{"example": encode(output)}, "type"))
 	}
 	return l
@@ -182,7 +182,7 @@ func (s schema) outline() schema {
 var placeholders = map[string]string{`"integer"`: `0`, `"number"`: `0`, `"boolean"`: `false`, `"array"`: `[]`, `"null"`: `null`}
 
 // example makes up a value for s, whose references lead into root. It prefers the merchant's own.
-func (root schema) example(s schema, depth int) jsontext.Value {
+func (s schema) example(root schema, depth int) jsontext.Value {
 	const deepest = 4
 	first := func(keyword string) jsontext.Value {
 		var list []jsontext.Value
@@ -203,11 +203,11 @@ func (root schema) example(s schema, depth int) jsontext.Value {
 		return encode(members{})
 	case json.Unmarshal(s.Keywords["$ref"], &ref) == nil:
 		target := merged(root.OlderDefs, root.Defs)[ref[strings.LastIndexByte(ref, '/')+1:]]
-		return root.example(parseSchema(target), depth+1)
+		return parseSchema(target).example(root, depth+1)
 	case kind == `"object"` || len(s.Properties) > 0:
 		example := members{}
 		for _, name := range s.Required {
-			example[name] = root.example(parseSchema(s.Properties[name]), depth+1)
+			example[name] = parseSchema(s.Properties[name]).example(root, depth+1)
 		}
 		return encode(example)
 	}
