@@ -364,3 +364,15 @@ func TestRailsMistakesFailValidation(t *testing.T) {
 		}
 	}
 }
+
+func TestRailsNameTheSiteAsConfigured(t *testing.T) {
+	bed, call := railsShop(t, railsAll+"\npublic_url https://shop.example")
+	call = call.WithHeader("X-Forwarded-Host", "other.example").WithHeader("X-Forwarded-Proto", "http")
+	res := bed.Send(call)
+	const want = "https://shop.example/verify"
+	if res.Decoded("Payment-Required").Get("resource.url") != want || res.Body.Get("accepts.0.resource") != want || res.MPPChallenges()[0].Realm != "shop.example" {
+		t.Errorf("got %s", res)
+	}
+	bed.Expect(bed.Buy(call, bed.Wallet.MPP), 200, "")
+	bed.ExpectTotals(1, 1)
+}
