@@ -7,20 +7,9 @@ import (
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/testbed"
 )
 
-// Every rail is on offer in one 402, so each client must find its own among the others.
-const (
-	interopRails  = "{$RAIL_X402}\nrail mpp\n{$RAIL_STRIPE}"
-	interopPrices = "price 0.08 USDC\nprice 0.50 USD"
-)
-
 func TestInteropMppxPaysWithWallet(t *testing.T) {
 	t.Parallel()
-	bed := testbed.New(t)
-	order := interopShop(bed, interopRails, interopPrices)
-	order.PrivateKey = bed.Wallet.PrivateKey()
-	var answer interopAnswer
-	runClient(t, "mppx", order, &answer)
-	answer.expectTransfer(t, bed, order)
+	interopBuyWithWallet(t, nodeCommand(t, "clients/mppx.mjs"))
 }
 
 func TestInteropMppxPaysByCard(t *testing.T) {

@@ -128,3 +128,20 @@ func (a interopAnswer) expectTransfer(t *testing.T, bed *testbed.Bed, order inte
 		t.Errorf("the client was told of %s, but the chain has %+v", a.Reference, paid)
 	}
 }
+
+// With every rail on offer in one 402, each client must find its own among the others.
+const (
+	interopRails  = "{$RAIL_X402}\nrail mpp\n{$RAIL_STRIPE}"
+	interopPrices = "price 0.08 USDC\nprice 0.50 USD"
+)
+
+// interopBuyWithWallet has a client make one purchase with a funded wallet.
+func interopBuyWithWallet(t *testing.T, client *exec.Cmd) {
+	t.Helper()
+	bed := testbed.New(t)
+	order := interopShop(bed, interopRails, interopPrices)
+	order.PrivateKey = bed.Wallet.PrivateKey()
+	var answer interopAnswer
+	exchangeJSON(t, client, order, &answer)
+	answer.expectTransfer(t, bed, order)
+}

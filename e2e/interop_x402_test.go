@@ -15,26 +15,14 @@ func TestInteropX402NodeClientsBuy(t *testing.T) {
 	for _, client := range []string{"x402-fetch", "x402-fetch-v1"} {
 		t.Run(client, func(t *testing.T) {
 			t.Parallel()
-			cmd := nodeCommand(t, "clients/"+client+".mjs")
-			bed := testbed.New(t)
-			order := interopShop(bed, "{$RAIL_X402}", "price 0.08 USDC")
-			order.PrivateKey = bed.Wallet.PrivateKey()
-			var answer interopAnswer
-			exchangeJSON(t, cmd, order, &answer)
-			answer.expectTransfer(t, bed, order)
+			interopBuyWithWallet(t, nodeCommand(t, "clients/"+client+".mjs"))
 		})
 	}
 }
 
 func TestInteropX402GoClientBuys(t *testing.T) {
 	t.Parallel()
-	cmd := interopCommand(t, interopPath(t, "bin/buyer"))
-	bed := testbed.New(t)
-	order := interopShop(bed, "{$RAIL_X402}", "price 0.08 USDC")
-	order.PrivateKey = bed.Wallet.PrivateKey()
-	var answer interopAnswer
-	exchangeJSON(t, cmd, order, &answer)
-	answer.expectTransfer(t, bed, order)
+	interopBuyWithWallet(t, interopCommand(t, interopPath(t, "bin/buyer")))
 }
 
 func TestInteropOfficialFacilitatorSettles(t *testing.T) {
