@@ -97,7 +97,7 @@ func (p parser) capabilityOption(c *Capability, key string) error {
 // settingOrGuest reads what a site and a capability both have, or else a guest
 // module of the key's name.
 //
-//	price           <amount> <currency> | free
+//	price           <amount> <currency> | free | granted
 //	expose          <channel>...
 //	payments        <rail>...
 //	flow            authorization | upfront
@@ -158,6 +158,10 @@ func (p parser) price(s *Settings) error {
 	args := p.RemainingArgs()
 	if slices.Equal(args, []string{"free"}) {
 		s.Free = true
+		return nil
+	}
+	if slices.Equal(args, []string{"granted"}) {
+		s.Granted = true
 		return nil
 	}
 	if len(args) != 2 {

@@ -61,9 +61,11 @@ type Capability struct {
 
 // Settings are what a capability takes from its site unless it sets its own.
 type Settings struct {
-	// Prices has one price per currency. Either it or Free is required.
+	// Prices has one price per currency. One of it, Free and Granted is required.
 	Prices []money.Price `json:"prices,omitempty"`
 	Free   bool          `json:"free,omitempty"`
+	// Granted opens the route only to the grant of an earlier purchase.
+	Granted bool `json:"granted,omitempty"`
 	// Expose names the channels. The default is http.
 	Expose []string `json:"expose,omitempty"`
 	// Payments names the rails, in order of preference. The default is every rail that can charge a price.
@@ -84,6 +86,8 @@ type Settings struct {
 	// the site's, and may hold {env.*} and {file.*} placeholders.
 	BackendHeaders map[string]string `json:"backend_headers,omitempty"`
 }
+
+func (s *Settings) hasPrice() bool { return s.Free || s.Granted || len(s.Prices) > 0 }
 
 func (s *Settings) backendHeader() (http.Header, error) {
 	header := http.Header{}
@@ -112,7 +116,11 @@ func (h *Handler) register(ctx caddy.Context, p *pipeline.Pipeline, config *Capa
 	if err := p.Register(c); err != nil {
 		return err
 	}
-	if _, err := loadGuests(ctx, "modifier", config.ModifiersRaw, nil, func(_ string, m pipeline.Modifier) error { return m.Modify(p, c) }); err != nil {
+	var implied []string
+	if c.Granted {
+		implied = []string{"grant"}
+	}
+	if _, err := loadGuests(ctx, "modifier", config.ModifiersRaw, implied, func(_ string, m pipeline.Modifier) error { return m.Modify(p, c) }); err != nil {
 		return c.Errorf("%w", err)
 	}
 	if config.ExemptRaw == nil {
@@ -131,21 +139,23 @@ func (h *Handler) register(ctx caddy.Context, p *pipeline.Pipeline, config *Capa
 // fill resolves the configuration, with the site's defaults, into c.
 func (config *Capability) fill(c *pipeline.Capability, site *Settings) (err error) {
 	pricing := &config.Settings
-	if !pricing.Free && len(pricing.Prices) == 0 {
+	if !pricing.hasPrice() {
 		pricing = site
 	}
 	switch {
 	case config.Route.IsZero():
 		return errors.New(`no route: add "route METHOD /path"`)
-	case !pricing.Free && len(pricing.Prices) == 0:
+	case !pricing.hasPrice():
 		return errors.New(`no price: add one such as "price 0.01 USDC", or "price free"`)
 	case pricing.Free && len(pricing.Prices) > 0:
 		return errors.New("it is both free and priced: keep one")
+	case pricing.Granted && (pricing.Free || len(pricing.Prices) > 0):
+		return errors.New(`it has "price granted" and another price: keep one`)
 	}
 
 	c.Name, c.Description = config.Name, config.Description
 	c.Route, c.Backend, c.Query, c.BodyType = config.Route, config.Backend, config.Query, config.BodyType
-	c.Prices, c.ChargeOn = pricing.Prices, config.ChargeOn
+	c.Prices, c.Granted, c.ChargeOn = pricing.Prices, pricing.Granted, config.ChargeOn
 	c.Expose = firstSet(config.Expose, site.Expose, []string{"http"})
 	c.Payments = firstSet(config.Payments, site.Payments)
 	c.Flow = cmp.Or(config.Flow, site.Flow)

@@ -4,8 +4,6 @@ import (
 	"errors"
 	"net/http"
 	"time"
-
-	"github.com/caddyagentcommerce/caddy-agent-commerce/money"
 )
 
 // Refusals. A change that gets one has written nothing.
@@ -115,17 +113,3 @@ type Document struct {
 	// Delete removes the document instead of writing it.
 	Delete bool
 }
-
-// Balance is prepaid money.
-type Balance struct {
-	ID       string
-	Site     string
-	Mode     Mode
-	Currency string
-	Amount   money.Amount
-}
-
-// BalanceChange adds its Amount to the balance with its ID. A positive amount
-// opens the balance if need be. A negative one fails with ErrInsufficient
-// rather than overdraw.
-type BalanceChange Balance

@@ -28,7 +28,7 @@ func (j *Journal) Commit(ctx context.Context, c Change) error {
 	for _, t := range transactions {
 		if t != nil {
 			t.Version++
-			t.stored = t.Payment.Status
+			t.stored, t.funded = t.Payment.Status, t.Payment.kept()
 		}
 	}
 	for _, d := range c.Documents {
@@ -85,16 +85,11 @@ func (c *Change) statements(now time.Time) []Statement {
 				WHERE documents.expires_at BETWEEN 1 AND ?`, d.Scope, d.Kind, d.ID, d.Group, millis(d.DueAt), millis(d.ExpiresAt), d.Data, millis(now))
 		}
 	}
-	for _, b := range c.Balances {
-		if b.Amount < 0 {
-			require(ErrInsufficient, "UPDATE balances SET amount = amount - ? WHERE id = ? AND site = ? AND mode = ? AND currency = ? AND amount >= ?",
-				int64(-b.Amount), b.ID, b.Site, string(b.Mode), b.Currency, int64(-b.Amount))
-			continue
-		}
-		require(ErrInvariant, `INSERT INTO balances (id, site, mode, currency, amount) VALUES (?, ?, ?, ?, ?)
-			ON CONFLICT (id) DO UPDATE SET amount = balances.amount + excluded.amount
-			WHERE balances.site = excluded.site AND balances.mode = excluded.mode AND balances.currency = excluded.currency`,
-			b.ID, b.Site, string(b.Mode), b.Currency, int64(b.Amount))
+	if funding, changed := c.Transaction.funding(); changed {
+		all = append(all, funding.statement())
+	}
+	for i := range c.Balances {
+		all = append(all, c.Balances[i].statement())
 	}
 
 	t := c.Transaction

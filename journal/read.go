@@ -42,14 +42,6 @@ func (j *Journal) Result(ctx context.Context, t *Transaction) (*Result, error) {
 	return r, err
 }
 
-// Balance returns the balance with the id, or ErrNotFound.
-func (j *Journal) Balance(ctx context.Context, id string) (*Balance, error) {
-	return queryOne(ctx, j, func(rows *sql.Rows) (*Balance, error) {
-		b := &Balance{ID: id}
-		return b, rows.Scan(&b.Site, &b.Mode, &b.Currency, &b.Amount)
-	}, "SELECT site, mode, currency, amount FROM balances WHERE id = ?", id)
-}
-
 const selectDocuments = "SELECT scope, kind, id, version, group_key, due_at, expires_at, data FROM documents WHERE scope = ? AND kind = ? AND " + live
 
 func scanDocument(rows *sql.Rows) (*Document, error) {

@@ -10,7 +10,7 @@ import (
 // A transaction's columns: those written once, and those that every commit writes.
 var (
 	fixedColumns = strings.Fields(`id site mode capability channel request_id fingerprint input_digest
-		rail prepaid payer currency network proof_key evidence payable_until created_at`)
+		rail prepaid payer funds currency network proof_key evidence payable_until created_at`)
 	changingColumns = strings.Fields(`version subject payment amount reference settled_at refunding refund_reference
 		execution runs backend_key backend_status duration_ms executed_at result_digest
 		delivery delivered_at owner continued_by check_at updated_at unfinished`)
@@ -25,7 +25,7 @@ func placeholders(n int) string { return strings.Repeat(", ?", n)[2:] }
 func (t *Transaction) appendFixed(args []any) []any {
 	p := &t.Payment
 	return append(args, t.ID, t.Site, string(t.Mode), t.Capability, t.Channel, t.RequestID, t.Fingerprint, t.InputDigest,
-		p.Rail, flag(p.Prepaid), p.Payer, p.Price.Currency, p.Network, p.ProofKey, p.Evidence, millis(p.PayableUntil), millis(t.CreatedAt))
+		p.Rail, flag(p.Prepaid), p.Payer, p.Funds, p.Price.Currency, p.Network, p.ProofKey, p.Evidence, millis(p.PayableUntil), millis(t.CreatedAt))
 }
 
 func (t *Transaction) appendChanging(args []any) []any {
@@ -40,12 +40,12 @@ func scanTransaction(rows *sql.Rows) (*Transaction, error) {
 	p, e := &t.Payment, &t.Execution
 	var unfinished bool
 	err := rows.Scan(&t.ID, &t.Site, &t.Mode, &t.Capability, &t.Channel, &t.RequestID, &t.Fingerprint, &t.InputDigest,
-		&p.Rail, &p.Prepaid, &p.Payer, &p.Price.Currency, &p.Network, &p.ProofKey, &p.Evidence, instant{&p.PayableUntil}, instant{&t.CreatedAt},
+		&p.Rail, &p.Prepaid, &p.Payer, &p.Funds, &p.Price.Currency, &p.Network, &p.ProofKey, &p.Evidence, instant{&p.PayableUntil}, instant{&t.CreatedAt},
 		&t.Version, &t.Subject, &p.Status, &p.Price.Amount, &p.Reference, instant{&p.SettledAt}, &p.Refunding, &p.RefundReference,
 		&e.Status, &e.Runs, &e.Key, &e.BackendStatus, &e.Duration, instant{&e.EndedAt}, &e.ResultDigest,
 		&t.Delivery.Status, instant{&t.Delivery.At}, &t.Owner, &t.ContinuedBy, instant{&t.CheckAt}, instant{&t.UpdatedAt}, &unfinished)
 	e.Duration *= time.Millisecond
-	t.stored = p.Status
+	t.stored, t.funded = p.Status, p.kept()
 	return t, err
 }
 

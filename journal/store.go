@@ -48,6 +48,8 @@ type Statement struct {
 	// Expect is what must hold, or else the write fails with Refusal.
 	Expect  Expectation
 	Refusal error
+	// Into, if set, receives the one column of a ChangesARow statement's RETURNING clause.
+	Into *int64
 }
 
 // Expectation is a condition on a statement's outcome.

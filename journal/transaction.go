@@ -54,6 +54,7 @@ type Transaction struct {
 	CreatedAt, UpdatedAt time.Time
 
 	stored PaymentStatus // as last read or written, to check transitions
+	funded bool          // likewise, whether the payment was kept
 }
 
 // Payment is what is known about the money.
@@ -63,7 +64,10 @@ type Payment struct {
 	// Prepaid says that Payer names a Balance, whose money was counted when it was bought.
 	Prepaid bool
 	// Payer is the identity that the rail proved. A card token names nobody.
-	Payer   string
+	Payer string
+	// Funds names the Balance that the payment buys credit for, if any. The balance
+	// gains the price in the commit that settles it, and loses it in the first that refunds it.
+	Funds   string
 	Price   money.Price
 	Network string
 	// ProofKey is the proof's first replay key.

@@ -91,8 +91,8 @@ func (p *Pipeline) without(h http.Header, unwanted func(string) bool) http.Heade
 	}
 	if values, ok := clean["Authorization"]; ok {
 		clean["Authorization"] = slices.Clone(values)
-		for _, rail := range p.rails {
-			rail.Scrub(clean)
+		for _, guest := range p.scrubbers {
+			guest.Scrub(clean)
 		}
 	}
 	return clean
@@ -106,7 +106,7 @@ func (p *Pipeline) forwarded(req *Request) (header http.Header, fingerprint []by
 		return header, nil
 	}
 	from := p.Scrub(req.Caller.HTTP.Header)
-	parts := append(make([]string, 0, 16), "purchase", p.scope, req.Capability.ID, string(req.Input.Digest()), req.Caller.User)
+	parts := append(make([]string, 0, 16), "purchase", p.scope, req.Capability.ID, string(req.Input.Digest()), req.Caller.User, req.Funds)
 	lists := [][]string{identityHeaders, req.Capability.ForwardHeaders, nil}
 	if req.Input.Verbatim != nil {
 		lists[2] = verbatimHeaders
@@ -132,8 +132,8 @@ func (p *Pipeline) forwarded(req *Request) (header http.Header, fingerprint []by
 func (p *Pipeline) sellable(h http.Header) {
 	for name := range h {
 		if name == "Www-Authenticate" { // a backend's 401 needs its own schemes
-			for _, rail := range p.rails {
-				rail.Scrub(h)
+			for _, guest := range p.scrubbers {
+				guest.Scrub(h)
 			}
 			continue
 		}

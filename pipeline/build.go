@@ -65,8 +65,11 @@ func (p *Pipeline) Bind(guest any) error {
 	if observer, ok := guest.(Observer); ok {
 		p.observers = append(p.observers, observer)
 	}
-	if authorizer, ok := guest.(Authorizer); ok {
-		p.addSecretHeaders(authorizer.SecretHeaders())
+	if scrubber, ok := guest.(Scrubber); ok {
+		p.scrubbers = append(p.scrubbers, scrubber)
+	}
+	if keeper, ok := guest.(SecretKeeper); ok {
+		p.addSecretHeaders(keeper.SecretHeaders())
 	}
 	if binder, ok := guest.(Binder); ok {
 		return binder.Bind(p)
@@ -152,7 +155,7 @@ func (p *Pipeline) Seal() error {
 // chooseRails settles which rails sell c. Every price needs a rail, and every
 // rail that is named needs a price.
 func (p *Pipeline) chooseRails(c *Capability) (err error) {
-	if c.Free() {
+	if c.Free() || c.Granted {
 		return nil
 	}
 	named := c.Payments != nil

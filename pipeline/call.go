@@ -5,6 +5,7 @@ import (
 	"errors"
 	"maps"
 	"net/http"
+	"slices"
 	"time"
 
 	"go.uber.org/zap"
@@ -73,7 +74,11 @@ func (c *call) run() *Problem {
 	}
 
 	free := capability.Free() || req.PaidBy != ""
-	if problem := c.validate(req); problem != nil {
+	problem := c.validate(req)
+	if problem == nil && !free {
+		problem = c.price()
+	}
+	if problem != nil {
 		if probe := req.Input.Absent && req.Rail == ""; free || !probe {
 			return problem
 		}
@@ -81,9 +86,6 @@ func (c *call) run() *Problem {
 	}
 	if free {
 		return c.runFree()
-	}
-	if problem := c.price(); problem != nil {
-		return problem
 	}
 	switch {
 	case malformed != nil:
@@ -105,12 +107,12 @@ func paymentRequired() *Problem {
 }
 
 // decode finds the request's proof, which picks the rail for good. A standing
-// prepaid token yields to a proof made for this call.
+// prepaid token yields to a proof made for this call, and counts only where it can pay.
 func (c *call) decode() (proof Proof, malformed *Problem) {
 	for _, prepaid := range []bool{false, true} {
 		for i := range c.rails {
 			r := &c.rails[i]
-			if r.Prepaid != prepaid {
+			if r.Prepaid != prepaid || prepaid && !slices.ContainsFunc(c.offers, func(o railOffer) bool { return o.rail == r }) {
 				continue
 			}
 			found, err := r.Decode(c.req)
@@ -140,13 +142,13 @@ func invalidPayment(cause error) *Problem {
 
 // price asks the capability's Pricer, if it has one, and the rails for offers to match.
 func (c *call) price() (problem *Problem) {
-	capability := c.req.Capability
-	if capability.Pricer == nil {
+	capability, prices := c.req.Capability, c.req.Prices
+	if capability.Pricer != nil {
+		if prices, problem = capability.Pricer.Price(c.req); problem != nil {
+			return problem
+		}
+	} else if len(prices) == len(capability.Prices) {
 		return nil
-	}
-	prices, problem := capability.Pricer.Price(c.req)
-	if problem != nil {
-		return problem
 	}
 	for _, price := range prices {
 		if err := price.Validate(); err != nil {

@@ -54,6 +54,8 @@ type Capability struct {
 	// Prices has one entry per currency. With a Pricer they are the most that a call can cost.
 	Prices []money.Price
 	Pricer Pricer
+	// Granted says that it is not for sale, and runs only when a Guard sets Request.PaidBy.
+	Granted bool
 	// Expose names its channels.
 	Expose []string
 	// Payments names its rails, in order of preference. By default they are all that can charge a price.
@@ -67,6 +69,7 @@ type Capability struct {
 
 	// Executor does the work. By default it calls Backend.
 	Executor Executor
+	Encloser Encloser
 	// Timeout bounds a run until its answer is complete or begins to flow;
 	// IdleTimeout bounds each pause after that.
 	Timeout, IdleTimeout time.Duration
@@ -96,6 +99,14 @@ type Capability struct {
 // Pricer sets a call's prices from its valid input. It has no side effect.
 type Pricer interface {
 	Price(*Request) ([]money.Price, *Problem)
+}
+
+// Encloser adds something that is never stored, such as a token, to each
+// delivery of a paid result.
+type Encloser interface {
+	// Enclose runs once the payment is settled, and may see only the result's
+	// head. After an error the result is withheld, for the buyer's retry.
+	Enclose(req *Request, tx *journal.Transaction, result *Result, to *Wire) error
 }
 
 // Executor does a capability's work.
@@ -132,7 +143,7 @@ type Run struct {
 }
 
 // Free reports whether calls need no payment.
-func (c *Capability) Free() bool { return len(c.Prices) == 0 && c.Pricer == nil }
+func (c *Capability) Free() bool { return len(c.Prices) == 0 && c.Pricer == nil && !c.Granted }
 
 // Exposed reports whether the capability is sold on the channel.
 func (c *Capability) Exposed(channel string) bool {
@@ -179,7 +190,7 @@ func (c *Capability) check() error {
 		return fmt.Errorf("unknown flow %q: write authorization or upfront", c.Flow)
 	case c.Timeout < 0 || c.IdleTimeout < 0 || c.MaxBody < 0:
 		return errors.New("timeout, idle_timeout and max_body must be above zero")
-	case c.Free() && c.Authorizer != nil:
+	case (c.Free() || c.Granted) && c.Authorizer != nil:
 		return errors.New("authorize needs a price, because consent is reserved with the payment")
 	case c.Route.Method == route.AnyMethod || c.Backend.Method == route.AnyMethod:
 		return errors.New("a route needs one method: declare a capability for each")

@@ -34,7 +34,7 @@ type execution struct {
 	// proxied lets any answer through at once.
 	proxied bool
 	// permit runs before a result begins to flow.
-	permit func() *Problem
+	permit func(head *Result) *Problem
 
 	head    Result
 	size    int64
@@ -52,7 +52,7 @@ type execution struct {
 
 // execute runs the capability and classifies the answer. An answer that the
 // buyer may have, once it is paid for, is left in the outcome.
-func (c *call) execute(ctx context.Context, run *Run, proxied bool, permit func() *Problem) *execution {
+func (c *call) execute(ctx context.Context, run *Run, proxied bool, permit func(*Result) *Problem) *execution {
 	e := &execution{call: c, proxied: proxied, permit: permit, head: Result{Header: http.Header{}}}
 	if run.Transaction != nil {
 		e.digest = sha256.New()
@@ -206,7 +206,7 @@ func (e *execution) flow() {
 		return
 	}
 	if e.permit != nil {
-		if e.problem = e.permit(); e.problem != nil {
+		if e.problem = e.permit(&e.head); e.problem != nil {
 			e.cancel(e.problem)
 			return
 		}

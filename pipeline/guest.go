@@ -72,8 +72,18 @@ type Authorizer interface {
 	// Receipt adds the protocol's report to an answer about a transaction.
 	Receipt(req *Request, tx *journal.Transaction, to *Wire)
 
+	SecretKeeper
+}
+
+// SecretKeeper is a guest, other than a rail, with headers that are secret.
+type SecretKeeper interface {
 	// SecretHeaders are as in RailInfo.
 	SecretHeaders() []string
+}
+
+// Scrubber is a guest whose credentials can be in Authorization. Every Rail is one.
+type Scrubber interface {
+	Scrub(http.Header)
 }
 
 // Consent is an Authorizer's approval of one purchase.

@@ -57,6 +57,7 @@ type Pipeline struct {
 	guests       []any
 	guards       []Guard
 	observers    []Observer
+	scrubbers    []Scrubber
 
 	endpoints     route.Table[*Endpoint]
 	yielding      []*Endpoint                  // mounted last
@@ -124,7 +125,7 @@ func (p *Pipeline) rail(name string) *rail {
 // Adapters returns the site's channels by name. It is complete by the time Mount runs.
 func (p *Pipeline) Adapters() map[string]Adapter { return p.adapters }
 
-// SecretHeaders lists the headers of every rail and authorizer.
+// SecretHeaders lists the headers of every guest.
 func (p *Pipeline) SecretHeaders() []string { return p.secretHeaders }
 
 // Guests returns the site's guests that are a T, such as every Checker.

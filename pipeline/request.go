@@ -65,14 +65,22 @@ type Request struct {
 	// PaidBy may be set by a Guard that has proved that this payer's earlier
 	// purchase covers the call, which then runs as a free one.
 	PaidBy string
+	// Funds may be set by a Guard to the id of the balance that the payment goes
+	// into, or to NewBalance. It is part of the fingerprint.
+	Funds string
 
 	// Rail, set by the pipeline, names the rail whose proof the request carries.
 	Rail string
-	// Prices, set by the pipeline, are what this call costs.
+	// Prices, set by the pipeline, are what this call costs. A Guard may leave some out.
 	Prices []money.Price
+	// Balance, set by the pipeline, is what a prepaid payer has left, if the call has seen it.
+	Balance *money.Price
 
 	backend BackendRequest // the input, encoded
 }
+
+// NewBalance, as Request.Funds, opens a balance in the currency that is paid.
+const NewBalance = "new"
 
 // Context ends when the buyer leaves.
 func (r *Request) Context() context.Context {

@@ -103,6 +103,9 @@ func (s *sale) newTransaction() *journal.Transaction {
 		Fingerprint: s.fingerprint, InputDigest: s.req.Input.Digest(),
 		Payment: *s.payment, Execution: journal.Execution{Status: journal.NotStarted},
 	}
+	if tx.Payment.Funds = s.req.Funds; s.req.Funds == NewBalance {
+		tx.Payment.Funds = journal.NewBalanceID(now)
+	}
 	if len(s.identity.ReplayKeys) > 0 {
 		tx.Payment.ProofKey = s.identity.ReplayKeys[0]
 	}

@@ -87,7 +87,9 @@ func (p *Pipeline) Decide(ctx context.Context, tx *journal.Transaction, d Decisi
 
 func (p *Pipeline) record(ctx context.Context, change journal.Change, event journal.Event, charged bool) error {
 	change.Events = []journal.Event{event}
-	if err := p.journal.Commit(ctx, change); err != nil {
+	if err := p.journal.Commit(ctx, change); errors.Is(err, journal.ErrInsufficient) {
+		return errSpent
+	} else if err != nil {
 		return err
 	}
 	p.observe(&Report{Transaction: change.Transaction, Charged: charged})
@@ -104,6 +106,9 @@ func (p *Pipeline) Refund(ctx context.Context, tx *journal.Transaction, d Decisi
 	}
 	if payment.Status != journal.Settled {
 		return fmt.Errorf("the payment is %s, and only a settled one can be refunded", payment.Status)
+	}
+	if err := p.checkUnspent(ctx, payment); err != nil {
+		return err
 	}
 	var effects journal.Effects
 	refunder, isRefunder := p.railOf(tx).(Refunder)

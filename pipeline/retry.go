@@ -35,7 +35,9 @@ var (
 func (s *sale) begin() *Problem {
 	err := errLookAgain
 	if s.payment != nil {
-		err = s.reserve(reservation{hopeful: true})
+		if err = s.reserve(reservation{hopeful: true}); err != nil && s.payment.Prepaid {
+			err = cmp.Or(s.readBalance(), err)
+		}
 	}
 	deadline := time.Now().Add(s.config.Patience)
 	for races, wait := 0, 2*time.Millisecond; ; {

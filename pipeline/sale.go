@@ -13,7 +13,6 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
-	"github.com/caddyagentcommerce/caddy-agent-commerce/money"
 )
 
 // What the backend is told about a paid call.
@@ -50,6 +49,8 @@ type sale struct {
 	newKey bool
 	// known is a transaction that the buyer may be told of.
 	known *journal.Transaction
+	// enclosed is what the capability's Encloser adds to the answer.
+	enclosed Wire
 	// leftEarly says that the buyer was gone before the answer was sent.
 	leftEarly bool
 }
@@ -65,8 +66,11 @@ func newSale(c *call, proof Proof) *sale {
 
 func (s *sale) run() *Problem {
 	s.verify()
-	if problem := s.begin(); problem != nil || s.tx == nil {
+	if problem := s.begin(); problem != nil {
 		return problem
+	}
+	if s.tx == nil {
+		return s.enclose(s.out.Result)
 	}
 	return s.carryOn()
 }
@@ -101,6 +105,9 @@ func (s *sale) verify() {
 // to a result that is ready to deliver, or to its conclusion.
 func (s *sale) carryOn() *Problem {
 	problem := s.advance()
+	if problem == nil && !s.out.Streamed {
+		problem = s.enclose(s.out.Result)
+	}
 	switch {
 	case s.tx == nil: // abandoned
 	case problem != nil || s.out.Result.Declined:
@@ -189,16 +196,30 @@ func (s *sale) runBackend() *Problem {
 }
 
 // permitStream settles a result that is about to flow.
-func (s *sale) permitStream() *Problem {
+func (s *sale) permitStream(head *Result) *Problem {
 	if s.tx.Payment.Status == journal.Reserved {
 		if problem := s.charge(); problem != nil {
 			return problem
 		}
 	}
+	if problem := s.enclose(head); problem != nil {
+		return problem
+	}
 	if s.req.Context().Err() == nil {
 		s.unwatch() // from the first byte on, leaving does not undo the delivery
 	}
 	s.answer()
+	return nil
+}
+
+func (s *sale) enclose(result *Result) *Problem {
+	encloser := s.req.Capability.Encloser
+	if encloser == nil || result.Declined {
+		return nil
+	}
+	if err := encloser.Enclose(s.req, s.known, result, &s.enclosed); err != nil {
+		return s.unavailable("completing a paid answer", err)
+	}
 	return nil
 }
 
@@ -231,10 +252,6 @@ func inconclusive(status int) bool {
 	return status == http.StatusRequestTimeout || status == http.StatusConflict || status == http.StatusTooEarly || status == http.StatusTooManyRequests
 }
 
-func balanceChange(tx *journal.Transaction, amount money.Amount) journal.BalanceChange {
-	return journal.BalanceChange{ID: tx.Payment.Payer, Site: tx.Site, Mode: tx.Mode, Currency: tx.Payment.Price.Currency, Amount: amount}
-}
-
 // charge settles after the backend has worked.
 func (s *sale) charge() *Problem {
 	s.tx.Payment.Status = journal.Unknown
@@ -260,7 +277,11 @@ func (s *sale) write() error {
 	s.pending, change.Transaction = journal.Change{}, s.tx
 	start := time.Now()
 	defer func() { s.report.Journal += time.Since(start) }()
-	return s.journal.Commit(s.ctx, change)
+	if err := s.journal.Commit(s.ctx, change); err != nil {
+		return err
+	}
+	s.noteBalance(change.Balances)
+	return nil
 }
 
 // commit is write, and abandons the sale if it fails.
@@ -343,6 +364,9 @@ func (s *sale) answer() {
 	}
 	s.out.Wire = Wire{} // drops the receipt of a stream that never began
 	delivering := s.out.Problem == nil && (s.out.Result == nil || !s.out.Result.Declined)
+	if delivering {
+		s.out.Wire = s.enclosed
+	}
 	if delivering || s.out.Problem != nil && s.out.Problem.Code == PaymentRefused {
 		s.proof.Receipt(s.req, &tx, &s.out.Wire)
 	}
@@ -370,6 +394,9 @@ func (s *sale) finish(err error) (record func()) {
 		s.note("undelivered", "the buyer's connection closed")
 		s.conclude()
 		return nil
+	}
+	if s.nameless() {
+		s.pending.Result = nil
 	}
 	s.markDelivered()
 	s.prepareConclusion()

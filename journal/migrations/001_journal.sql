@@ -12,6 +12,7 @@ CREATE TABLE transactions (
     rail             TEXT NOT NULL,
     prepaid          BIGINT NOT NULL,
     payer            TEXT NOT NULL,
+    funds            TEXT NOT NULL,
     currency         TEXT NOT NULL,
     network          TEXT NOT NULL,
     proof_key        {bytes},
@@ -99,7 +100,10 @@ CREATE TABLE balances (
     site     TEXT NOT NULL,
     mode     TEXT NOT NULL,
     currency TEXT NOT NULL,
-    amount   BIGINT NOT NULL CHECK (amount >= 0)
+    amount   BIGINT NOT NULL CHECK (amount >= 0),
+    granted  BIGINT NOT NULL,
+    repaid   BIGINT NOT NULL,
+    revoked  BIGINT NOT NULL
 ) {clustered};
 
 -- The nodes that serve from this journal.

@@ -197,16 +197,19 @@ func (w *writer) meets(s journal.Statement) (bool, error) {
 	}
 	defer clear(w.args)
 
-	if s.Expect == journal.FindsNothing {
+	if s.Expect == journal.FindsNothing || s.Into != nil {
 		rows, err := prepared.QueryContext(context.Background(), w.args)
 		if err != nil {
 			return false, err
 		}
-		err = rows.Next(make([]driver.Value, len(rows.Columns())))
-		if errors.Is(err, io.EOF) {
-			return true, rows.Close()
+		row := make([]driver.Value, len(rows.Columns()))
+		if err = rows.Next(row); errors.Is(err, io.EOF) {
+			return s.Into == nil, rows.Close()
 		}
-		return false, errors.Join(err, rows.Close())
+		if s.Into != nil {
+			*s.Into, _ = row[0].(int64)
+		}
+		return s.Into != nil, errors.Join(err, rows.Close())
 	}
 	result, err := prepared.ExecContext(context.Background(), w.args)
 	if err != nil || s.Expect == journal.Anything {
