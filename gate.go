@@ -37,7 +37,7 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request, next caddyht
 		if err != nil {
 			return err
 		}
-		if plain {
+		if plain && !h.pipeline.Secluded(path) {
 			r.Header = h.pipeline.Scrub(r.Header)
 			return next.ServeHTTP(w, r)
 		}

@@ -145,22 +145,34 @@ func (h *Handler) build(ctx caddy.Context, server *caddyhttp.Server) (*pipeline.
 	if _, err := loadGuests(ctx, "service", h.ServicesRaw, defaultServices, func(_ string, s caddy.Module) error { return p.Bind(s) }); err != nil {
 		return nil, err
 	}
-	channels := []string{"http"}
-	for _, c := range p.Capabilities() {
-		for _, channel := range c.Expose {
-			if channel == pipeline.EveryChannel {
-				continue
-			}
-			if _, err := caddy.GetModule(namespace + "adapters." + channel); err != nil {
-				return nil, c.Errorf("expose %s: there is no such channel; this build has %s", channel, available("adapters"))
-			}
-			channels = append(channels, channel)
-		}
-	}
-	if _, err := loadGuests(ctx, "adapter", h.AdaptersRaw, channels, p.BindAdapter); err != nil {
+	if err := h.loadAdapters(ctx, p); err != nil {
 		return nil, err
 	}
 	return p, p.Seal()
+}
+
+// loadAdapters loads the configured channels and those that a capability is
+// exposed on, including a capability that one of these adapters registers.
+func (h *Handler) loadAdapters(ctx caddy.Context, p *pipeline.Pipeline) error {
+	for configured, channels := h.AdaptersRaw, []string{"http"}; ; configured, channels = nil, nil {
+		for _, c := range p.Capabilities() {
+			for _, channel := range c.Expose {
+				if channel == pipeline.EveryChannel || p.Adapters()[channel] != nil {
+					continue
+				}
+				if _, err := caddy.GetModule(namespace + "adapters." + channel); err != nil {
+					return c.Errorf("expose %s: there is no such channel; this build has %s", channel, available("adapters"))
+				}
+				channels = append(channels, channel)
+			}
+		}
+		if channels == nil {
+			return nil
+		}
+		if _, err := loadGuests(ctx, "adapter", configured, channels, p.BindAdapter); err != nil {
+			return err
+		}
+	}
 }
 
 func (h *Handler) pipelineConfig(ctx caddy.Context, server *caddyhttp.Server) (config pipeline.Config, err error) {

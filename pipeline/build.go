@@ -134,6 +134,9 @@ func (p *Pipeline) Seal() error {
 		if c.Backend.IsZero() {
 			continue
 		}
+		if p.Secluded(c.Backend.Path) {
+			errs = append(errs, c.Errorf("it calls %s, which is for the gateway's own calls alone: give one of the two another path", c.Backend.Path))
+		}
 		p.backends.Add(c.Backend, c)
 		if !c.Free() {
 			p.priced.Add(c.Backend, c)

@@ -51,7 +51,7 @@ func (p *Pipeline) encode(req *Request) (BackendRequest, error) {
 		return call, err
 	}
 	inPath := c.Backend.Parameters()
-	if len(inPath) > 0 && p.spellsAnother(c, call.Path) {
+	if len(inPath) > 0 && (p.spellsAnother(c, call.Path) || p.Secluded(call.Path)) {
 		return call, fmt.Errorf("%s: the path would name another capability", strings.Join(inPath, ", "))
 	}
 

@@ -63,6 +63,8 @@ type Pipeline struct {
 	yielding      []*Endpoint                  // mounted last
 	priced        route.Spellings[*Capability] // public and backend paths of what is not free
 	backends      route.Spellings[*Capability] // backend paths of everything
+	secluded      route.Spellings[route.Route] // backend paths that only the gateway calls
+	secludes      bool
 	secretHeaders []string
 
 	journal  *journal.Journal

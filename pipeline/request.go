@@ -56,6 +56,9 @@ type Request struct {
 	Subject string
 	// Effects commit with the reservation. If they conflict, nothing is charged.
 	Effects journal.Effects
+	// EffectsFor, if set, returns more of them, for effects that name the
+	// transaction. It is called again for each attempt to reserve.
+	EffectsFor func(transactionID string) journal.Effects
 
 	// Stream, if set, lets a result flow instead of being held. The pipeline
 	// calls it at most once, after settlement, with the answer's head, and

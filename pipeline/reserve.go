@@ -49,6 +49,9 @@ func (s *sale) reserve(plan reservation) error {
 		return err
 	}
 	s.pending.Add(s.req.Effects)
+	if s.req.EffectsFor != nil {
+		s.pending.Add(s.req.EffectsFor(tx.ID))
+	}
 	s.pending.Add(consent.Effects)
 	if earlier := cmp.Or(plan.reopen, plan.continued); earlier != nil {
 		s.unmark(earlier)
