@@ -3,6 +3,7 @@ package agentcommerce
 // The built-in guests register themselves with Caddy.
 import (
 	_ "github.com/caddyagentcommerce/caddy-agent-commerce/adapters/http"
+	_ "github.com/caddyagentcommerce/caddy-agent-commerce/adapters/mcp"
 	_ "github.com/caddyagentcommerce/caddy-agent-commerce/internal/commands"
 	_ "github.com/caddyagentcommerce/caddy-agent-commerce/internal/receipts"
 	_ "github.com/caddyagentcommerce/caddy-agent-commerce/internal/signing"

@@ -3,13 +3,16 @@
 package http
 
 import (
+	"fmt"
 	"net/http"
+	"slices"
 	"strconv"
 
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/cors"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/route"
 )
@@ -28,7 +31,7 @@ type Adapter struct {
 	CORS []string `json:"cors,omitempty"`
 
 	pipeline *pipeline.Pipeline
-	cors     cors
+	cors     *cors.Policy
 }
 
 // CaddyModule implements caddy.Module.
@@ -62,8 +65,10 @@ func (*Adapter) Protocol() pipeline.Protocol {
 // Mount implements pipeline.Mounter.
 func (a *Adapter) Mount(p *pipeline.Pipeline) (err error) {
 	a.pipeline = p
-	if a.cors, err = newCORS(a.CORS, p.SecretHeaders()); err != nil {
-		return err
+	if !slices.Equal(a.CORS, []string{"off"}) {
+		if a.cors, err = cors.New(a.CORS, p.SecretHeaders()); err != nil {
+			return fmt.Errorf("adapter http: cors %w, or off", err)
+		}
 	}
 	for _, c := range p.Capabilities() {
 		if !c.Exposed(channel) || c.Route.IsZero() {
@@ -74,8 +79,8 @@ func (a *Adapter) Mount(p *pipeline.Pipeline) (err error) {
 		if c.Route.Method == http.MethodGet {
 			endpoints = append(endpoints, pipeline.Endpoint{Route: route.MustParse(http.MethodHead, c.Route.Path), Serve: serve, Capability: c, Yields: true})
 		}
-		if !a.cors.off {
-			endpoints = append(endpoints, pipeline.Endpoint{Route: route.MustParse(http.MethodOptions, c.Route.Path), Serve: a.cors.preflight, Yields: true})
+		if a.cors != nil {
+			endpoints = append(endpoints, pipeline.Endpoint{Route: route.MustParse(http.MethodOptions, c.Route.Path), Serve: a.cors.Preflight, Yields: true})
 		}
 		for _, endpoint := range endpoints {
 			if err := p.Handle(endpoint); err != nil {
@@ -126,7 +131,7 @@ func (a *Adapter) setHeaders(w http.ResponseWriter, r *http.Request, out *pipeli
 		}
 	}
 	out.SetHeaders(h)
-	a.cors.allow(h, r)
+	a.cors.Allow(h, r)
 }
 
 // writeResult sends a held result, and reports whether it left this process.

@@ -5,11 +5,13 @@ import (
 	"context"
 	"encoding/base64"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"sync"
 
 	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/facilitator"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
@@ -154,12 +156,24 @@ func (o *offer) Challenge(req *pipeline.Request, c pipeline.Challenge, to *pipel
 	rest = append(append(rest, o.resource...), url...)
 	rest = append(append(append(rest, `},"error":`...), reason...), '}')
 
-	if carrier&pipeline.Metadata != 0 {
-		to.SetMeta(ChallengeKey, slices.Concat(start.json, rest))
-	}
 	if carrier&pipeline.Headers != 0 {
 		to.AddHeader(challengeHeader, start.base64+base64.StdEncoding.EncodeToString(rest))
+	}
+	if carrier&pipeline.Metadata == 0 {
 		o.addBody(url, reason, to)
+		return
+	}
+	challenge := slices.Concat(start.json, rest)
+	to.SetMeta(ChallengeKey, challenge)
+	addMembers(challenge, to)
+}
+
+// addMembers repeats the whole challenge in the answer's document, where clients that pay in metadata read it.
+func addMembers(challenge []byte, to *pipeline.Wire) {
+	var members map[string]jsontext.Value
+	_ = json.Unmarshal(challenge, &members) // our own JSON
+	for _, name := range slices.Sorted(maps.Keys(members)) {
+		to.Body = append(to.Body, pipeline.Member{Name: name, Value: []byte(members[name])})
 	}
 }
 

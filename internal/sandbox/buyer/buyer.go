@@ -110,6 +110,8 @@ type Response struct {
 	Status int
 	Header http.Header
 	Body   JSON // or any other bytes
+
+	metaChallenges []MPPChallenge // those of an Unwrapped tool result
 }
 
 // Code returns the code of a problem document, or "" for any other answer.

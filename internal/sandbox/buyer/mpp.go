@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"regexp"
+	"slices"
 	"strings"
 	"time"
 
@@ -35,7 +36,8 @@ var (
 )
 
 // MPPChallenges returns the answer's MPP challenges, which must each have their own line.
-func (r *Response) MPPChallenges() (challenges []MPPChallenge) {
+func (r *Response) MPPChallenges() []MPPChallenge {
+	challenges := slices.Clone(r.metaChallenges)
 	for _, line := range r.Header.Values("WWW-Authenticate") {
 		if !strings.HasPrefix(line, "Payment ") {
 			continue

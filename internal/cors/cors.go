@@ -1,4 +1,5 @@
-package http
+// Package cors lets a page on another origin read a price, pay it and read the receipt.
+package cors
 
 import (
 	"fmt"
@@ -10,30 +11,28 @@ import (
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
 )
 
-// cors lets a page on another origin read a price, pay it and read the receipt.
-type cors struct {
-	off     bool
+// Policy says which origins may. A nil Policy allows none.
+type Policy struct {
 	origins []string // empty for all
 	exposed string
 }
 
-func newCORS(origins, paymentHeaders []string) (cors, error) {
-	if slices.Equal(origins, []string{"off"}) {
-		return cors{off: true}, nil
-	}
+// New allows the listed origins, with cookies, or else all, without. Their pages
+// may read the gateway's own headers and the exposed ones.
+func New(origins, exposed []string) (*Policy, error) {
 	for _, origin := range origins {
 		if u, err := url.Parse(origin); err != nil || u.Host == "" || u.Scheme+"://"+u.Host != origin {
-			return cors{}, fmt.Errorf("adapter http: cors %s: write origins such as https://app.example.com, or off", origin)
+			return nil, fmt.Errorf("%s: write origins such as https://app.example.com", origin)
 		}
 	}
 	own := []string{pipeline.ReceiptHeader, pipeline.ModeHeader, pipeline.ReplayedHeader, "WWW-Authenticate", "Retry-After"}
-	return cors{origins: origins, exposed: strings.Join(append(own, paymentHeaders...), ", ")}, nil
+	return &Policy{origins: origins, exposed: strings.Join(append(own, exposed...), ", ")}, nil
 }
 
-// allow adds the headers that let the request's origin read the answer, and reports whether it may.
-func (c *cors) allow(h http.Header, r *http.Request) bool {
+// Allow adds the headers that let the request's origin read the answer, and reports whether it may.
+func (c *Policy) Allow(h http.Header, r *http.Request) bool {
 	origin := r.Header.Get("Origin")
-	if origin == "" || c.off {
+	if origin == "" || c == nil {
 		return false
 	}
 	h.Add("Vary", "Origin")
@@ -50,10 +49,10 @@ func (c *cors) allow(h http.Header, r *http.Request) bool {
 	return true
 }
 
-// preflight is free, and allows whatever is asked: the call itself is judged when it comes.
-func (c *cors) preflight(w http.ResponseWriter, caller *pipeline.Caller) {
+// Preflight is free, and allows whatever is asked: the call itself is judged when it comes.
+func (c *Policy) Preflight(w http.ResponseWriter, caller *pipeline.Caller) {
 	h, asked := w.Header(), caller.HTTP.Header
-	if c.allow(h, caller.HTTP) {
+	if c.Allow(h, caller.HTTP) {
 		h["Access-Control-Allow-Methods"] = asked["Access-Control-Request-Method"]
 		h["Access-Control-Allow-Headers"] = asked["Access-Control-Request-Headers"]
 		h.Set("Access-Control-Max-Age", "7200")

@@ -1,0 +1,186 @@
+// Package mcp sells capabilities as tools of the Model Context Protocol, and
+// can put prices on the tools of a server that the merchant already runs.
+package mcp
+
+import (
+	"cmp"
+	"fmt"
+	"net/http"
+
+	"github.com/caddyserver/caddy/v2"
+	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
+	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
+	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/settings"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/wire"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/route"
+)
+
+const (
+	channel     = "mcp"
+	defaultPath = "/mcp"
+	// envelopeSize is the room that a message has beside its arguments.
+	envelopeSize = 2 * wire.MaxProofBytes
+)
+
+// The ways to answer a call that needs payment.
+const (
+	unpaidResult = "result"
+	unpaidHTTP   = "http402"
+)
+
+func init() { caddy.RegisterModule(Adapter{}) }
+
+// Adapter is the MCP channel.
+type Adapter struct {
+	// Path is where it is served. The default is /mcp.
+	Path string `json:"path,omitempty"`
+	// Unpaid is how a call that needs payment is answered: "result", a tool
+	// result (the default), or "http402", for clients that pay in headers.
+	Unpaid string `json:"unpaid,omitempty"`
+	// Origins lists the origins whose pages may call, or is ["*"]. The site's own always may.
+	Origins []string `json:"origins,omitempty"`
+
+	pipeline *pipeline.Pipeline
+	origins  origins
+	tools    map[string]*tool
+	server   *server
+	maxBody  int64
+}
+
+// CaddyModule implements caddy.Module.
+func (Adapter) CaddyModule() caddy.ModuleInfo {
+	return caddy.ModuleInfo{ID: "http.agent_commerce.adapters." + channel, New: func() caddy.Module { return new(Adapter) }}
+}
+
+// UnmarshalCaddyfile reads:
+//
+//	adapter mcp {
+//		path    <path>
+//		unpaid  result | http402
+//		origins <origin>... | *
+//	}
+func (a *Adapter) UnmarshalCaddyfile(d *caddyfile.Dispenser) error {
+	return settings.Block{
+		"path":    settings.Strings(&a.Path),
+		"unpaid":  settings.Strings(&a.Unpaid),
+		"origins": list(&a.Origins),
+	}.ParseModule(d)
+}
+
+func list(into *[]string) settings.Setting {
+	return settings.Repeated(func(d *caddyfile.Dispenser) error {
+		if d.CountRemainingArgs() == 0 {
+			return d.Errf("%s needs at least one value", d.Val())
+		}
+		*into = append(*into, d.RemainingArgs()...)
+		return nil
+	})
+}
+
+// Protocol implements pipeline.Adapter.
+func (*Adapter) Protocol() pipeline.Protocol {
+	return pipeline.Protocol{Name: "MCP", Versions: sdk.SupportedProtocolVersions()}
+}
+
+// Bind implements pipeline.Binder.
+func (a *Adapter) Bind(p *pipeline.Pipeline) error {
+	a.pipeline, a.Path = p, cmp.Or(a.Path, defaultPath)
+	if a.Unpaid != "" && a.Unpaid != unpaidResult && a.Unpaid != unpaidHTTP {
+		return fmt.Errorf("unpaid %s: write %s or %s", a.Unpaid, unpaidResult, unpaidHTTP)
+	}
+	if _, err := fixedRoute(route.AnyMethod, a.Path); err != nil {
+		return err
+	}
+	return nil
+}
+
+func fixedRoute(method, path string) (route.Route, error) {
+	r, err := route.Parse(method, path)
+	if err == nil && r.Parameters() != nil {
+		err = fmt.Errorf("path %s: an MCP endpoint has no parameters", path)
+	}
+	return r, err
+}
+
+// Mount implements pipeline.Mounter.
+func (a *Adapter) Mount(p *pipeline.Pipeline) error {
+	if err := a.mount(p); err != nil {
+		return fmt.Errorf("adapter mcp: %w", err)
+	}
+	return nil
+}
+
+func (a *Adapter) mount(p *pipeline.Pipeline) (err error) {
+	if a.origins, err = newOrigins(a.Origins, p); err != nil {
+		return err
+	}
+	a.tools, a.server, a.maxBody = map[string]*tool{}, newServer(p), envelopeSize
+	for _, c := range p.Capabilities() {
+		if !c.Exposed(channel) {
+			continue
+		}
+		a.maxBody = max(a.maxBody, c.MaxBody+envelopeSize)
+		t := newTool(c, p.Mode())
+		if other := a.tools[t.Name]; other != nil {
+			return c.Errorf("it and capability %s would both be the tool %s: rename one", other.capability.ID, t.Name)
+		}
+		if err := a.server.add(t); err != nil {
+			return c.Errorf("%w", err)
+		}
+		a.tools[t.Name] = t
+	}
+	// POST is named too, so that a capability on the same route is an error and not a rival.
+	for _, method := range []string{http.MethodPost, route.AnyMethod} {
+		if err := p.Handle(pipeline.Endpoint{Route: route.MustParse(method, a.Path), Serve: a.serve}); err != nil {
+			return fmt.Errorf(`%w: move one of them, such as with "adapter mcp { path /tools }"`, err)
+		}
+	}
+	return nil
+}
+
+func (a *Adapter) serve(w http.ResponseWriter, caller *pipeline.Caller) {
+	if !a.origins.admit(w, caller) {
+		return
+	}
+	r := caller.HTTP
+	if r.Method != http.MethodPost {
+		a.server.ServeHTTP(w, r)
+		return
+	}
+	m, refused := readMessage(w, r, a.maxBody)
+	if refused != nil {
+		refused.write(w, m.id)
+		return
+	}
+	switch t := a.tools[m.tool]; {
+	case t == nil:
+		a.server.ServeHTTP(w, m.replay(r))
+	case m.wellFormed(r, t) || a.server.admits(w, m.replay(r)):
+		a.callTool(w, caller, m, t)
+	}
+}
+
+// refusal is a message that is turned away before it becomes a call.
+type refusal struct {
+	code    int64
+	problem *pipeline.Problem
+}
+
+func refuse(code int64, format string, args ...any) *refusal {
+	return &refusal{code, pipeline.NewProblem(pipeline.InputInvalid, format, args...)}
+}
+
+// write sends a JSON-RPC error, whose data is the problem.
+func (r *refusal) write(w http.ResponseWriter, id raw) {
+	failure := jsonrpc.Error{Code: r.code, Message: r.problem.Detail, Data: r.problem.Document(nil)}
+	_ = respond(w, r.problem.Status, id, "error", encode(failure)) // nothing is owed to a buyer who misses a refusal
+}
+
+var (
+	_ pipeline.Adapter      = (*Adapter)(nil)
+	_ pipeline.Binder       = (*Adapter)(nil)
+	_ caddyfile.Unmarshaler = (*Adapter)(nil)
+)

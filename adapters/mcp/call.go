@@ -1,0 +1,135 @@
+package mcp
+
+import (
+	"cmp"
+	"maps"
+	"net/http"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/caddyserver/caddy/v2"
+	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/backend"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
+)
+
+// The gateway's own keys in _meta.
+const (
+	priceKey       = "agent-commerce/price"
+	idempotencyKey = "agent-commerce/idempotency-key"
+	receiptKey     = "agent-commerce/receipt"
+	replayedKey    = "agent-commerce/replayed"
+	problemKey     = "agent-commerce/problem"
+	statusKey      = "agent-commerce/status"
+)
+
+// call is a tools/call on its way through the pipeline.
+type call struct {
+	*Adapter
+	w       http.ResponseWriter
+	message *message
+	req     pipeline.Request
+	out     *pipeline.Outcome
+}
+
+func (a *Adapter) callTool(w http.ResponseWriter, caller *pipeline.Caller, m *message, t *tool) {
+	c := a.newCall(w, caller, m, t.capability, m.params["arguments"])
+	c.out = a.pipeline.Call(&c.req)
+	if c.out.Problem != nil {
+		// The TypeScript SDK holds even an error's structured content to the output schema.
+		c.out.Finish(c.answerProblem(t.OutputSchema == nil))
+		return
+	}
+	c.out.Finish(c.answer(present(c.out.Result, c.req.URL+"#"+t.Name)))
+}
+
+func (a *Adapter) newCall(w http.ResponseWriter, caller *pipeline.Caller, m *message, capability *pipeline.Capability, input raw) *call {
+	r := caller.HTTP
+	r.Context().Value(caddy.ReplacerCtxKey).(*caddy.Replacer).Set(backend.CapabilityPlaceholder, capability.ID)
+	c := &call{Adapter: a, w: w, message: m, req: pipeline.Request{
+		Capability: capability, Channel: channel, Caller: caller, URL: caller.BaseURL + a.Path,
+		Wire: pipeline.Wire{Header: r.Header, Meta: m.allMeta()}, Carrier: pipeline.Metadata,
+		IdempotencyKey: cmp.Or(m.meta.text(idempotencyKey), r.Header.Get("Idempotency-Key")),
+	}}
+	if a.Unpaid == unpaidHTTP || a.mayPayInHeaders(r.Header) {
+		c.req.Carrier |= pipeline.Headers
+	}
+	switch {
+	case int64(len(input)) > capability.MaxBody:
+		c.req.Input.Problem = pipeline.NewProblem(pipeline.InputTooLarge, "The arguments are over the limit of %d bytes.", capability.MaxBody)
+	case m.meta.has(idempotencyKey) && m.meta.text(idempotencyKey) == "": // ignoring it could charge a retry twice
+		c.req.Input.Problem = pipeline.NewProblem(pipeline.InputInvalid, "%s must be a string.", idempotencyKey)
+	default:
+		c.req.Input = pipeline.JSONInput(input)
+	}
+	return c
+}
+
+// allMeta adds the _meta at the message's root, where a credential may be too.
+func (m *message) allMeta() object {
+	if !m.root.has("_meta") {
+		return m.meta
+	}
+	all, err := m.root.child("_meta")
+	if err != nil {
+		return m.meta
+	}
+	maps.Copy(all, m.meta)
+	return all
+}
+
+// mayPayInHeaders reports whether the buyer could want a receipt in headers.
+func (a *Adapter) mayPayInHeaders(h http.Header) bool {
+	return h["Authorization"] != nil || slices.ContainsFunc(a.pipeline.SecretHeaders(), func(name string) bool { return h[name] != nil })
+}
+
+// answerProblem sends why the buyer has no result. Paying clients read the
+// first text block, and people the second.
+func (c *call) answerProblem(structured bool) error {
+	problem := c.out.Problem
+	unpaid := problem.Status == http.StatusPaymentRequired
+	if unpaid && c.Unpaid == unpaidHTTP {
+		c.out.SetHeaders(c.w.Header())
+		problem.Write(c.w, c.out.Wire.Body...)
+		return nil
+	}
+
+	var timing []pipeline.Member
+	if problem.RetryAfter > 0 {
+		seconds := strconv.Itoa(int((problem.RetryAfter + time.Second - 1) / time.Second))
+		c.w.Header().Set("Retry-After", seconds)
+		timing = []pipeline.Member{{Name: "retryAfter", Value: raw(seconds)}}
+	}
+	sentence := problem.Detail
+	if unpaid && len(c.req.Prices) > 0 {
+		sentence += " The price is " + spell(c.req.Prices, c.pipeline.Mode()) + "."
+	}
+	document := problem.Document(slices.Concat(timing, c.out.Wire.Body))
+	result := &toolResult{IsError: true, Content: []content{text(string(document)), text(sentence)}, Meta: object{problemKey: problem.Document(timing)}}
+	if structured {
+		result.Structured = document
+	}
+	return c.answer(result)
+}
+
+func (c *call) answer(result *toolResult) error {
+	if c.req.Caller.HTTP.Header.Get(versionHeader) >= statelessEra {
+		result.Type, result.Meta[sdk.MetaKeyServerInfo] = resultComplete, c.server.info
+	}
+	c.addReceipts(result.Meta)
+	return respond(c.w, http.StatusOK, c.message.id, "result", encode(result))
+}
+
+// addReceipts puts the outcome's challenges and receipts in _meta, and in the answer's headers.
+func (c *call) addReceipts(meta object) {
+	c.out.SetHeaders(c.w.Header())
+	maps.Copy(meta, c.out.Wire.Meta)
+	if c.out.Transaction != nil {
+		meta[receiptKey] = encode(c.out.Transaction.ID)
+	}
+	if c.out.Replayed {
+		meta[replayedKey] = raw("true")
+	}
+}

@@ -1,0 +1,98 @@
+package mcp
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"maps"
+	"math"
+	"net/http"
+	"slices"
+	"sync/atomic"
+
+	"github.com/go-json-experiment/json/jsontext"
+	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
+)
+
+// server is the official SDK's, which answers the handshake, the listing and
+// protocol errors. It runs no tool: its session for each request costs more
+// than a whole paid call, and it could not tell us whether an answer was sent.
+type server struct {
+	http.Handler
+	sdk *sdk.Server
+	// info is its name and version, which a result carries in the stateless era.
+	info raw
+}
+
+func newServer(p *pipeline.Pipeline) *server {
+	info := &sdk.Implementation{Name: p.Config().Site, Title: p.Config().Merchant, Version: "1"}
+	s := &server{info: encode(info), sdk: sdk.NewServer(info, &sdk.ServerOptions{
+		Instructions: "Each tool's description ends with its price, if it has one. Such a tool answers an unpaid call with " +
+			"the ways to pay, and does nothing else; repeat the call with a payment.",
+		// Without listChanged, no client keeps a stream open.
+		Capabilities: &sdk.ServerCapabilities{Tools: &sdk.ToolCapabilities{}},
+		PageSize:     math.MaxInt32 - 1, // many clients read only the first page
+	})}
+	s.Handler = sdk.NewStreamableHTTPHandler(func(*http.Request) *sdk.Server { return s.sdk }, &sdk.StreamableHTTPOptions{
+		Stateless: true, JSONResponse: true,
+		DisableLocalhostProtection: true, // it would refuse every request through a local tunnel; see origins
+		MaxRequestBodyBytes:        -1,   // the body has been read within our own limit
+	})
+	return s
+}
+
+func (s *server) add(t *tool) (err error) {
+	defer func() {
+		if cause := recover(); cause != nil { // how the SDK reports a schema that it cannot list
+			err = fmt.Errorf("it cannot be an MCP tool: %v", cause)
+		}
+	}()
+	s.sdk.AddTool(&t.Tool, func(ctx context.Context, _ *sdk.CallToolRequest) (*sdk.CallToolResult, error) {
+		if admitted, ok := ctx.Value(admission{}).(*atomic.Bool); ok {
+			admitted.Store(true)
+		}
+		return &sdk.CallToolResult{IsError: true}, nil
+	})
+	return nil
+}
+
+type admission struct{}
+
+// admits has the SDK judge an unusual tools/call, and sends its refusal if it has one.
+func (s *server) admits(w http.ResponseWriter, r *http.Request) bool {
+	var admitted atomic.Bool
+	verdict := &recorder{header: http.Header{}, status: http.StatusOK}
+	s.ServeHTTP(verdict, r.WithContext(context.WithValue(r.Context(), admission{}, &admitted)))
+	if admitted.Load() {
+		return true
+	}
+	maps.Copy(w.Header(), verdict.header)
+	_ = send(w, verdict.status, verdict.Bytes()) // nothing is owed to a buyer who misses a refusal
+	return false
+}
+
+type recorder struct {
+	bytes.Buffer
+	header http.Header
+	status int
+}
+
+func (r *recorder) Header() http.Header    { return r.header }
+func (r *recorder) WriteHeader(status int) { r.status = status }
+
+var versions = sdk.SupportedProtocolVersions()
+
+// wellFormed recognises a tools/call as stock clients write it, which needs no judging.
+func (m *message) wellFormed(r *http.Request, t *tool) bool {
+	version := r.Header.Get(versionHeader)
+	switch {
+	case mediaType(r.Header) != pipeline.JSONBody, version != "" && !slices.Contains(versions, version):
+		return false
+	case version < statelessEra:
+		return m.meta[sdk.MetaKeyProtocolVersion] == nil
+	}
+	return m.meta.text(sdk.MetaKeyProtocolVersion) == version && jsontext.Value(m.meta[sdk.MetaKeyClientCapabilities]).Kind() == '{' &&
+		r.Header.Get(methodHeader) == methodCall && r.Header.Get(nameHeader) == m.tool && !t.mirrorsArguments
+}
