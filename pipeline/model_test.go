@@ -1,0 +1,247 @@
+package pipeline_test
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"testing"
+	"time"
+
+	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/journal/sqlite"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/money"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
+)
+
+const purchasesPerSeed = 500
+
+// TestModel drives purchases through the real pipeline and journal in a faulty
+// world, and then compares the journal with the world's own ledger.
+// AGENT_COMMERCE_MODEL_PURCHASES sets how many.
+func TestModel(t *testing.T) {
+	purchases, err := strconv.Atoi(cmp.Or(os.Getenv("AGENT_COMMERCE_MODEL_PURCHASES"), "2000"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	for seed := range uint64((purchases + purchasesPerSeed - 1) / purchasesPerSeed) {
+		t.Run(fmt.Sprint("seed", seed), func(t *testing.T) {
+			t.Parallel()
+			m := newModel(t, seed)
+			for n := range purchasesPerSeed {
+				m.buy(n)
+			}
+			m.audit()
+		})
+	}
+}
+
+type model struct {
+	*world
+	t        *testing.T
+	store    journal.Store
+	pipeline *pipeline.Pipeline
+}
+
+func newModel(t *testing.T, seed uint64) *model {
+	store, err := sqlite.Open(t.Context(), filepath.Join(t.TempDir(), "journal.db"))
+	must(t, err)
+	t.Cleanup(func() { must(t, store.Close()) })
+	w := &world{random: rand.New(rand.NewPCG(seed, 1)), now: time.Unix(1_800_000_000, 0), proofs: map[string]*proof{}, faults: map[string]int{}}
+	m := &model{world: w, t: t, store: store}
+
+	m.pipeline, err = pipeline.New(pipeline.Config{Site: "model", Rails: []pipeline.Rail{w}, Now: func() time.Time { return w.now }, Patience: time.Minute})
+	must(t, err)
+	for _, flow := range flows {
+		must(t, m.pipeline.Register(&pipeline.Capability{ID: string(flow), Flow: flow, Executor: w, Prices: []money.Price{{Amount: money.Unit, Currency: "USDC"}}}))
+	}
+	must(t, m.pipeline.Seal())
+	m.restart()
+	return m
+}
+
+var flows = []pipeline.Flow{pipeline.Authorization, pipeline.Upfront}
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// restart starts new processes until one lives through recovery.
+func (m *model) restart() {
+	for {
+		m.dead = false
+		j := journal.New(&disk{Store: m.store, world: m.world}, m.pipeline.Now)
+		if j.Serve(m.t.Context()) == nil {
+			m.pipeline.Attach(j)
+			return
+		}
+	}
+}
+
+// pass lets time go by, in which late payments land and the reconciler works.
+func (m *model) pass(d time.Duration) {
+	m.now = m.now.Add(d)
+	m.late = slices.DeleteFunc(m.late, func(p *proof) bool {
+		lands := m.calm || m.random.IntN(3) == 0
+		if lands {
+			p.land()
+		}
+		return lands
+	})
+	ctx, j := m.t.Context(), m.pipeline.Journal()
+	if _, err := j.Recover(ctx); err != nil || m.dead {
+		m.restart()
+	}
+	if !m.calm && m.random.IntN(20) > 0 {
+		return
+	}
+	due, err := j.Transactions(ctx, journal.Filter{DueBy: m.now})
+	must(m.t, err)
+	for _, tx := range due {
+		if finding, err := m.pipeline.Investigate(ctx, tx); err == nil && finding.Verdict != pipeline.Unknown {
+			if m.pipeline.Decide(ctx, tx, pipeline.Decision{Settlement: finding}) != nil && m.calm {
+				m.t.Fatalf("cannot decide %+v", tx)
+			}
+		}
+	}
+	if m.dead {
+		m.restart()
+	}
+}
+
+// The ways in which buyers retry.
+const (
+	sameProof = iota
+	sameKey
+	stockClient
+	withoutTicket
+	habits
+)
+
+// buy is one buyer wanting one result, and retrying until it comes or they give up.
+func (m *model) buy(n int) {
+	o := &order{input: fmt.Sprint("order ", n)}
+	habit, flow, payer := m.random.IntN(habits), flows[m.random.IntN(2)], fmt.Sprint("payer", m.random.IntN(20))
+	header := http.Header{}
+	if habit == sameKey {
+		header.Set("Idempotency-Key", o.input)
+	}
+	var p *proof
+	for range 1 + m.random.IntN(8) {
+		if p == nil || habit != sameProof {
+			challenge := m.call(o, flow, http.Header{}, false)
+			p = &proof{world: m.world, order: o, nonce: fmt.Sprintf("%d.%d", n, len(o.proofs)), payer: payer, expires: m.now.Add(time.Minute)}
+			if habit != withoutTicket {
+				p.ticket = pipeline.Ticket(challenge.Wire.Header.Get("Ticket"))
+			}
+			o.proofs, m.proofs[p.nonce] = append(o.proofs, p), p
+		}
+		header.Set("Nonce", p.nonce)
+		header.Set("Ticket", string(p.ticket))
+		// A buyer who can name the purchase may also lose an answer that the gateway believes delivered.
+		lostUnnoticed := habit <= sameKey && m.chance("answer lost unnoticed", 10)
+		out := m.call(o, flow, header, true)
+		if out.Problem != nil && out.Problem.Status == http.StatusPaymentRequired {
+			p = nil
+		}
+		m.pass(time.Duration(m.random.IntN(20)) * time.Second)
+		if o.served && !lostUnnoticed {
+			break
+		}
+	}
+
+	for _, p := range o.proofs {
+		if p.paid && m.chance("proof read from the chain", 20) {
+			if out := m.call(o, flow, http.Header{"Nonce": {p.nonce}}, false); (out.Result != nil || out.Transaction != nil) && p.ticket != "" {
+				m.violate("a stranger learnt of %s", p.nonce)
+			}
+			m.pass(0)
+		}
+	}
+}
+
+// call makes one request, and checks what it was shown against the ledger.
+func (m *model) call(o *order, flow pipeline.Flow, header http.Header, byBuyer bool) *pipeline.Outcome {
+	ctx, hangUp := context.WithCancel(m.t.Context())
+	defer hangUp()
+	m.hangUp = hangUp
+	stream := httptest.NewRecorder()
+	out := m.pipeline.Call(&pipeline.Request{
+		Capability: m.pipeline.Capability(string(flow)), Channel: "model", Input: pipeline.JSONInput(fmt.Appendf(nil, `{"order":%q}`, o.input)),
+		Caller: &pipeline.Caller{HTTP: (&http.Request{}).WithContext(ctx)}, Wire: pipeline.Wire{Header: header},
+		IdempotencyKey: header.Get("Idempotency-Key"), Stream: func(*pipeline.Outcome) http.ResponseWriter { return stream },
+	})
+	body := stream.Body.String()
+	if out.Problem == nil && !out.Streamed {
+		body = string(out.Result.Body)
+	}
+	if body != "" && !slices.ContainsFunc(o.proofs, func(p *proof) bool { return p.paid }) {
+		m.violate("%s was delivered unpaid", o.input)
+	}
+	if out.Problem == nil && body != "" && body != o.input+" done" {
+		m.violate("%s got %q", o.input, body)
+	}
+	if out.Problem != nil && out.Problem.Code == pipeline.PaymentUnknown && out.Wire.Header != nil {
+		m.violate("%s was challenged while unknown", o.input)
+	}
+
+	var err error
+	if !out.Streamed && (!m.step("before answering") || m.chance("write fails", 3)) {
+		err = errDisk
+	}
+	if arrived := body != "" && out.Problem == nil && err == nil && ctx.Err() == nil; arrived && (byBuyer || o.proofs[0].ticket == "") {
+		o.served = true
+	}
+	out.Finish(err)
+	must(m.t, m.pipeline.Journal().Close()) // waits for the delivery's record; the disk stays open
+	if m.dead {
+		m.restart()
+	}
+	return out
+}
+
+// audit lets everything pending come to an end, then checks each payment.
+func (m *model) audit() {
+	m.calm = true
+	m.pass(0)
+	m.pass(time.Hour)
+	all, err := m.pipeline.Journal().Transactions(m.t.Context(), journal.Filter{})
+	must(m.t, err)
+
+	settled, delivered := map[string]int{}, map[*order]int{}
+	for _, tx := range all {
+		p := m.proofs[string(tx.Payment.Evidence)]
+		switch {
+		case tx.Open() || tx.Unresolved():
+			m.violate("%s is still %s", p.nonce, tx.Payment.Status)
+		case tx.Payment.Status != journal.Settled:
+		case !tx.Owed() && !p.order.served:
+			m.violate("%s is paid, and neither delivered nor owed", p.nonce)
+		default:
+			settled[p.nonce]++
+		}
+		if tx.Delivery.Status == journal.Delivered {
+			delivered[p.order]++
+		}
+	}
+	for nonce, p := range m.proofs {
+		if want := map[bool]int{true: 1}[p.paid]; settled[nonce] != want {
+			m.violate("%s was paid %d times, and the journal has %d", nonce, want, settled[nonce])
+		}
+	}
+	for _, violation := range m.violations {
+		m.t.Error(violation)
+	}
+	if len(m.faults) < 25 || len(delivered) < purchasesPerSeed/2 {
+		m.t.Errorf("the run proves little: %d deliveries, with faults %v", len(delivered), m.faults)
+	}
+}
