@@ -13,8 +13,11 @@ type Filter struct {
 	Status                  PaymentStatus
 	// Since and Until bound the time of creation; Until is exclusive.
 	Since, Until time.Time
-	// Open, Owed and Unresolved are as Transaction's methods. Several select either.
-	Open, Owed, Unresolved bool
+	// Paid selects settled and refunded payments, and Cash those that are not prepaid.
+	Paid, Cash bool
+	// Open, Owed and Unresolved are as Transaction's methods. Watched ones ended
+	// unpaid, with a proof that may yet be paid. Several select either.
+	Open, Owed, Unresolved, Watched bool
 	// DueBy selects those that the reconciler should have looked at by then.
 	DueBy time.Time
 
@@ -37,6 +40,8 @@ func (f Filter) where() (clause string, args []any) {
 	when(f.Capability != "", "capability = ?", storable(f.Capability))
 	when(f.Payer != "", "lower(payer) = ?", strings.ToLower(storable(f.Payer)))
 	when(f.Status != "", "payment = ?", storable(string(f.Status)))
+	when(f.Paid, "payment IN ('refunded', ?)", string(Settled))
+	when(f.Cash, "prepaid = ?", flag(false))
 	when(!f.Since.IsZero(), "id >= ?", FirstID(f.Since))
 	when(!f.Until.IsZero(), "id < ?", FirstID(f.Until))
 	when(!f.DueBy.IsZero(), "unfinished = 1 AND owner = '' AND check_at BETWEEN 1 AND ?", millis(f.DueBy))
@@ -52,6 +57,9 @@ func (f Filter) where() (clause string, args []any) {
 	}
 	if f.Unresolved {
 		either = append(either, "owner = '' AND (payment = 'unknown' OR refunding = 1)")
+	}
+	if f.Watched {
+		either = append(either, "owner = '' AND payment IN ('released', 'refused') AND check_at > 0")
 	}
 	if either != nil {
 		conditions = append(conditions, "unfinished = 1 AND ("+strings.Join(either, " OR ")+")")

@@ -62,9 +62,8 @@ func (j *Journal) Own(t *Transaction) (release func()) {
 	}
 }
 
-// Recover concludes the open transactions that nobody is working on any more,
-// from what is on disk, and returns them.
-func (j *Journal) Recover(ctx context.Context) ([]*Transaction, error) {
+// Orphans returns the open transactions that nobody is working on any more.
+func (j *Journal) Orphans(ctx context.Context) ([]*Transaction, error) {
 	// In this order, a node that starts in between is not taken for dead.
 	open, err := j.Transactions(ctx, Filter{Open: true})
 	if err != nil || len(open) == 0 {
@@ -74,14 +73,21 @@ func (j *Journal) Recover(ctx context.Context) ([]*Transaction, error) {
 	if err != nil {
 		return nil, err
 	}
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	return slices.DeleteFunc(open, func(t *Transaction) bool {
+		return j.working[t.ID] > 0 || t.Owner != j.node && slices.Contains(alive, t.Owner)
+	}), nil
+}
+
+// Recover concludes the orphans from what is on disk, and returns them.
+func (j *Journal) Recover(ctx context.Context) ([]*Transaction, error) {
+	orphans, err := j.Orphans(ctx)
+	if err != nil {
+		return nil, err
+	}
 	var recovered []*Transaction
-	for _, t := range open {
-		j.mu.Lock()
-		attended := j.working[t.ID] > 0 || t.Owner != j.node && slices.Contains(alive, t.Owner)
-		j.mu.Unlock()
-		if attended {
-			continue
-		}
+	for _, t := range orphans {
 		detail := fmt.Sprintf("left open with payment %s and execution %s", t.Payment.Status, t.Execution.Status)
 		change := t.Conclude(j.now())
 		change.Events = []Event{{Kind: "recovered", Detail: detail}}
