@@ -6,6 +6,7 @@ import (
 	_ "github.com/caddyagentcommerce/caddy-agent-commerce/adapters/mcp"
 	_ "github.com/caddyagentcommerce/caddy-agent-commerce/internal/commands"
 	_ "github.com/caddyagentcommerce/caddy-agent-commerce/internal/receipts"
+	_ "github.com/caddyagentcommerce/caddy-agent-commerce/internal/reconciler"
 	_ "github.com/caddyagentcommerce/caddy-agent-commerce/internal/signing"
 	_ "github.com/caddyagentcommerce/caddy-agent-commerce/journal/sqlite"
 	_ "github.com/caddyagentcommerce/caddy-agent-commerce/rails/mpp"
@@ -16,5 +17,6 @@ import (
 // defaultServices run on every site, configured or not.
 var defaultServices = []string{
 	"receipts",
+	"reconciler",
 	"signing",
 }

@@ -1,0 +1,158 @@
+// Package reconciler finishes what calls leave behind: it recovers the work of
+// dead processes, decides unknown payments on evidence, watches proofs that can
+// still be paid, completes refunds, and prunes the journal. It moves no money,
+// except for a refund whose intent is on disk.
+package reconciler
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/caddyserver/caddy/v2"
+	"go.uber.org/zap"
+
+	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
+)
+
+const (
+	tick = time.Second
+	// lease is how long a node has a transaction to itself. It outlasts a look.
+	lease = lookTimeout + 10*time.Second
+
+	// Unresolved payments keep buyers waiting. Watched proofs are many and
+	// seldom land, so they get a smaller share of a provider's rate limit.
+	unresolvedLooks = 16
+	watchingLooks   = 2
+
+	minPause           = 2 * time.Second
+	maxUnresolvedPause = 5 * time.Minute
+	maxWatchingPause   = time.Hour
+)
+
+func init() { caddy.RegisterModule(Service{}) }
+
+// Service is the background reconciler. Every site has it.
+type Service struct {
+	pipeline *pipeline.Pipeline
+}
+
+// CaddyModule implements caddy.Module.
+func (Service) CaddyModule() caddy.ModuleInfo {
+	return caddy.ModuleInfo{ID: "http.agent_commerce.services.reconciler", New: func() caddy.Module { return new(Service) }}
+}
+
+// Bind implements pipeline.Binder.
+func (s *Service) Bind(p *pipeline.Pipeline) error {
+	s.pipeline = p
+	return nil
+}
+
+// Run implements pipeline.Runner.
+func (s *Service) Run(ctx context.Context) {
+	var work sync.WaitGroup
+	work.Go(func() { s.keepJournal(ctx) })
+	work.Go(func() { s.lookAtDue(ctx, journal.Filter{Unresolved: true}, unresolvedLooks) })
+	work.Go(func() { s.lookAtDue(ctx, journal.Filter{Watched: true}, watchingLooks) })
+	work.Wait()
+}
+
+// repeat runs a step after every pause until ctx ends. An error that persists is logged once.
+func (s *Service) repeat(ctx context.Context, pause time.Duration, name string, step func() error) {
+	for logged := ""; ; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(pause):
+		}
+		if err := step(); err == nil {
+			logged = ""
+		} else if ctx.Err() == nil && err.Error() != logged {
+			logged = err.Error()
+			s.pipeline.Logger().Error(name, zap.Error(err))
+		}
+	}
+}
+
+// lookAtDue looks at the transactions of one kind as they fall due, so many at a time.
+func (s *Service) lookAtDue(ctx context.Context, kind journal.Filter, atOnce int) {
+	p := s.pipeline
+	var looks sync.WaitGroup
+	defer looks.Wait()
+	slots := make(chan struct{}, atOnce)
+	s.repeat(ctx, tick, "reconciling", func() error {
+		due := ofSite(p, kind)
+		due.DueBy = p.Now()
+		for tx, err := range p.Journal().Each(ctx, due) {
+			if err != nil || ctx.Err() != nil {
+				return err
+			}
+			slots <- struct{}{}
+			// Only one node can commit the later time, and the transaction is then its own.
+			if err := s.schedule(ctx, tx, p.Now().Add(lease)); err != nil {
+				if <-slots; errors.Is(err, journal.ErrStale) {
+					continue
+				}
+				return err
+			}
+			looks.Go(func() {
+				defer func() { <-slots }()
+				s.look(ctx, tx)
+			})
+		}
+		return nil
+	})
+}
+
+func (s *Service) schedule(ctx context.Context, tx *journal.Transaction, at time.Time) error {
+	tx.CheckAt = at
+	return s.pipeline.Journal().Commit(context.WithoutCancel(ctx), journal.Change{Transaction: tx})
+}
+
+// look examines a transaction that this node has taken, and sets the time of the next look.
+func (s *Service) look(ctx context.Context, tx *journal.Transaction) {
+	p := s.pipeline
+	log := p.Logger().With(zap.String("request_id", tx.RequestID))
+	defer func() {
+		if cause := recover(); cause != nil {
+			log.Error("reconciling stopped by a panic", zap.Any("cause", cause), zap.Stack("stack"))
+		}
+	}()
+
+	finding := Look(ctx, p, tx, false)
+	if finding.Decided {
+		log.Debug("reconciled", zap.String("payment", string(finding.Now)), zap.String("reason", finding.Reason))
+		return
+	}
+	next := p.Now() // if this configuration is ending, its successor looks
+	if ctx.Err() == nil {
+		next = nextLook(tx, next)
+		if finding.Failed {
+			log.Warn("looking for evidence of a payment", zap.String("reason", finding.Reason))
+		}
+	}
+	if tx.Payment.Status == journal.Unknown && finding.Reference != "" {
+		tx.Payment.Reference = finding.Reference // spares the next look its search
+	}
+	if finding.blind && !tx.Unresolved() && p.Rail(tx.Payment.Rail) != nil && p.Now().After(tx.Payment.PayableUntil) {
+		next = time.Time{}
+	}
+	// If this fails, either someone else has scheduled it or the lease runs out.
+	_ = s.schedule(ctx, tx, next)
+}
+
+// nextLook backs off in proportion to the transaction's age.
+func nextLook(tx *journal.Transaction, now time.Time) time.Time {
+	age := now.Sub(tx.CreatedAt)
+	if tx.Unresolved() {
+		return now.Add(min(max(age/4, minPause), maxUnresolvedPause))
+	}
+	return now.Add(min(max(2*age, minPause), maxWatchingPause))
+}
+
+var (
+	_ pipeline.Binder = (*Service)(nil)
+	_ pipeline.Runner = (*Service)(nil)
+)
