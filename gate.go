@@ -38,6 +38,9 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request, next caddyht
 			return err
 		}
 		if plain && !h.pipeline.Secluded(path) {
+			if stopProbe(w, r) {
+				return nil
+			}
 			r.Header = h.pipeline.Scrub(r.Header)
 			return next.ServeHTTP(w, r)
 		}
@@ -47,6 +50,9 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request, next caddyht
 		return nil
 	}
 
+	if endpoint.Capability != nil && endpoint.Capability.Free() && stopProbe(w, r) {
+		return nil
+	}
 	if !h.site.Enter(r.Context()) {
 		pipeline.NewProblem(pipeline.Unavailable, "The gateway is starting or stopping.").Write(w)
 		return nil
@@ -61,6 +67,16 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request, next caddyht
 	caller.User, _ = replacer.GetString("http.auth.user.id")
 	endpoint.Serve(w, caller)
 	return nil
+}
+
+// stopProbe answers a doctor's request that is about to reach the backend unpaid.
+func stopProbe(w http.ResponseWriter, r *http.Request) bool {
+	if r.Header[pipeline.ProbeHeader] == nil {
+		return false
+	}
+	w.Header().Set("Cache-Control", "no-store")
+	w.WriteHeader(pipeline.ProbeStopped)
+	return true
 }
 
 // letThrough reports whether the request goes to the next handler as it is.

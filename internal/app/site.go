@@ -35,6 +35,15 @@ func (s *Site) Inspect(ctx context.Context) error {
 	return s.open(ctx, false)
 }
 
+// InspectWith opens the site on a stand-in, for a command that goes on after Inspect has failed.
+func (s *Site) InspectWith(ctx context.Context, standIn journal.Source) error {
+	if s.journal != nil {
+		s.journal.release()
+	}
+	s.Source = standIn
+	return s.open(ctx, false)
+}
+
 func (s *Site) open(ctx context.Context, serve bool) (err error) {
 	if s.journal, err = share(ctx, s.Source, serve); err != nil {
 		return err

@@ -1,0 +1,59 @@
+package doctor
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"net/http"
+	"slices"
+	"strings"
+
+	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
+)
+
+const reloadRemedy = "reload Caddy with this configuration"
+
+// checkGateway tries the running site from outside. Unless the gateway itself
+// answers, it sends nothing more, since requests might reach the backend.
+func checkGateway(ctx context.Context, p *pipeline.Pipeline, options Options) []pipeline.Check {
+	const name = "gateway"
+	c, err := newClient(p, options)
+	if err != nil {
+		return []pipeline.Check{pipeline.Checked(name, "", err, "give the site's address with --url")}
+	}
+	defer c.transport.CloseIdleConnections()
+
+	// To say that it has no such receipt, the gateway must have started and must read its journal.
+	res, err := c.send(ctx, pipeline.Probe{Method: http.MethodGet, Path: pipeline.WellKnown + "/receipts/doctor"})
+	remedy := "start Caddy with this configuration, or give the site's address with --url"
+	switch {
+	case err != nil:
+		err = fmt.Errorf("%s: %w", c.base, err)
+	case res.code == pipeline.NotFound:
+		ready := pipeline.Checked(name, "ready at "+c.base, nil, "")
+		return slices.Concat([]pipeline.Check{ready}, checkChannels(ctx, p, c), checkRoutes(ctx, p, c))
+	case res.code == pipeline.Unavailable:
+		err, remedy = fmt.Errorf("%s is not ready", c.base), "read the server's log"
+	case res.status == http.StatusUnauthorized || res.status == http.StatusForbidden:
+		err, remedy = fmt.Errorf("%s answers %s before the gateway", c.base, res), "give the site's credentials with --header"
+	default:
+		err = fmt.Errorf("%s answers %s, which is not the gateway", c.base, res)
+	}
+	return []pipeline.Check{pipeline.Checked(name, "", err, remedy)}
+}
+
+func checkChannels(ctx context.Context, p *pipeline.Pipeline, c *client) (checks []pipeline.Check) {
+	for _, name := range slices.Sorted(maps.Keys(p.Adapters())) {
+		prober, ok := p.Adapters()[name].(pipeline.Prober)
+		if !ok {
+			continue
+		}
+		probe := prober.Probe()
+		res, err := c.send(ctx, probe)
+		if err == nil && (res.status != probe.Status || !strings.Contains(res.body, probe.Contains)) {
+			err = fmt.Errorf("%s %s answers %s, and not as the channel does", probe.Method, probe.Path, res)
+		}
+		checks = append(checks, pipeline.Checked("channel "+name, "answers at "+probe.Path, err, reloadRemedy+", and see that no earlier directive takes the path"))
+	}
+	return checks
+}

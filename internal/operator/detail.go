@@ -1,0 +1,65 @@
+package operator
+
+import (
+	"context"
+	"time"
+
+	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
+)
+
+// State is a transaction's three facts in one word.
+type State string
+
+// The states that are not simply the payment's status.
+const (
+	Open      State = "open"
+	Refunding State = "refunding"
+	Owed      State = "owed"
+	Done      State = "delivered"
+)
+
+// StateOf returns one of the States above, or else the payment's status:
+// unknown, released, refused or refunded.
+func StateOf(tx *journal.Transaction) State {
+	switch {
+	case tx.Open():
+		return Open
+	case tx.Payment.Refunding:
+		return Refunding
+	case tx.Owed():
+		return Owed
+	case tx.Payment.Status == journal.Settled:
+		return Done
+	}
+	return State(tx.Payment.Status)
+}
+
+// Detail is all that an operator can learn about one transaction.
+type Detail struct {
+	journal.Receipt
+	State State `json:"state"`
+	// Link is the payment's page at its provider or on a block explorer.
+	Link string `json:"link,omitzero"`
+	// PayableUntil is set while the reconciler is watching the proof.
+	PayableUntil time.Time `json:"payableUntil,omitzero"`
+	// ContinuedBy is the buyer's retry that took this unpaid purchase over.
+	ContinuedBy string          `json:"continuedBy,omitzero"`
+	Timeline    []journal.Event `json:"timeline"`
+}
+
+// Describe returns the details of a transaction in the site's journal.
+func Describe(ctx context.Context, p *pipeline.Pipeline, tx *journal.Transaction) (*Detail, error) {
+	timeline, err := p.Journal().Timeline(ctx, tx)
+	if err != nil {
+		return nil, err
+	}
+	d := &Detail{Receipt: tx.Receipt(), State: StateOf(tx), ContinuedBy: tx.ContinuedBy, Timeline: timeline}
+	if !tx.CheckAt.IsZero() && !tx.Payment.Refunding {
+		d.PayableUntil = tx.Payment.PayableUntil
+	}
+	if linker, ok := p.Rail(tx.Payment.Rail).(pipeline.Linker); ok {
+		d.Link = linker.Link(tx)
+	}
+	return d, nil
+}

@@ -1,0 +1,117 @@
+package operator
+
+import (
+	"encoding/csv"
+	"encoding/json"
+	"io"
+	"iter"
+	"regexp"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/money"
+)
+
+// Entry is a payment as a bookkeeper needs it.
+type Entry struct {
+	ID         string                `json:"id"`
+	CreatedAt  time.Time             `json:"createdAt"`
+	SettledAt  time.Time             `json:"settledAt"`
+	RefundedAt time.Time             `json:"refundedAt,omitzero"`
+	Site       string                `json:"site"`
+	Mode       journal.Mode          `json:"mode"`
+	Capability string                `json:"capability"`
+	Channel    string                `json:"channel"`
+	Rail       string                `json:"rail"`
+	Network    string                `json:"network"`
+	Payer      string                `json:"payer"`
+	Status     journal.PaymentStatus `json:"status"`
+	Amount     money.Amount          `json:"amount"`
+	Currency   string                `json:"currency"`
+	// Prepaid marks a spend from a balance, whose money came in when the balance was bought.
+	Prepaid bool `json:"prepaid"`
+	// Received is the money that came in and stayed: nothing if Prepaid or refunded.
+	Received        money.Amount           `json:"received"`
+	Reference       string                 `json:"reference"`
+	RefundReference string                 `json:"refundReference"`
+	Delivery        journal.DeliveryStatus `json:"delivery"`
+}
+
+func entryOf(tx *journal.Transaction) *Entry {
+	p := &tx.Payment
+	e := &Entry{
+		ID: tx.ID, CreatedAt: tx.CreatedAt, SettledAt: p.SettledAt, Site: tx.Site, Mode: tx.Mode, Capability: tx.Capability, Channel: tx.Channel,
+		Rail: p.Rail, Network: p.Network, Payer: p.Payer, Status: p.Status, Amount: p.Price.Amount, Currency: p.Price.Currency,
+		Prepaid: p.Prepaid, Reference: p.Reference, RefundReference: p.RefundReference, Delivery: tx.Delivery.Status,
+	}
+	if p.Status == journal.Refunded {
+		e.RefundedAt = tx.UpdatedAt // nothing follows a refund
+	} else if p.Status == journal.Settled && !p.Prepaid {
+		e.Received = e.Amount
+	}
+	return e
+}
+
+// ExportJSONLines writes an Entry on each line.
+func ExportJSONLines(w io.Writer, payments iter.Seq2[*journal.Transaction, error]) error {
+	encoder := json.NewEncoder(w)
+	return export(payments, func(e *Entry) error { return encoder.Encode(e) })
+}
+
+var csvHeader = []string{
+	"id", "created_at", "settled_at", "refunded_at", "site", "mode", "capability", "channel", "rail", "network", "payer",
+	"status", "amount", "currency", "prepaid", "received", "reference", "refund_reference", "delivery",
+}
+
+// ExportCSV writes a header, and an Entry on each line.
+func ExportCSV(w io.Writer, payments iter.Seq2[*journal.Transaction, error]) error {
+	table := csv.NewWriter(w)
+	if err := table.Write(csvHeader); err != nil {
+		return err
+	}
+	err := export(payments, func(e *Entry) error {
+		return table.Write([]string{
+			e.ID, timestamp(e.CreatedAt), timestamp(e.SettledAt), timestamp(e.RefundedAt), asText(e.Site), string(e.Mode),
+			e.Capability, e.Channel, e.Rail, asText(e.Network), asText(e.Payer),
+			string(e.Status), e.Amount.String(), e.Currency, strconv.FormatBool(e.Prepaid), e.Received.String(),
+			asText(e.Reference), asText(e.RefundReference), string(e.Delivery),
+		})
+	})
+	if table.Flush(); err != nil {
+		return err
+	}
+	return table.Error()
+}
+
+func export(payments iter.Seq2[*journal.Transaction, error], write func(*Entry) error) error {
+	for tx, err := range payments {
+		if err == nil {
+			err = write(entryOf(tx))
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func timestamp(t time.Time) string {
+	if t.IsZero() {
+		return ""
+	}
+	return t.UTC().Format(time.RFC3339)
+}
+
+// formula matches where a spreadsheet would begin one: at the start of a cell,
+// or after what some locales take for the end of one.
+var formula = regexp.MustCompile(`(^|[;\t\r\n])([\s"]*[-+=@－＋＝＠])`)
+
+// asText keeps a spreadsheet from running someone else's words.
+func asText(cell string) string {
+	if !strings.ContainsAny(cell, "-+=@－＋＝＠") { // spares nearly every cell the search
+		return cell
+	}
+	return formula.ReplaceAllString(cell, "$1'$2")
+}
