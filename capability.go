@@ -157,13 +157,7 @@ func (config *Capability) fill(c *pipeline.Capability, site *Settings) (err erro
 	c.Route, c.Backend, c.Query, c.BodyType = config.Route, config.Backend, config.Query, config.BodyType
 	c.Prices, c.Granted, c.ChargeOn = pricing.Prices, pricing.Granted, config.ChargeOn
 	c.Expose = firstSet(config.Expose, site.Expose, []string{"http"})
-	c.Payments = firstSet(config.Payments, site.Payments)
-	c.Flow = cmp.Or(config.Flow, site.Flow)
-	c.Timeout = time.Duration(cmp.Or(config.Timeout, site.Timeout))
-	c.IdleTimeout = time.Duration(cmp.Or(config.IdleTimeout, site.IdleTimeout))
-	c.KeepResults = time.Duration(cmp.Or(config.KeepResults, site.KeepResults))
-	c.MaxBody = cmp.Or(config.MaxBody, site.MaxBody)
-	c.ForwardHeaders = slices.Concat(site.ForwardHeaders, config.ForwardHeaders)
+	config.resolve(c, site)
 	if c.BackendHeader, err = config.backendHeader(); err != nil {
 		return err
 	}
@@ -174,6 +168,17 @@ func (config *Capability) fill(c *pipeline.Capability, site *Settings) (err erro
 		return fmt.Errorf("output: %w", err)
 	}
 	return nil
+}
+
+// resolve gives c these settings, or else the site's.
+func (s *Settings) resolve(c *pipeline.Capability, site *Settings) {
+	c.Payments = firstSet(s.Payments, site.Payments)
+	c.Flow = cmp.Or(s.Flow, site.Flow)
+	c.Timeout = time.Duration(cmp.Or(s.Timeout, site.Timeout))
+	c.IdleTimeout = time.Duration(cmp.Or(s.IdleTimeout, site.IdleTimeout))
+	c.KeepResults = time.Duration(cmp.Or(s.KeepResults, site.KeepResults))
+	c.MaxBody = cmp.Or(s.MaxBody, site.MaxBody)
+	c.ForwardHeaders = slices.Concat(site.ForwardHeaders, s.ForwardHeaders)
 }
 
 func firstSet(lists ...[]string) []string {

@@ -41,6 +41,10 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request, next caddyht
 			if stopProbe(w, r) {
 				return nil
 			}
+			if problem := h.pipeline.Screen(r); problem != nil {
+				problem.Write(w)
+				return nil
+			}
 			r.Header = h.pipeline.Scrub(r.Header)
 			return next.ServeHTTP(w, r)
 		}

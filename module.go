@@ -190,6 +190,8 @@ func (h *Handler) pipelineConfig(ctx caddy.Context, server *caddyhttp.Server) (c
 		Site: site, Merchant: cmp.Or(h.Merchant, site), PublicURL: public.String(), MaxInFlight: h.MaxInFlight,
 		Backend: &backend.Backend{Server: server, Gateway: h, Host: cmp.Or(public.Host, site)}, Logger: ctx.Logger(),
 	}
+	config.Defaults.Prices = h.Prices
+	new(Settings).resolve(&config.Defaults, &h.Settings)
 	if config.BackendHeader, err = h.backendHeader(); err != nil {
 		return config, err
 	}

@@ -31,7 +31,9 @@ type Config struct {
 	PublicURL string
 	// BackendHeader is the site's part of every Capability.BackendHeader.
 	BackendHeader http.Header
-	MaxInFlight   int64
+	// Defaults holds the site's prices and settings, for a guest to copy into a capability of the merchant's.
+	Defaults    Capability
+	MaxInFlight int64
 
 	Rails   []Rail
 	Backend Backend
