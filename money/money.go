@@ -121,3 +121,13 @@ func (p Price) Validate() error {
 }
 
 func (p Price) String() string { return p.Amount.String() + " " + p.Currency }
+
+// In returns the price in a currency, among prices that have one each.
+func In(prices []Price, currency string) (Price, bool) {
+	for _, price := range prices {
+		if price.Currency == currency {
+			return price, true
+		}
+	}
+	return Price{}, false
+}

@@ -171,7 +171,7 @@ func (e *execution) Write(data []byte) (int, error) {
 		declared := e.declaredSize()
 		large := max(e.size, declared) > MaxHeldResult
 		switch mayFlow := e.req.Stream != nil && !e.head.Declined; {
-		case mayFlow && (large || isStream(e.head.Header.Get("Content-Type"))):
+		case mayFlow && (large || IsStream(e.head.Header.Get("Content-Type"))):
 			e.flow()
 		case large:
 			e.cancel(errTooLarge)
@@ -190,7 +190,8 @@ func (e *execution) Write(data []byte) (int, error) {
 	return len(data), nil
 }
 
-func isStream(contentType string) bool {
+// IsStream reports whether a content type is a stream of events or records.
+func IsStream(contentType string) bool {
 	mediaType, _, _ := strings.Cut(strings.ToLower(contentType), ";")
 	switch strings.TrimSpace(mediaType) {
 	case "text/event-stream", "application/x-ndjson", "application/ndjson", "application/jsonl", "application/x-jsonlines", "application/json-seq":

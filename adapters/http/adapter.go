@@ -75,7 +75,7 @@ func (a *Adapter) Mount(p *pipeline.Pipeline) (err error) {
 			continue
 		}
 		serve := func(w http.ResponseWriter, caller *pipeline.Caller) { a.serve(w, caller, c) }
-		endpoints := []pipeline.Endpoint{{Route: c.Route, Serve: serve, Capability: c, Exemptible: true}}
+		endpoints := []pipeline.Endpoint{{Route: c.Route, Serve: serve, Capability: c, Exemptible: !c.Backend.IsZero()}}
 		if c.Route.Method == http.MethodGet {
 			endpoints = append(endpoints, pipeline.Endpoint{Route: route.MustParse(http.MethodHead, c.Route.Path), Serve: serve, Capability: c, Yields: true})
 		}

@@ -1,0 +1,173 @@
+// Package grant lets a buyer pay once and return. A purchase comes with a token
+// that opens the same resource, or the job that it started, for a time.
+package grant
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"time"
+
+	"github.com/caddyserver/caddy/v2"
+	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
+	"github.com/go-json-experiment/json"
+	"go.uber.org/zap"
+
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/bearer"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
+)
+
+func init() { caddy.RegisterModule(Modifier{}) }
+
+// What a grant puts on the wire.
+const (
+	tokenHeader   = "Agent-Grant"
+	expiresHeader = "Agent-Grant-Expires"
+	tokenKey      = "agent-commerce/grant"
+	termsKey      = "agent-commerce/grant-terms"
+)
+
+// grant is what a token stands for.
+type grant struct {
+	Transaction string   `json:"transaction"`
+	Resource    resource `json:"resource"`
+}
+
+// secrets keeps tokens from backends and logs, on all of a site's routes.
+type secrets struct{ bearer.Kind[grant] }
+
+func (secrets) SecretHeaders() []string { return []string{tokenHeader, expiresHeader} }
+
+var tokens = secrets{bearer.Kind[grant]{Prefix: "agc_grant_", Header: tokenHeader, MetaKey: tokenKey}}
+
+// Modifier issues a capability's grants, and honours those that cover its calls.
+// A capability with "price granted" has one that only honours them.
+type Modifier struct {
+	// Duration is how long a grant lasts, from the purchase's first delivery.
+	Duration caddy.Duration `json:"duration,omitempty"`
+
+	pipeline *pipeline.Pipeline
+}
+
+// CaddyModule implements caddy.Module.
+func (Modifier) CaddyModule() caddy.ModuleInfo {
+	return caddy.ModuleInfo{ID: "http.agent_commerce.modifiers.grant", New: func() caddy.Module { return new(Modifier) }}
+}
+
+// UnmarshalCaddyfile reads:
+//
+//	grant <duration>
+func (m *Modifier) UnmarshalCaddyfile(d *caddyfile.Dispenser) error {
+	var text string
+	if d.Next(); d.AllArgs(&text) && !d.NextBlock(0) {
+		if duration, err := caddy.ParseDuration(text); err == nil && duration > 0 {
+			m.Duration = caddy.Duration(duration)
+			return nil
+		}
+	}
+	return d.Err("write: grant DURATION, such as grant 24h")
+}
+
+// Modify implements pipeline.Modifier.
+func (m *Modifier) Modify(p *pipeline.Pipeline, c *pipeline.Capability) error {
+	switch {
+	case c.Free(), c.Granted && m.Duration != 0:
+		return errors.New("a grant comes with a purchase, so the capability needs a price")
+	case !c.Granted && m.Duration <= 0:
+		return errors.New("the duration must be above zero")
+	case !c.Granted:
+		c.Encloser = m
+	}
+	// Repeating anything but a GET would be new work, which is not paid for.
+	if c.Granted || c.Route.Method == http.MethodGet {
+		c.Guards = append(c.Guards, m)
+	}
+	if m.pipeline = p; pipeline.Guests[secrets](p) != nil {
+		return nil
+	}
+	return p.Bind(tokens)
+}
+
+// Enclose implements pipeline.Encloser.
+func (m *Modifier) Enclose(req *pipeline.Request, tx *journal.Transaction, result *pipeline.Result, to *pipeline.Wire) error {
+	from := m.pipeline.Now()
+	if tx.Delivery.Status == journal.Delivered {
+		from = tx.Delivery.At
+	}
+	expires := from.Add(time.Duration(m.Duration)).UTC()
+	bought, found := m.purchased(req, result)
+	if !found || !expires.After(m.pipeline.Now()) {
+		return nil
+	}
+	token, doc, err := tokens.Mint(m.pipeline, grant{tx.ID, bought}, expires)
+	if err != nil {
+		return err
+	}
+	if err := m.pipeline.Journal().Save(context.WithoutCancel(req.Context()), doc); err != nil {
+		return err
+	}
+	until := expires.Format(time.RFC3339)
+	if req.Carrier&pipeline.Headers != 0 {
+		to.AddHeader(tokenHeader, token)
+		to.AddHeader(expiresHeader, until)
+	}
+	if req.Carrier&pipeline.Metadata == 0 {
+		return nil
+	}
+	terms, err := json.Marshal(struct {
+		Expires  string `json:"expires"`
+		Location string `json:"location,omitzero"`
+	}{until, result.Header.Get("Location")})
+	to.SetMeta(tokenKey, pipeline.AppendJSON(nil, token))
+	to.SetMeta(termsKey, terms)
+	return err
+}
+
+// Admit implements pipeline.Guard. On a priced route, a call that no grant
+// covers is an ordinary sale.
+func (m *Modifier) Admit(req *pipeline.Request) *pipeline.Problem {
+	// The caller's own headers, since those of a HEAD request are not on its Wire.
+	token := tokens.Find(pipeline.Wire{Header: req.Caller.HTTP.Header, Meta: req.Wire.Meta})
+	var err error
+	if token != "" {
+		req.PaidBy, err = m.payer(req, token)
+	}
+	switch {
+	case err != nil && !errors.Is(err, journal.ErrNotFound):
+		m.pipeline.Logger().Error("reading a grant", zap.Error(err))
+		return pipeline.NewProblem(pipeline.Unavailable, "Grants cannot be checked at the moment.")
+	case req.PaidBy != "" || !req.Capability.Granted:
+		return nil
+	case token == "":
+		return pipeline.NewProblem(pipeline.AuthorizationRequired, "This is open only to an earlier purchase. Send the token that came with it, in the %s header.", tokenHeader)
+	}
+	return pipeline.NewProblem(pipeline.AuthorizationInvalid, "The grant has ended, or is for something else.")
+}
+
+// payer returns who paid for the token, if it covers the request and the payment stands.
+func (m *Modifier) payer(req *pipeline.Request, token string) (string, error) {
+	g, err := tokens.Lookup(req.Context(), m.pipeline, token)
+	if err != nil {
+		return "", err
+	}
+	if asked, ok := requested(req); !ok || !g.Resource.covers(asked, req.Capability.Granted) {
+		return "", nil
+	}
+	tx, err := m.pipeline.Journal().Transaction(req.Context(), g.Transaction)
+	switch {
+	case err != nil || tx.Payment.Status != journal.Settled || tx.Payment.Refunding:
+		return "", err
+	case tx.Payment.Payer == "": // a card names nobody
+		return "purchase:" + tx.RequestID, nil
+	}
+	return tx.Payment.Payer, nil
+}
+
+// Interface guards.
+var (
+	_ pipeline.Modifier     = (*Modifier)(nil)
+	_ pipeline.Scrubber     = tokens
+	_ pipeline.SecretKeeper = tokens
+	_ caddyfile.Unmarshaler = (*Modifier)(nil)
+)

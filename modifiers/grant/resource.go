@@ -1,0 +1,87 @@
+package grant
+
+import (
+	"encoding/hex"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+
+	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
+)
+
+// resource is what a call names, the same on every channel.
+type resource struct {
+	// Path is the public path, in one spelling.
+	Path string `json:"path"`
+	// Rest digests the input that is not in the path. It is empty if there is none.
+	Rest string `json:"rest,omitzero"`
+	// Beneath includes longer paths, such as a job's result.
+	Beneath bool `json:"beneath,omitzero"`
+}
+
+func newResource(decodedPath string, rest url.Values) resource {
+	r := resource{Path: (&url.URL{Path: decodedPath}).EscapedPath()}
+	if len(rest) > 0 {
+		r.Rest = hex.EncodeToString(journal.Key("grant", rest.Encode()))
+	}
+	return r
+}
+
+// requested returns the resource that a request names. It refuses a path
+// parameter that a backend could read as the way to another.
+func requested(req *pipeline.Request) (resource, bool) {
+	route, fields := req.Capability.Route, req.Input.Fields
+	path, err := route.Expand(func(name string) string { return pipeline.Text(fields[name]) })
+	if err != nil || req.Input.Problem != nil {
+		return resource{}, false
+	}
+	rest := url.Values{}
+	for name, value := range fields {
+		if slices.Contains(route.Parameters(), name) {
+			continue
+		}
+		items, isArray := value.([]any)
+		if !isArray || len(items) == 0 {
+			items = []any{value}
+		}
+		for _, item := range items {
+			rest.Add(name, pipeline.Text(item))
+		}
+	}
+	path, err = url.PathUnescape(path)
+	return newResource(path, rest), err == nil
+}
+
+// purchased returns what a purchase's grant is for: the job that it started, or
+// else, for a GET, the same resource.
+func (m *Modifier) purchased(req *pipeline.Request, result *pipeline.Result) (resource, bool) {
+	own, ok := requested(req)
+	if result.Status != http.StatusAccepted {
+		return own, ok && req.Capability.Route.Method == http.MethodGet
+	}
+	location := result.Header.Get("Location")
+	base, err := url.Parse(own.Path)
+	if location == "" || err != nil {
+		return resource{}, false
+	}
+	job, err := base.Parse(location)
+	if err != nil {
+		return resource{}, false
+	}
+	query, err := url.ParseQuery(job.RawQuery)
+	r := newResource(job.Path, query)
+	// Only a path that ends in the job's id has nobody else's job beneath it.
+	if endpoint, _, found := m.pipeline.Endpoint(http.MethodGet, r.Path); found && endpoint.Capability != nil {
+		r.Beneath = r.Rest == "" && strings.HasSuffix(endpoint.Route.Shape(), "/{}")
+	}
+	// A job at the purchase's own address would make every later purchase free.
+	return r, err == nil && (r.Path != own.Path || r.Rest != own.Rest)
+}
+
+// covers reports whether a grant for r opens a call. What lies beneath is open
+// only on routes that are for grants, never on one that has a price.
+func (r resource) covers(asked resource, forGrants bool) bool {
+	return r.Rest == asked.Rest && (r.Path == asked.Path || r.Beneath && forGrants && strings.HasPrefix(asked.Path, r.Path+"/"))
+}
