@@ -5,6 +5,7 @@ import (
 	_ "github.com/caddyagentcommerce/caddy-agent-commerce/adapters/http"
 	_ "github.com/caddyagentcommerce/caddy-agent-commerce/adapters/mcp"
 	_ "github.com/caddyagentcommerce/caddy-agent-commerce/internal/commands"
+	_ "github.com/caddyagentcommerce/caddy-agent-commerce/internal/discovery"
 	_ "github.com/caddyagentcommerce/caddy-agent-commerce/internal/receipts"
 	_ "github.com/caddyagentcommerce/caddy-agent-commerce/internal/reconciler"
 	_ "github.com/caddyagentcommerce/caddy-agent-commerce/internal/signing"
@@ -20,6 +21,7 @@ import (
 
 // defaultServices run on every site, configured or not.
 var defaultServices = []string{
+	"discovery",
 	"receipts",
 	"reconciler",
 	"signing",
