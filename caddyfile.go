@@ -4,8 +4,8 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"reflect"
-	"strconv"
 
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/caddyconfig"
@@ -13,6 +13,7 @@ import (
 	"github.com/caddyserver/caddy/v2/caddyconfig/httpcaddyfile"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/settings"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/shorthand"
 )
 
@@ -43,14 +44,38 @@ func init() {
 //		<service>     ...
 //	}
 func parseDirective(helper httpcaddyfile.Helper) ([]httpcaddyfile.ConfigValue, error) {
-	p := parser{helper}
+	p := parser{helper, map[string][]string{"services": guestNames("services"), "modifiers": guestNames("modifiers")}}
 	p.Next()
 	if p.NextArg() {
 		return nil, p.Err(`agent_commerce takes no matcher, which would leave the rest of the API open: use "pass" inside the block`)
 	}
 	h := new(Handler)
-	err := p.block([]string{"pass", "exempt", "rail", "adapter", "authorizer", "capability"}, func(key string) error { return p.siteOption(h, key) })
-	if err != nil {
+	block := p.shared(&h.Settings, "services", &h.ServicesRaw)
+	maps.Copy(block, settings.Block{
+		"site":          settings.Strings(&h.Site),
+		"merchant":      prose(&h.Merchant),
+		"public_url":    settings.Strings(&h.PublicURL),
+		"max_in_flight": settings.Int(&h.MaxInFlight, 1),
+		"pass":          p.matchers(&h.PassRaw),
+		"exempt":        p.matchers(&h.ExemptRaw),
+		"adapter":       p.namedGuest(&h.AdaptersRaw),
+		"authorizer":    p.namedGuest(&h.AuthorizersRaw),
+		"journal": settings.Once(func(*caddyfile.Dispenser) (err error) {
+			h.JournalRaw, err = p.inlineGuest("store")
+			return err
+		}),
+		"rail": settings.Repeated(func(*caddyfile.Dispenser) error {
+			rail, err := p.inlineGuest("rail")
+			h.RailsRaw = append(h.RailsRaw, rail)
+			return err
+		}),
+		"capability": settings.Repeated(func(*caddyfile.Dispenser) error {
+			c, err := p.capability()
+			h.Capabilities = append(h.Capabilities, c)
+			return err
+		}),
+	})
+	if err := block.Parse(p.Dispenser); err != nil {
 		return nil, err
 	}
 	if h.Site == "" {
@@ -59,39 +84,19 @@ func parseDirective(helper httpcaddyfile.Helper) ([]httpcaddyfile.ConfigValue, e
 	return p.NewRoute(nil, h), nil
 }
 
-func (p parser) siteOption(h *Handler, key string) (err error) {
-	switch key {
-	case "site":
-		return p.args("NAME", &h.Site)
-	case "merchant":
-		err = p.args(`"NAME"`, &h.Merchant)
-		h.Merchant = shorthand.Prose(h.Merchant)
-		return err
-	case "public_url":
-		return p.args("URL", &h.PublicURL)
-	case "max_in_flight":
-		return parseArg(p, "COUNT", &h.MaxInFlight, func(text string) (int64, error) { return strconv.ParseInt(text, 10, 64) })
-	case "pass":
-		return p.matchers(&h.PassRaw)
-	case "exempt":
-		return p.matchers(&h.ExemptRaw)
-	case "journal":
-		h.JournalRaw, err = p.inlineGuest("store")
-		return err
-	case "rail":
-		rail, err := p.inlineGuest("rail")
-		h.RailsRaw = append(h.RailsRaw, rail)
-		return err
-	case "adapter":
-		return p.namedGuest(&h.AdaptersRaw)
-	case "authorizer":
-		return p.namedGuest(&h.AuthorizersRaw)
-	case "capability":
-		c, err := p.capability()
-		h.Capabilities = append(h.Capabilities, c)
-		return err
-	}
-	return p.settingOrGuest(&h.Settings, "services", &h.ServicesRaw)
+// parser reads the directive's tokens.
+type parser struct {
+	httpcaddyfile.Helper
+	// guestKeys are the names of this build's services and modifiers, which are keys of their blocks.
+	guestKeys map[string][]string
+}
+
+// prose is a setting whose value is text for people.
+func prose(into *string) settings.Setting {
+	return settings.Value("text", func(text string) bool {
+		*into = shorthand.Prose(text)
+		return true
+	})
 }
 
 // guest reads the module whose name is the current token.
@@ -124,12 +129,14 @@ func (p parser) inlineGuest(key string) (json.RawMessage, error) {
 	return caddyconfig.JSONModuleObject(module, key, name, nil), nil
 }
 
-func (p parser) namedGuest(into *caddy.ModuleMap) error {
-	kinds, _, err := p.guestName()
-	if err != nil {
-		return err
-	}
-	return p.addGuest(kinds, into)
+func (p parser) namedGuest(into *caddy.ModuleMap) settings.Setting {
+	return settings.Repeated(func(*caddyfile.Dispenser) error {
+		kinds, _, err := p.guestName()
+		if err != nil {
+			return err
+		}
+		return p.addGuest(kinds, into)
+	})
 }
 
 func (p parser) addGuest(kinds string, into *caddy.ModuleMap) error {
@@ -148,7 +155,11 @@ func (p parser) addGuest(kinds string, into *caddy.ModuleMap) error {
 	return nil
 }
 
-func (p parser) matchers(into *caddyhttp.RawMatcherSets) error {
+func (p parser) matchers(into *caddyhttp.RawMatcherSets) settings.Setting {
+	return settings.Repeated(func(*caddyfile.Dispenser) error { return p.addMatchers(into) })
+}
+
+func (p parser) addMatchers(into *caddyhttp.RawMatcherSets) error {
 	key := p.Val()
 	if p.CountRemainingArgs() == 0 {
 		return p.Errf("write: %s MATCHER, where MATCHER is @name, /path or *", key)

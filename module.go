@@ -245,14 +245,15 @@ func loadGuests[T any](ctx caddy.Context, kind string, configured caddy.ModuleMa
 	return guests, nil
 }
 
-// available lists the modules of a kind that this build has.
-func available(kinds string) string {
-	var names []string
+// guestNames lists the modules of a kind that this build has.
+func guestNames(kinds string) (names []string) {
 	for _, module := range caddy.GetModules(namespace + kinds) {
 		names = append(names, module.ID.Name())
 	}
-	return cmp.Or(strings.Join(names, ", "), "none")
+	return names
 }
+
+func available(kinds string) string { return cmp.Or(strings.Join(guestNames(kinds), ", "), "none") }
 
 func loadMatchers(ctx caddy.Context, owner any, field string) (sets caddyhttp.MatcherSets, err error) {
 	loaded, err := ctx.LoadModule(owner, field)

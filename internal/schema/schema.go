@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -162,10 +163,17 @@ func (s *Schema) Validate(input map[string]any) []Violation {
 	return []Violation{{"", err.Error()}}
 }
 
+// aboutProperty finds the first property in the messages that the validator files under its parent.
+var aboutProperty = regexp.MustCompile(`^(?:missing properties:|additionalProperties) '([^']*)'`)
+
 func violations(e *jsonschema.ValidationError, found []Violation) []Violation {
 	if len(e.Causes) == 0 {
 		clip := func(text string) string { return fmt.Sprintf("%.*s", maxMessage, text) }
-		return append(found, Violation{clip(strings.TrimPrefix(e.InstanceLocation, "/")), clip(e.Message)})
+		field := e.InstanceLocation
+		if name := aboutProperty.FindStringSubmatch(e.Message); name != nil {
+			field += "/" + name[1]
+		}
+		return append(found, Violation{clip(strings.TrimPrefix(field, "/")), clip(e.Message)})
 	}
 	for _, cause := range e.Causes {
 		if len(found) < maxViolations {

@@ -77,6 +77,18 @@ func Strings(targets ...*string) Setting {
 	return Once(func(d *caddyfile.Dispenser) error { return Args(d, targets...) })
 }
 
+// List is a setting with one or more values. Repeating it adds more.
+func List(target *[]string) Setting {
+	return Repeated(func(d *caddyfile.Dispenser) error {
+		key, values := d.Val(), d.RemainingArgs()
+		if len(values) == 0 {
+			return d.Errf("%s takes one or more values", key)
+		}
+		*target = append(*target, values...)
+		return nil
+	})
+}
+
 // Flag is a setting that has no value.
 func Flag(target *bool) Setting {
 	return Once(func(d *caddyfile.Dispenser) error {
@@ -90,31 +102,32 @@ func Flag(target *bool) Setting {
 
 // Off is a setting that is "on" by default; target becomes true when it is "off".
 func Off(target *bool) Setting {
-	return value("on or off", func(text string) bool {
+	return Value("on or off", func(text string) bool {
 		*target = text == "off"
 		return *target || text == "on"
 	})
 }
 
 // Int is a setting whose value is a whole number.
-func Int(target *int, least int) Setting {
-	return value("a whole number from "+strconv.Itoa(least), func(text string) bool {
+func Int[T int | int64](target *T, least int) Setting {
+	return Value("a whole number from "+strconv.Itoa(least), func(text string) bool {
 		n, err := strconv.Atoi(text)
-		*target = n
+		*target = T(n)
 		return err == nil && n >= least
 	})
 }
 
 // Duration is a setting whose value is a positive duration.
 func Duration(target *caddy.Duration) Setting {
-	return value("a positive duration such as 60s", func(text string) bool {
+	return Value("a positive duration such as 60s", func(text string) bool {
 		duration, err := caddy.ParseDuration(text)
 		*target = caddy.Duration(duration)
 		return err == nil && duration > 0
 	})
 }
 
-func value(wanted string, set func(text string) bool) Setting {
+// Value is a setting with one value, which set takes or refuses.
+func Value(wanted string, set func(text string) bool) Setting {
 	return Once(func(d *caddyfile.Dispenser) error {
 		key, text := d.Val(), ""
 		if err := Args(d, &text); err != nil {

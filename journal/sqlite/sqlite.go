@@ -22,8 +22,8 @@ import (
 // tables into someone else's database.
 const applicationID = 0x41434f4d
 
-// lockWait lets a restart overlap the end of the process before it.
-const lockWait = 2 * time.Second
+// lockWait outlasts a command that is probing the lock, or a process that is exiting.
+const lockWait = 500 * time.Millisecond
 
 var dialect = journal.Dialect{Bytes: "BLOB", ID: "TEXT", Clustered: "WITHOUT ROWID"}
 

@@ -1,0 +1,43 @@
+package http
+
+import (
+	"bytes"
+	"net/http"
+	"net/http/httptest"
+	"net/url"
+	"testing"
+
+	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/route"
+)
+
+// Whatever is sent, the input is either refused, or is JSON within the limits that keep validation quick.
+func FuzzReadInput(f *testing.F) {
+	f.Add("n=1&tags=2", "application/json", []byte(`{"o":{"a":1}}`))
+	f.Add("", "application/x-www-form-urlencoded", []byte("n=1e400&o=%7B%7D"))
+	f.Add("x=%ff", "multipart/form-data; boundary=b", []byte("--b\r\nContent-Disposition: form-data; name=\"n\"\r\n\r\n1\r\n--b--\r\n"))
+	p, err := pipeline.New(pipeline.Config{})
+	c := &pipeline.Capability{ID: "a", Route: route.MustParse("POST", "/a"), Input: []byte(`{"properties":{
+		"n":{"type":"number","multipleOf":0.5},"o":{"type":"object"},"tags":{"type":"array","items":{"type":"integer"}},"body":{"format":"binary"}}}`)}
+	if err != nil || p.Register(c) != nil {
+		f.Fatal("cannot set up", err)
+	}
+	f.Fuzz(func(t *testing.T, query, contentType string, body []byte) {
+		r := httptest.NewRequest(http.MethodPost, "/a", bytes.NewReader(body))
+		r.URL = &url.URL{Path: "/a", RawQuery: query}
+		r.Header.Set("Content-Type", contentType)
+		in := readInput(httptest.NewRecorder(), &pipeline.Caller{HTTP: r}, c)
+		if in.Problem != nil {
+			return
+		}
+		c.Schema().Validate(in.Fields)
+		for name, value := range in.Fields {
+			if _, err := pipeline.ParseJSON(pipeline.AppendJSON(nil, value)); err != nil {
+				t.Errorf("field %q: %v", name, err)
+			}
+		}
+		if in.Verbatim.Query != query || !bytes.Equal(in.Verbatim.Body, body) {
+			t.Error("the caller's bytes were changed")
+		}
+	})
+}
