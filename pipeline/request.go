@@ -51,6 +51,9 @@ type Request struct {
 	Carrier Carrier
 	// IdempotencyKey is the buyer's name for the purchase, if any.
 	IdempotencyKey string
+	// RetryOnly lets the request repeat an earlier purchase, but never begin a
+	// payment: the channel knows that one has been, or may have been, made.
+	RetryOnly bool
 
 	// Subject becomes the transaction's Subject.
 	Subject string

@@ -33,6 +33,12 @@ func (s *sale) reserve(plan reservation) error {
 	if s.payment == nil {
 		return s.unverified
 	}
+	if s.req.RetryOnly {
+		if plan.hopeful {
+			return errLookAgain
+		}
+		return replayed()
+	}
 	consent, err := s.authorize(plan.hopeful)
 	if err != nil {
 		return err
