@@ -16,6 +16,8 @@ require (
 	modernc.org/sqlite v1.60.1
 )
 
+require github.com/a2aproject/a2a-go v0.3.15 // indirect
+
 require (
 	cel.dev/cel-go v0.32.0
 	cel.dev/expr v0.25.3 // indirect
