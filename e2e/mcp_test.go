@@ -177,10 +177,12 @@ func TestMCPPresentsEachKindOfResult(t *testing.T) {
 }
 
 func TestMCPRefusesBadMessages(t *testing.T) {
-	bed := mcpBed(t, "max_body 1KB\nadapter mcp {\norigins https://app.example.com\n}")
+	bed := mcpBed(t, "max_body 1KB\nadapter mcp {\norigins https://app.example.com\n}\n"+
+		"capability regional {\nroute GET /regional\nprice free\ninput `"+`{"properties":{"region":{"type":"string","x-mcp-header":"Region"}}}`+"`\n}")
 	get := mcpCall(bed, "company_get", `{"id":"a"}`)
 	with := func(body string) buyer.Request { call := get; call.Body = []byte(body); return call }
-	stateless := get.WithHeader("Mcp-Protocol-Version", "2026-07-28").WithHeader("Mcp-Method", "tools/call").
+	stateless := mcpCall(bed, "regional", `{"region":"eu"}`).WithHeader("Mcp-Protocol-Version", "2026-07-28").
+		WithHeader("Mcp-Method", "tools/call").WithHeader("Mcp-Name", "regional").WithHeader("Mcp-Param-Region", "eu").
 		WithMeta(sdk.MetaKeyProtocolVersion, "2026-07-28").WithMeta(sdk.MetaKeyClientCapabilities, struct{}{})
 	const problem = "result.structuredContent.code"
 	for name, c := range map[string]struct {
@@ -198,6 +200,7 @@ func TestMCPRefusesBadMessages(t *testing.T) {
 		"large arguments":   {mcpCall(bed, "company_get", `{"id":"`+strings.Repeat("a", 2000)+`"}`), 200, problem, "input_too_large"},
 		"large message":     {with(strings.Repeat(" ", 140_000)), 413, "error.data.code", "input_too_large"},
 		"header mismatch":   {stateless.WithHeader("Mcp-Name", "company_verify"), 400, "error.code", "-32020"},
+		"argument mismatch": {stateless.WithHeader("Mcp-Param-Region", "us"), 400, "error.code", "-32020"},
 		"foreign origin":    {get.WithHeader("Origin", "https://other.example.com"), 403, "error.code", "-32600"},
 		"form":              {get.WithHeader("Content-Type", "text/plain"), 415, "result", ""},
 		"GET":               {bed.Get("/mcp"), 405, "result", ""},
@@ -213,8 +216,7 @@ func TestMCPRefusesBadMessages(t *testing.T) {
 		t.Errorf("a listed origin cannot read %s", listed)
 	}
 	// Valid, but unusual enough for the SDK to judge.
-	unusual := stateless.WithHeader("Mcp-Name", "=?base64?"+base64.StdEncoding.EncodeToString([]byte("company_get"))+"?=")
-	mcpExpect(t, bed.Send(unusual).Body, "result.resultType", "complete", "result.structuredContent.run", "2")
+	mcpExpect(t, bed.Send(stateless).Body, "result.resultType", "complete", "result.structuredContent.run", "2")
 	mcpExpect(t, bed.Send(with("\uFEFF"+strings.Replace(string(get.Body), `"id":1`, `"id":9007199254740993`, 1))).Body, "id", "9007199254740993")
 }
 

@@ -42,6 +42,8 @@ type Adapter struct {
 	Unpaid string `json:"unpaid,omitempty"`
 	// Origins lists the origins whose pages may call, or is ["*"]. The site's own always may.
 	Origins []string `json:"origins,omitempty"`
+	// Gate, if set, serves the merchant's own MCP server at Path, with the site's capabilities as more tools.
+	Gate *Gate `json:"gate,omitempty"`
 
 	pipeline *pipeline.Pipeline
 	origins  origins
@@ -61,12 +63,17 @@ func (Adapter) CaddyModule() caddy.ModuleInfo {
 //		path    <path>
 //		unpaid  result | http402
 //		origins <origin>... | *
+//		gate    ...
 //	}
 func (a *Adapter) UnmarshalCaddyfile(d *caddyfile.Dispenser) error {
 	return settings.Block{
 		"path":    settings.Strings(&a.Path),
 		"unpaid":  settings.Strings(&a.Unpaid),
 		"origins": list(&a.Origins),
+		"gate": settings.Once(func(d *caddyfile.Dispenser) error {
+			a.Gate = new(Gate)
+			return a.Gate.unmarshal(d)
+		}),
 	}.ParseModule(d)
 }
 
@@ -94,15 +101,12 @@ func (a *Adapter) Bind(p *pipeline.Pipeline) error {
 	if _, err := fixedRoute(route.AnyMethod, a.Path); err != nil {
 		return err
 	}
-	return nil
-}
-
-func fixedRoute(method, path string) (route.Route, error) {
-	r, err := route.Parse(method, path)
-	if err == nil && r.Parameters() != nil {
-		err = fmt.Errorf("path %s: an MCP endpoint has no parameters", path)
+	if a.Gate != nil {
+		if err := a.Gate.bind(p, a.Path); err != nil {
+			return fmt.Errorf("gate: %w", err)
+		}
 	}
-	return r, err
+	return nil
 }
 
 // Mount implements pipeline.Mounter.
@@ -123,7 +127,13 @@ func (a *Adapter) mount(p *pipeline.Pipeline) (err error) {
 			continue
 		}
 		a.maxBody = max(a.maxBody, c.MaxBody+envelopeSize)
+		if _, gated := c.Executor.(gatedTool); gated {
+			continue
+		}
 		t := newTool(c, p.Mode())
+		if a.Gate != nil && a.Gate.listed[t.Name] != nil {
+			return c.Errorf("the gate has a tool %s too: rename the capability", t.Name)
+		}
 		if other := a.tools[t.Name]; other != nil {
 			return c.Errorf("it and capability %s would both be the tool %s: rename one", other.capability.ID, t.Name)
 		}
@@ -146,16 +156,24 @@ func (a *Adapter) serve(w http.ResponseWriter, caller *pipeline.Caller) {
 		return
 	}
 	r := caller.HTTP
-	if r.Method != http.MethodPost {
+	switch {
+	case r.Method == http.MethodPost:
+		a.serveMessage(w, caller)
+	case a.Gate != nil && (r.Method == http.MethodGet || r.Method == http.MethodDelete): // a session's stream, and its end
+		a.Gate.relay(w, caller, nil, nil)
+	default:
 		a.server.ServeHTTP(w, r)
-		return
 	}
+}
+
+func (a *Adapter) serveMessage(w http.ResponseWriter, caller *pipeline.Caller) {
+	r := caller.HTTP
 	m, refused := readMessage(w, r, a.maxBody)
-	if refused != nil {
-		refused.write(w, m.id)
-		return
-	}
 	switch t := a.tools[m.tool]; {
+	case refused != nil:
+		refused.write(w, m.id)
+	case t == nil && a.Gate != nil:
+		a.serveGate(w, caller, m)
 	case t == nil:
 		a.server.ServeHTTP(w, m.replay(r))
 	case m.wellFormed(r, t) || a.server.admits(w, m.replay(r)):
@@ -167,20 +185,23 @@ func (a *Adapter) serve(w http.ResponseWriter, caller *pipeline.Caller) {
 type refusal struct {
 	code    int64
 	problem *pipeline.Problem
+	// status is zero for the problem's own.
+	status int
 }
 
 func refuse(code int64, format string, args ...any) *refusal {
-	return &refusal{code, pipeline.NewProblem(pipeline.InputInvalid, format, args...)}
+	return &refusal{code: code, problem: pipeline.NewProblem(pipeline.InputInvalid, format, args...)}
 }
 
 // write sends a JSON-RPC error, whose data is the problem.
 func (r *refusal) write(w http.ResponseWriter, id raw) {
 	failure := jsonrpc.Error{Code: r.code, Message: r.problem.Detail, Data: r.problem.Document(nil)}
-	_ = respond(w, r.problem.Status, id, "error", encode(failure)) // nothing is owed to a buyer who misses a refusal
+	_ = respond(w, cmp.Or(r.status, r.problem.Status), id, "error", encode(failure)) // nothing is owed to a buyer who misses a refusal
 }
 
 var (
 	_ pipeline.Adapter      = (*Adapter)(nil)
 	_ pipeline.Binder       = (*Adapter)(nil)
+	_ pipeline.Screen       = (*Adapter)(nil)
 	_ caddyfile.Unmarshaler = (*Adapter)(nil)
 )

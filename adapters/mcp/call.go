@@ -115,7 +115,7 @@ func (c *call) answerProblem(structured bool) error {
 }
 
 func (c *call) answer(result *toolResult) error {
-	if c.req.Caller.HTTP.Header.Get(versionHeader) >= statelessEra {
+	if stateless(c.req.Caller.HTTP.Header) {
 		result.Type, result.Meta[sdk.MetaKeyServerInfo] = resultComplete, c.server.info
 	}
 	c.addReceipts(result.Meta)

@@ -22,11 +22,14 @@ import (
 
 const (
 	methodCall = "tools/call"
+	methodList = "tools/list"
 
 	versionHeader = "Mcp-Protocol-Version"
 	methodHeader  = "Mcp-Method"
 	nameHeader    = "Mcp-Name"
 	sessionHeader = "Mcp-Session-Id"
+
+	eventStream = "text/event-stream"
 
 	// statelessEra is the first revision that has no handshake.
 	statelessEra = "2026-07-28"
@@ -122,7 +125,7 @@ type message struct {
 func readMessage(w http.ResponseWriter, r *http.Request, limit int64) (*message, *refusal) {
 	body, problem := pipeline.ReadBody(w, r, limit)
 	if problem != nil {
-		return new(message), &refusal{jsonrpc.CodeInvalidRequest, problem}
+		return new(message), &refusal{code: jsonrpc.CodeInvalidRequest, problem: problem}
 	}
 	return parseMessage(body)
 }
@@ -185,6 +188,8 @@ func send(w http.ResponseWriter, status int, body []byte) error {
 	}
 	return http.NewResponseController(w).Flush()
 }
+
+func stateless(h http.Header) bool { return h.Get(versionHeader) >= statelessEra }
 
 // mediaType returns a message's type, without parameters.
 func mediaType(h http.Header) string {

@@ -1,7 +1,6 @@
 package mcp
 
 import (
-	"bytes"
 	"context"
 	"fmt"
 	"maps"
@@ -69,18 +68,25 @@ func (s *server) admits(w http.ResponseWriter, r *http.Request) bool {
 		return true
 	}
 	maps.Copy(w.Header(), verdict.header)
-	_ = send(w, verdict.status, verdict.Bytes()) // nothing is owed to a buyer who misses a refusal
+	_ = send(w, verdict.status, verdict.body) // nothing is owed to a buyer who misses a refusal
 	return false
 }
 
+// recorder holds an answer.
 type recorder struct {
-	bytes.Buffer
 	header http.Header
 	status int
+	body   []byte
 }
 
 func (r *recorder) Header() http.Header    { return r.header }
 func (r *recorder) WriteHeader(status int) { r.status = status }
+func (r *recorder) Flush()                 {}
+
+func (r *recorder) Write(data []byte) (int, error) {
+	r.body = append(r.body, data...)
+	return len(data), nil
+}
 
 var versions = sdk.SupportedProtocolVersions()
 

@@ -23,8 +23,14 @@ type tool struct {
 	mirrorsArguments bool
 }
 
-// ToolName is the name of a capability's tool. Some clients refuse dots.
-func ToolName(c *pipeline.Capability) string { return strings.ReplaceAll(c.ID, ".", "_") }
+// ToolName is the name of a capability's tool. It is empty for the one that
+// stands for all of a gate's unlisted tools.
+func ToolName(c *pipeline.Capability) string {
+	if gated, ok := c.Executor.(gatedTool); ok {
+		return gated.name
+	}
+	return strings.ReplaceAll(c.ID, ".", "_") // some clients refuse dots
+}
 
 func newTool(c *pipeline.Capability, mode journal.Mode) *tool {
 	t := &tool{capability: c, mirrorsArguments: bytes.Contains(c.Input, []byte("x-mcp-header")), Tool: sdk.Tool{
@@ -33,7 +39,7 @@ func newTool(c *pipeline.Capability, mode journal.Mode) *tool {
 	if c.Name != c.ID {
 		t.Title = c.Name
 	}
-	if !c.Free() {
+	if !c.Free() && !c.Granted {
 		t.Meta = sdk.Meta{priceKey: priceTag(c, mode)}
 	}
 	if output, _ := parseObject(c.Output); output.text("type") == "object" { // before the stateless era, no other type may be listed
@@ -124,8 +130,11 @@ func priceTag(c *pipeline.Capability, mode journal.Mode) raw {
 
 // withPrice adds the price to a description, which is all that most models see.
 func withPrice(description string, c *pipeline.Capability, mode journal.Mode) string {
-	if c.Free() {
+	switch {
+	case c.Free():
 		return description
+	case c.Granted:
+		return strings.TrimSpace(description + "\n\nIt needs the grant of an earlier purchase.")
 	}
 	price := spell(c.Prices, mode) + " per call"
 	switch {

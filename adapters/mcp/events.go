@@ -1,0 +1,40 @@
+package mcp
+
+import "bytes"
+
+// eventReader finds the data of server-sent events in a stream that arrives in pieces.
+type eventReader struct {
+	// handle gets each event's data, which is valid until it returns.
+	handle     func(data []byte)
+	line, data []byte
+	afterCR    bool
+}
+
+func (e *eventReader) held() int { return len(e.line) + len(e.data) }
+
+func (e *eventReader) read(piece []byte) {
+	for len(piece) > 0 {
+		if e.afterCR {
+			piece, e.afterCR = bytes.TrimPrefix(piece, []byte("\n")), false
+		}
+		end := bytes.IndexAny(piece, "\r\n")
+		if end < 0 {
+			e.line = append(e.line, piece...)
+			return
+		}
+		e.line = append(e.line, piece[:end]...)
+		piece, e.afterCR = piece[end+1:], piece[end] == '\r'
+		e.endLine()
+	}
+}
+
+func (e *eventReader) endLine() {
+	line := bytes.TrimPrefix(e.line, []byte(byteOrderMark))
+	if value, isData := bytes.CutPrefix(line, []byte("data:")); isData {
+		e.data = append(append(e.data, bytes.TrimPrefix(value, []byte(" "))...), '\n')
+	} else if len(line) == 0 && len(e.data) > 0 {
+		e.handle(e.data[:len(e.data)-1])
+		e.data = e.data[:0]
+	}
+	e.line = e.line[:0]
+}

@@ -1,0 +1,106 @@
+package mcp
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"maps"
+	"net/http"
+	"time"
+
+	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
+
+	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
+)
+
+// closeGrace is how long a server has to end its stream after the response, which keeps the connection usable.
+const closeGrace = 100 * time.Millisecond
+
+var errTooLarge = fmt.Errorf("a message of the MCP server's is over %d MiB", pipeline.MaxHeldResult>>20)
+
+// exchange sends a request and holds the answer, whether it comes as JSON or as
+// events. With status 200, the body is the response; any other is an HTTP error.
+//
+// The server sees an id of our own. With the buyer's, a second request in the
+// session could reuse it, and some servers would send the result there, unpaid.
+func (g *Gate) exchange(ctx context.Context, req *pipeline.BackendRequest, m *message) (*pipeline.Result, error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	id := rand.Text()
+	req.Body = g.restate(m, encode(id), false)
+
+	var response []byte
+	held := &heldAnswer{recorder: recorder{header: http.Header{}}}
+	held.events.handle = func(data []byte) {
+		event, _ := parseObject(data) // anything else is not for us
+		switch {
+		case response != nil:
+		case event.has("method") && event.has("id"):
+			g.decline(ctx, req, event)
+		case event.text("id") == id, event.has("error") && !event.has("id"):
+			response = bytes.Clone(data)
+			time.AfterFunc(closeGrace, cancel)
+		}
+	}
+	err := g.pipeline.Backend().Send(ctx, req, held)
+
+	answer := &pipeline.Result{Status: held.status, Header: http.Header{}, Body: bytes.TrimPrefix(held.body, []byte(byteOrderMark))}
+	for _, name := range []string{"Content-Type", "Www-Authenticate", "Retry-After", "Set-Cookie"} {
+		if values := held.header[name]; values != nil {
+			answer.Header[name] = values
+		}
+	}
+	switch {
+	case response != nil:
+		answer.Status, answer.Body = http.StatusOK, response
+	case err != nil || ctx.Err() != nil:
+		return nil, cmp.Or(held.err, err, ctx.Err())
+	case held.status == 0, held.status/100 == 2 && (held.streams() || len(held.body) == 0):
+		return nil, errors.New("the MCP server sent no response")
+	case held.status/100 == 2:
+		answer.Status = http.StatusOK
+	}
+	return answer, nil
+}
+
+// decline answers a request that the server makes of the buyer, who hears
+// nothing before settlement. The server would otherwise wait for ever.
+func (g *Gate) decline(ctx context.Context, during *pipeline.BackendRequest, request object) {
+	response := object{"jsonrpc": raw(`"2.0"`), "id": request["id"]}
+	if request.text("method") == "ping" {
+		response["result"] = raw("{}")
+	} else {
+		response["error"] = encode(jsonrpc.Error{Code: jsonrpc.CodeMethodNotFound, Message: "The client cannot be reached during a paid call."})
+	}
+	req := *during
+	req.Header, req.Body = maps.Clone(during.Header), encode(response)
+	for _, name := range []string{"Idempotency-Key", methodHeader, nameHeader} {
+		delete(req.Header, name)
+	}
+	_ = g.pipeline.Backend().Send(ctx, &req, &recorder{header: http.Header{}}) // if it is lost, the call times out
+}
+
+// heldAnswer keeps a body whole, or splits it into events.
+type heldAnswer struct {
+	recorder
+	events eventReader
+	err    error
+}
+
+func (h *heldAnswer) streams() bool { return h.status/100 == 2 && mediaType(h.header) == eventStream }
+
+func (h *heldAnswer) Write(data []byte) (int, error) {
+	h.status = cmp.Or(h.status, http.StatusOK)
+	if h.streams() {
+		h.events.read(data)
+	} else {
+		h.body = append(h.body, data...)
+	}
+	if len(h.body)+h.events.held() > pipeline.MaxHeldResult {
+		h.err = errTooLarge
+	}
+	return len(data), h.err
+}
