@@ -28,7 +28,7 @@ func (j *Journal) Commit(ctx context.Context, c Change) error {
 	for _, t := range transactions {
 		if t != nil {
 			t.Version++
-			t.stored, t.funded = t.Payment.Status, t.Payment.kept()
+			t.stored, t.funded, t.ended = t.Payment.Status, t.Payment.kept(), !t.Open()
 		}
 	}
 	for _, d := range c.Documents {
@@ -95,6 +95,11 @@ func (c *Change) statements(now time.Time) []Statement {
 	t := c.Transaction
 	if t != nil && t.Version == 0 {
 		add(insertTransaction, t.appendChanging(t.appendFixed(make([]any, 0, len(fixedColumns)+len(changingColumns))))...)
+	}
+	for _, t := range []*Transaction{c.Continued, t} {
+		if t != nil && t.ended { // the summary may have taken it for final
+			all = append(all, revision{t.ID, t.Version + 1}.note())
+		}
 	}
 	if r := c.Result; r != nil {
 		header, _ := json.Marshal(r.Header, jsontext.AllowInvalidUTF8(true), jsontext.AllowDuplicateNames(true)) // strings always encode

@@ -20,6 +20,8 @@ type Journal struct {
 	mu      sync.Mutex
 	working map[string]int // transactions that a goroutine here is carrying on
 	idle    *sync.Cond     // signalled when working empties
+
+	summarizing sync.Mutex // only saves work: other processes do not hold it
 }
 
 // New returns a journal on an open store. It closes the store when it is closed.

@@ -55,6 +55,7 @@ type Transaction struct {
 
 	stored PaymentStatus // as last read or written, to check transitions
 	funded bool          // likewise, whether the payment was kept
+	ended  bool          // likewise, whether it had no owner
 }
 
 // Payment is what is known about the money.

@@ -111,3 +111,39 @@ CREATE TABLE nodes (
     id          {id} PRIMARY KEY,
     lease_until BIGINT NOT NULL
 ) {clustered};
+
+-- The summary that reports read. It is derived from transactions, and is built
+-- again by itself if all three of its tables are emptied.
+CREATE TABLE summary_blocks (
+    after_id   {id} PRIMARY KEY,
+    last_id    {id} NOT NULL,
+    version    BIGINT NOT NULL,
+    size       BIGINT NOT NULL,
+    built_at   BIGINT NOT NULL,
+    recount_at BIGINT NOT NULL,
+    terms      {bytes},
+    share      {bytes}
+);
+
+CREATE INDEX summary_blocks_recount ON summary_blocks (recount_at);
+
+CREATE TABLE summary_changes (
+    transaction_id {id} NOT NULL,
+    version        BIGINT NOT NULL,
+    PRIMARY KEY (transaction_id, version)
+) {clustered};
+
+CREATE TABLE summary_totals (
+    site       {id} NOT NULL,
+    mode       {id} NOT NULL,
+    span       {id} NOT NULL,
+    dimension  {id} NOT NULL,
+    starts_at  BIGINT NOT NULL,
+    currency   {id} NOT NULL,
+    name       {id} NOT NULL,
+    kind       {id} NOT NULL,
+    payments   BIGINT NOT NULL,
+    units      BIGINT NOT NULL,
+    billionths BIGINT NOT NULL,
+    PRIMARY KEY (site, mode, span, dimension, starts_at, currency, name, kind)
+) {clustered};

@@ -1,0 +1,259 @@
+package journal_test
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"math/big"
+	"math/rand/v2"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/journal/sqlite"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/money"
+)
+
+// summaryWorld is two processes on one journal, and every transaction that they have committed.
+type summaryWorld struct {
+	*testing.T
+	random *rand.Rand
+	clock  atomic.Int64
+	nodes  [2]*journal.Journal
+	all    []*journal.Transaction
+}
+
+func newSummaryWorld(t *testing.T) *summaryWorld {
+	w := &summaryWorld{T: t, random: rand.New(rand.NewPCG(9, 9))}
+	w.clock.Store(time.Date(2026, 12, 29, 0, 0, 0, 0, time.UTC).UnixMilli())
+	path := filepath.Join(t.TempDir(), "journal.db")
+	for i := range w.nodes {
+		store, err := sqlite.Open(t.Context(), path)
+		w.must(err)
+		w.nodes[i] = journal.New(store, w.now)
+		t.Cleanup(func() { w.must(w.nodes[i].Close()) })
+	}
+	return w
+}
+
+func (w *summaryWorld) now() time.Time { return time.UnixMilli(w.clock.Load()).UTC() }
+
+func (w *summaryWorld) must(err error) {
+	w.Helper()
+	if err != nil {
+		w.Fatal(err)
+	}
+}
+
+func (w *summaryWorld) pick(among ...string) string { return among[w.random.IntN(len(among))] }
+
+// begin makes an open transaction whose payment is unknown.
+func (w *summaryWorld) begin(at time.Time) *journal.Transaction {
+	tx := &journal.Transaction{
+		ID: journal.NewID(at), CreatedAt: at, Site: w.pick("a", "a", "b"), Mode: journal.Mode(w.pick("live", "live", "test")), Owner: "node",
+		Capability: w.pick("verify", "report"), Channel: w.pick("http", "mcp"),
+		Payment: journal.Payment{
+			Status: journal.Unknown, Rail: w.pick("x402", "stripe"), Prepaid: w.random.IntN(5) == 0, Payer: fmt.Sprintf("0xAb%d", w.random.IntN(400)),
+			Price: money.Price{Amount: money.Amount(w.random.Int64N(math.MaxInt64)), Currency: w.pick("USD", "USDC")},
+		},
+	}
+	w.all = append(w.all, tx)
+	return tx
+}
+
+// advance takes a transaction one step through its life, and reports whether it had one left.
+func (w *summaryWorld) advance(tx *journal.Transaction) bool {
+	switch p := &tx.Payment; {
+	case p.Status == journal.Unknown && tx.Version > 0 && w.random.IntN(2) == 0:
+		p.Status = journal.Refused
+	case p.Status == journal.Unknown, p.Status == journal.Refused:
+		p.Status, p.Reference = journal.Settled, "0xF"+tx.ID
+	case p.Status == journal.Settled:
+		p.Status = journal.Refunded
+	default:
+		return false
+	}
+	tx.Owner = ""
+	return true
+}
+
+// commit writes transactions through one node while both summarize.
+func (w *summaryWorld) commit(transactions []*journal.Transaction) {
+	var work sync.WaitGroup
+	for _, tx := range transactions {
+		work.Go(func() {
+			if err := w.nodes[0].Commit(w.Context(), journal.Change{Transaction: tx}); err != nil {
+				w.Error(err)
+			}
+		})
+	}
+	for _, node := range w.nodes {
+		work.Go(func() {
+			_, old := node.SummarizeOld(w.Context())
+			if _, err := node.Summarize(w.Context()); errors.Join(old, err) != nil {
+				w.Error(old, err)
+			}
+		})
+	}
+	work.Wait()
+}
+
+func (w *summaryWorld) catchUp() {
+	for more := true; more; {
+		var err error
+		more, err = w.nodes[1].Summarize(w.Context())
+		w.must(err)
+	}
+}
+
+func (w *summaryWorld) checkRevenue(site string, mode journal.Mode, span journal.Span) {
+	w.Helper()
+	sums, counts := map[string]*big.Rat{}, map[string]int64{}
+	for _, tx := range w.all {
+		p := tx.Payment
+		kind := map[string]string{"settled false": "revenue", "settled true": "credit", "refunded false": "refunded"}[fmt.Sprint(p.Status, " ", p.Prepaid)]
+		if kind == "" || tx.Site != site || tx.Mode != mode {
+			continue
+		}
+		for _, part := range []string{"all", span.Start(tx.CreatedAt, 0).String(), "capability" + tx.Capability, "rail" + p.Rail, "channel" + tx.Channel} {
+			key := p.Price.Currency + " " + part + " " + kind
+			if counts[key]++; sums[key] == nil {
+				sums[key] = new(big.Rat)
+			}
+			sums[key].Add(sums[key], big.NewRat(int64(p.Price.Amount), 1e9))
+		}
+	}
+	check := func(name string, takings journal.Takings) {
+		for kind, got := range map[string]journal.Total{"revenue": takings.Revenue, "refunded": takings.Refunded, "credit": takings.Credit} {
+			key := name + " " + kind
+			amount, _ := new(big.Rat).SetString(got.Amount())
+			if got.Count != counts[key] || sums[key] == nil && amount.Sign() != 0 || sums[key] != nil && amount.Cmp(sums[key]) != 0 {
+				w.Fatalf("%s: got %d for %s, want %d for %v", key, got.Count, got.Amount(), counts[key], sums[key])
+			}
+			delete(sums, key)
+		}
+	}
+	revenues, err := w.nodes[0].Revenue(w.Context(), site, mode, span, time.UnixMilli(0))
+	w.must(err)
+	for _, r := range revenues {
+		check(r.Currency+" all", r.Takings)
+		for _, period := range r.Series {
+			check(r.Currency+" "+period.Start.String(), period.Takings)
+		}
+		for dimension, parts := range r.By {
+			for _, part := range parts {
+				check(r.Currency+" "+dimension+part.Name, part.Takings)
+			}
+		}
+	}
+	if len(sums) > 0 {
+		w.Fatalf("the report lacks %v", sums)
+	}
+}
+
+// checkSearch pages through a search, and compares it with a look at everything.
+func (w *summaryWorld) checkSearch(f journal.Filter, text string) {
+	w.Helper()
+	var want, got []string
+	for _, tx := range w.all {
+		p := tx.Payment
+		named := text == "" || slices.ContainsFunc([]string{tx.ID, tx.Capability, p.Payer, p.Reference}, func(s string) bool { return strings.EqualFold(s, text) })
+		if named && tx.Site == f.Site && tx.Mode == f.Mode && (f.Status == "" || p.Status == f.Status) && (!f.Owed || tx.Owed()) {
+			want = append(want, tx.ID)
+		}
+	}
+	slices.Sort(want)
+	slices.Reverse(want)
+	for f.Limit = 400; ; {
+		page, err := w.nodes[0].Search(w.Context(), f, text)
+		w.must(err)
+		for _, tx := range page {
+			got, f.After = append(got, tx.ID), tx.ID
+		}
+		if len(page) < f.Limit {
+			break
+		}
+	}
+	if !slices.Equal(got, want) {
+		w.Fatalf("%+v %q: found %d, want %d", f, text, len(got), len(want))
+	}
+}
+
+func (w *summaryWorld) checkSearches(about *journal.Transaction) {
+	w.Helper()
+	f := journal.Filter{Site: about.Site, Mode: about.Mode}
+	for _, text := range []string{strings.ToUpper(about.ID), strings.ToLower(about.Payment.Payer), about.Payment.Reference, "nobody' OR 1=1 --"} {
+		w.checkSearch(f, text)
+	}
+	f.Status = about.Payment.Status
+	w.checkSearch(f, about.Capability)
+	f.Status, f.Owed = "", true
+	w.checkSearch(f, about.Payment.Payer)
+}
+
+func TestSummaryAgreesWithTheTransactions(t *testing.T) {
+	t.Parallel()
+	w := newSummaryWorld(t)
+	for round := range 8 {
+		var batch []*journal.Transaction
+		for _, tx := range w.all {
+			if (w.random.IntN(40) == 0 || tx.Open() && w.random.IntN(2) == 0) && w.advance(tx) {
+				batch = append(batch, tx)
+			}
+		}
+		for range 450 {
+			w.clock.Add(w.random.Int64N(240_000))
+			if batch = append(batch, w.begin(w.now())); w.random.IntN(10) > 0 {
+				w.advance(batch[len(batch)-1])
+			}
+		}
+		// Commits land in any order, so some arrive after their block was built.
+		w.commit(batch)
+		w.clock.Add(time.Hour.Milliseconds())
+		w.catchUp()
+		w.checkRevenue("a", journal.Live, []journal.Span{journal.Hour, journal.Day, journal.Month}[round%3])
+		w.checkRevenue("b", journal.Test, journal.Month)
+		w.checkSearches(batch[0])
+	}
+}
+
+func TestSummaryFindsATransactionFromASlowClock(t *testing.T) {
+	t.Parallel()
+	w := newSummaryWorld(t)
+	start := w.now()
+	for range 2100 {
+		w.clock.Add(1)
+		w.advance(w.begin(w.now()))
+	}
+	w.commit(w.all)
+	w.clock.Add(time.Minute.Milliseconds())
+	w.catchUp()
+
+	late := w.begin(start)
+	late.Payment.Status, late.Owner = journal.Settled, ""
+	w.must(w.nodes[0].Commit(t.Context(), journal.Change{Transaction: late}))
+	w.clock.Add(time.Hour.Milliseconds())
+	w.catchUp()
+	w.checkRevenue(late.Site, late.Mode, journal.Day)
+	w.checkSearches(late)
+}
+
+func TestSearchSeesChangesThatTheSummaryHasNot(t *testing.T) {
+	t.Parallel()
+	w := newSummaryWorld(t)
+	open, ended := w.begin(w.now()), w.begin(w.now())
+	ended.Owner = ""
+	w.commit(w.all)
+	w.clock.Add(time.Minute.Milliseconds())
+	w.catchUp()
+	for _, tx := range []*journal.Transaction{ended, open, w.begin(w.now())} {
+		tx.Payment.Status, tx.Payment.Reference, tx.Owner = journal.Settled, "ref"+tx.ID, ""
+		w.must(w.nodes[0].Commit(t.Context(), journal.Change{Transaction: tx}))
+		w.checkSearches(tx)
+	}
+}
