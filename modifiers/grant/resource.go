@@ -1,6 +1,7 @@
 package grant
 
 import (
+	"bytes"
 	"encoding/hex"
 	"net/http"
 	"net/url"
@@ -13,16 +14,16 @@ import (
 
 // resource is what a call names, the same on every channel.
 type resource struct {
-	// Path is the public path, in one spelling.
-	Path string `json:"path"`
+	// Path is the public path, decoded, so it need not be UTF-8.
+	Path []byte `json:"path"`
 	// Rest digests the input that is not in the path. It is empty if there is none.
 	Rest string `json:"rest,omitzero"`
 	// Beneath includes longer paths, such as a job's result.
 	Beneath bool `json:"beneath,omitzero"`
 }
 
-func newResource(decodedPath string, rest url.Values) resource {
-	r := resource{Path: (&url.URL{Path: decodedPath}).EscapedPath()}
+func newResource(path string, rest url.Values) resource {
+	r := resource{Path: []byte(path)}
 	if len(rest) > 0 {
 		r.Rest = hex.EncodeToString(journal.Key("grant", rest.Encode()))
 	}
@@ -58,30 +59,26 @@ func requested(req *pipeline.Request) (resource, bool) {
 // else, for a GET, the same resource.
 func (m *Modifier) purchased(req *pipeline.Request, result *pipeline.Result) (resource, bool) {
 	own, ok := requested(req)
-	if result.Status != http.StatusAccepted {
+	location := result.Header.Get("Location")
+	if result.Status != http.StatusAccepted || location == "" {
 		return own, ok && req.Capability.Route.Method == http.MethodGet
 	}
-	location := result.Header.Get("Location")
-	base, err := url.Parse(own.Path)
-	if location == "" || err != nil {
-		return resource{}, false
-	}
-	job, err := base.Parse(location)
+	job, err := (&url.URL{Path: string(own.Path)}).Parse(location)
 	if err != nil {
 		return resource{}, false
 	}
 	query, err := url.ParseQuery(job.RawQuery)
 	r := newResource(job.Path, query)
 	// Only a path that ends in the job's id has nobody else's job beneath it.
-	if endpoint, _, found := m.pipeline.Endpoint(http.MethodGet, r.Path); found && endpoint.Capability != nil {
+	if endpoint, _, found := m.pipeline.Endpoint(http.MethodGet, job.EscapedPath()); found && endpoint.Capability != nil {
 		r.Beneath = r.Rest == "" && strings.HasSuffix(endpoint.Route.Shape(), "/{}")
 	}
-	// A job at the purchase's own address would make every later purchase free.
-	return r, err == nil && (r.Path != own.Path || r.Rest != own.Rest)
+	return r, err == nil
 }
 
 // covers reports whether a grant for r opens a call. What lies beneath is open
 // only on routes that are for grants, never on one that has a price.
 func (r resource) covers(asked resource, forGrants bool) bool {
-	return r.Rest == asked.Rest && (r.Path == asked.Path || r.Beneath && forGrants && strings.HasPrefix(asked.Path, r.Path+"/"))
+	below, within := bytes.CutPrefix(asked.Path, r.Path)
+	return within && r.Rest == asked.Rest && (len(below) == 0 || r.Beneath && forGrants && below[0] == '/')
 }

@@ -22,6 +22,8 @@ import (
 const (
 	entryKind  = "credit-entry"
 	maxHistory = 10_000
+	// maxGrant keeps the sum of all balances far from overflowing.
+	maxGrant = 1_000_000 * money.Unit
 )
 
 // Entry records one action of an operator's.
@@ -62,6 +64,8 @@ func (r *Rail) Grant(ctx context.Context, b *journal.Balance, credit money.Price
 	p := r.pipeline
 	var docs []*journal.Document
 	switch {
+	case credit.Amount > maxGrant:
+		return granted, fmt.Errorf("one grant is at most %s", maxGrant)
 	case b == nil:
 		if err := r.CanCharge(credit); err != nil {
 			return granted, fmt.Errorf("the credit could pay for nothing: %w", err)
@@ -78,9 +82,6 @@ func (r *Rail) Grant(ctx context.Context, b *journal.Balance, credit money.Price
 	}
 	e.Action, e.Amount = "granted", credit.Amount
 	err = r.apply(ctx, b, journal.BalanceChange{Amount: credit.Amount}, e, docs...)
-	if errors.Is(err, journal.ErrInvariant) {
-		err = errors.New("the balance would be above the largest amount")
-	}
 	granted.ID, granted.Balance, granted.Currency = b.ID, b.Amount, b.Currency
 	return granted, err
 }
