@@ -32,6 +32,8 @@ type Entry struct {
 	Currency   string                `json:"currency"`
 	// Prepaid marks a spend from a balance, whose money came in when the balance was bought.
 	Prepaid bool `json:"prepaid"`
+	// Funds is the balance that the payment bought, if any.
+	Funds string `json:"funds"`
 	// Received is the money that came in and stayed: nothing if Prepaid or refunded.
 	Received        money.Amount           `json:"received"`
 	Reference       string                 `json:"reference"`
@@ -44,7 +46,7 @@ func entryOf(tx *journal.Transaction) *Entry {
 	e := &Entry{
 		ID: tx.ID, CreatedAt: tx.CreatedAt, SettledAt: p.SettledAt, Site: tx.Site, Mode: tx.Mode, Capability: tx.Capability, Channel: tx.Channel,
 		Rail: p.Rail, Network: p.Network, Payer: p.Payer, Status: p.Status, Amount: p.Price.Amount, Currency: p.Price.Currency,
-		Prepaid: p.Prepaid, Reference: p.Reference, RefundReference: p.RefundReference, Delivery: tx.Delivery.Status,
+		Prepaid: p.Prepaid, Funds: p.Funds, Reference: p.Reference, RefundReference: p.RefundReference, Delivery: tx.Delivery.Status,
 	}
 	if p.Status == journal.Refunded {
 		e.RefundedAt = tx.UpdatedAt // nothing follows a refund
@@ -62,7 +64,7 @@ func ExportJSONLines(w io.Writer, payments iter.Seq2[*journal.Transaction, error
 
 var csvHeader = []string{
 	"id", "created_at", "settled_at", "refunded_at", "site", "mode", "capability", "channel", "rail", "network", "payer",
-	"status", "amount", "currency", "prepaid", "received", "reference", "refund_reference", "delivery",
+	"status", "amount", "currency", "prepaid", "funds", "received", "reference", "refund_reference", "delivery",
 }
 
 // ExportCSV writes a header, and an Entry on each line.
@@ -75,7 +77,7 @@ func ExportCSV(w io.Writer, payments iter.Seq2[*journal.Transaction, error]) err
 		return table.Write([]string{
 			e.ID, timestamp(e.CreatedAt), timestamp(e.SettledAt), timestamp(e.RefundedAt), asText(e.Site), string(e.Mode),
 			e.Capability, e.Channel, e.Rail, asText(e.Network), asText(e.Payer),
-			string(e.Status), e.Amount.String(), e.Currency, strconv.FormatBool(e.Prepaid), e.Received.String(),
+			string(e.Status), e.Amount.String(), e.Currency, strconv.FormatBool(e.Prepaid), e.Funds, e.Received.String(),
 			asText(e.Reference), asText(e.RefundReference), string(e.Delivery),
 		})
 	})
