@@ -15,6 +15,8 @@ import (
 var (
 	suiteChannels = []suiteChannel{
 		{name: "http", connect: connectHTTP},
+		{name: "mcp", connect: connectMCP},
+		{name: "mcp-gate", declare: declareMCPGate, connect: connectMCPGate},
 	}
 	suiteRails = []suiteRail{
 		chainRail("x402", "{$RAIL_X402}", func(w buyer.Wallet, a suiteAnswer) (buyer.Proof, error) { return w.SignX402(a.X402) }),
@@ -27,6 +29,8 @@ type suiteChannel struct {
 	name string
 	// config is more lines for the site block, if the channel needs any.
 	config string
+	// declare, if set, sells "lookup" on these terms in place of the capability, with no input schema.
+	declare func(terms string) string
 	// connect returns a client of the running gateway.
 	connect func(*testbed.Bed) suiteClient
 }
@@ -62,17 +66,21 @@ func connectHTTP(bed *testbed.Bed) suiteClient {
 		if err != nil {
 			return suiteAnswer{}, err
 		}
-		if want, ok := httpStatuses[res.Code()]; ok && res.Status != want {
-			return suiteAnswer{}, fmt.Errorf("want status %d: %s", want, res)
-		}
-		if res.Status == 503 && res.Header.Get("Retry-After") == "" {
-			return suiteAnswer{}, fmt.Errorf("no Retry-After: %s", res)
-		}
-		return suiteAnswer{
-			Code: res.Code(), Declined: res.Code() == "" && res.Status >= 400, Text: res.String(), Receipt: res.Receipt(),
-			Replayed: res.Header.Get("Idempotent-Replayed") == "true", X402: res.Decoded("Payment-Required"), MPP: res.MPPChallenges(),
-		}, nil
+		return readHTTPAnswer(res)
 	}
+}
+
+func readHTTPAnswer(res *buyer.Response) (suiteAnswer, error) {
+	if want, ok := httpStatuses[res.Code()]; ok && res.Status != want {
+		return suiteAnswer{}, fmt.Errorf("want status %d: %s", want, res)
+	}
+	if res.Status == 503 && res.Header.Get("Retry-After") == "" {
+		return suiteAnswer{}, fmt.Errorf("no Retry-After: %s", res)
+	}
+	return suiteAnswer{
+		Code: res.Code(), Declined: res.Code() == "" && res.Status >= 400, Text: res.String(), Receipt: res.Receipt(),
+		Replayed: res.Header.Get("Idempotent-Replayed") == "true", X402: res.Decoded("Payment-Required"), MPP: res.MPPChallenges(),
+	}, nil
 }
 
 var httpStatuses = map[string]int{

@@ -39,23 +39,23 @@ func runSuite(t *testing.T, channel suiteChannel, rail suiteRail, flow string) {
 	if rail.name == "stripe" {
 		prices = "price 0.50 USD"
 	}
-	bed.Start(testbed.Shop(fmt.Sprintf(`%s
-		%s
-		capability lookup {
+	terms := fmt.Sprintf("%s\npayments %s\nflow %s\ntimeout 2s", prices, rail.name, flow)
+	lookup := fmt.Sprintf(`capability lookup {
 			route POST /lookup
 			input {
 				id string required
 			}
-			%s
 			expose %s
-			payments %s
-			flow %s
-			timeout 2s
-		}`, rail.config, channel.config, prices, channel.name, rail.name, flow)))
+			%s
+		}`, channel.name, terms)
+	if channel.declare != nil {
+		lookup = channel.declare(terms)
+	}
+	bed.Start(testbed.Shop(rail.config + "\n" + channel.config + "\n" + lookup))
 
 	s := &suite{t: t, bed: bed, rail: rail, client: channel.connect(bed), upfront: flow == "upfront"}
 	for _, row := range suiteRows {
-		if row.needsProvider && rail.prepaid {
+		if row.needsProvider && rail.prepaid || row.name == "invalid input" && channel.declare != nil {
 			continue
 		}
 		s.row, s.input = row.name, fmt.Sprintf(`{"id":%q}`, row.name)

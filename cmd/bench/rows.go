@@ -46,12 +46,17 @@ var rows = []row{
 	{name: "x402", gateway: shop("x402", ""), path: "/paid", pay: inHeader(buyer.Wallet.X402), want: sold, versus: "go-middleware/x402"},
 	{name: "mpp", gateway: shop("mpp", ""), path: "/paid", pay: inHeader(buyer.Wallet.MPP), want: sold, versus: "x402"},
 
+	asTool("free", row{name: "mcp/free", gateway: mcpShop, want: proxied, versus: "typescript/mcp/free"}),
+	asTool("paid", row{name: "mcp/x402", gateway: mcpShop, pay: inMeta, want: sold, versus: "x402"}),
+	asTool("theirs", row{name: "mcp/gate/x402", gateway: mcpGate, pay: inMeta, want: sold, versus: "x402"}),
+
 	{name: "go-middleware/free", gateway: goMiddleware, path: "/free", want: proxied},
 	{name: "go-middleware/402", gateway: goMiddleware, path: "/paid", want: challenged},
 	{name: "go-middleware/x402", gateway: goMiddleware, path: "/paid", pay: inHeader(buyer.Wallet.X402), want: sold},
 
 	// This gateway sheds load above 20 calls at once.
 	{name: "typescript/free", gateway: typeScript, path: "/api/resources/free/invoke", connections: 16, want: proxied},
+	asTool("free", row{name: "typescript/mcp/free", gateway: typeScript, connections: 16, want: proxied}),
 	{name: "typescript/402", gateway: typeScript, path: "/api/resources/paid/invoke", connections: 16, want: challenged},
 	{name: "typescript/x402", gateway: typeScript, path: "/api/resources/paid/invoke", connections: 16, pay: inHeader(buyer.Wallet.X402), want: sold, versus: "x402"},
 }

@@ -28,6 +28,10 @@ func (s *services) backend(w http.ResponseWriter, r *http.Request) {
 	_, _ = io.Copy(io.Discard, r.Body)
 	s.runs.Add(1)
 	w.Header().Set("Content-Type", "application/json")
+	if r.URL.Path == mcpServerPath {
+		_, _ = io.WriteString(w, mcpResponse)
+		return
+	}
 	_, _ = io.WriteString(w, result)
 }
 

@@ -20,6 +20,9 @@ var purchases = []purchase{
 	{"over HTTP, by MPP", func(ctx context.Context, site string, wallet buyer.Wallet) (*buyer.Response, error) {
 		return verifyCall(site).Buy(ctx, wallet.MPP)
 	}},
+	{"as an MCP tool, by x402", func(ctx context.Context, site string, wallet buyer.Wallet) (*buyer.Response, error) {
+		return buyer.NewToolCall(site+"/mcp", "company_verify", verifyInput).BuyTool(ctx, wallet.X402)
+	}},
 }
 
 const verifyInput = `{"company_id":"acme"}`
