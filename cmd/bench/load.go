@@ -32,6 +32,11 @@ func newLoad(ctx context.Context, r row, addr string) (*load, error) {
 	l := &load{row: r, call: buyer.NewRequest(http.MethodPost, "http://"+addr+r.path, cmp.Or(r.body, query))}
 	maps.Copy(l.call.Header, r.header)
 	var err error
+	if r.prepaid {
+		if l.call, err = withCredit(ctx, l.call, addr); err != nil {
+			return nil, err
+		}
+	}
 	if l.unpaid, err = wire(ctx, l.call); err != nil {
 		return nil, err
 	}

@@ -83,6 +83,9 @@ func (b *bench) run(ctx context.Context) error {
 	samples := map[string][]sample{}
 	for round := 1; round <= b.runs; round++ {
 		for _, r := range selected {
+			if r.sequence > 0 && round > 1 {
+				continue
+			}
 			s, err := b.measure(ctx, r)
 			if err != nil {
 				return fmt.Errorf("%s: %w", r.name, err)

@@ -28,7 +28,7 @@ type sample struct {
 
 // measure runs a row once, on a new process with an empty journal.
 func (b *bench) measure(ctx context.Context, r row) (sample, error) {
-	world := new(services)
+	world := &services{settleTime: r.settleTime}
 	backend, err := loopback.Serve(0, http.HandlerFunc(world.backend))
 	if err != nil {
 		return sample{}, err
@@ -70,6 +70,9 @@ func (b *bench) measure(ctx context.Context, r row) (sample, error) {
 	if output := gateway.stop(); err != nil {
 		return sample{}, fmt.Errorf("%w\nThe gateway's last output:\n%s", err, output)
 	}
+	if r.prepaid {
+		world.settlements.Add(-1) // the pack
+	}
 	if runs, settlements := world.runs.Load(), world.settlements.Load(); runs != calls*r.want.runs || settlements != calls*r.want.settlements {
 		return sample{}, fmt.Errorf("%d calls made %d backend runs and %d settlements", calls, runs, settlements)
 	}
@@ -78,6 +81,9 @@ func (b *bench) measure(ctx context.Context, r row) (sample, error) {
 
 // drive warms the gateway up and then times it. It also returns the number of calls in both.
 func (b *bench) drive(ctx context.Context, r row, gateway *process, listen, admin string) (sample, int64, error) {
+	if r.sequence > 0 {
+		return driveSequence(ctx, r, gateway, listen)
+	}
 	l, err := newLoad(ctx, r, listen)
 	if err != nil {
 		return sample{}, 0, err
@@ -110,15 +116,19 @@ func (b *bench) drive(ctx context.Context, r row, gateway *process, listen, admi
 	if err := errors.Join(err, errBefore, errAfter, errPeak, profiling.Wait()); err != nil {
 		return sample{}, 0, err
 	}
+	return newSample(latencies, elapsed, cpuAfter-cpuBefore, peak), int64(len(warm) + len(latencies)), nil
+}
 
+// newSample derives a run's figures from its calls' sorted latencies.
+func newSample(latencies []time.Duration, elapsed, cpu time.Duration, peak float64) sample {
 	n := len(latencies)
 	return sample{
 		callsPerSecond: float64(n) / elapsed.Seconds(),
-		cpuMicros:      float64((cpuAfter - cpuBefore).Microseconds()) / float64(n),
+		cpuMicros:      float64(cpu.Microseconds()) / float64(n),
 		p50Millis:      latencies[n/2].Seconds() * 1000,
 		p99Millis:      latencies[n*99/100].Seconds() * 1000,
 		peakMB:         peak,
-	}, int64(len(warm) + n), nil
+	}
 }
 
 // saveProfile has Caddy's admin endpoint profile the length of a run.

@@ -11,11 +11,13 @@ import (
 func report(w io.Writer, rows []row, samples map[string][]sample) error {
 	var table strings.Builder
 	const layout = "| %-22s | %8s | %10s | %7s | %7s | %8s | %-28s |\n"
-	fmt.Fprintf(&table, layout, "Row", "Calls/s", "CPU, µs", "p50, ms", "p99, ms", "Peak, MB", "CPU compared")
+	fmt.Fprintf(&table, layout, "Row", "Calls/s", "CPU, µs", "p50, ms", "p99, ms", "Peak, MB", "Compared, by CPU")
 	fmt.Fprintf(&table, layout, "---", "---:", "---:", "---:", "---:", "---:", "---")
 	for _, r := range rows {
 		m, compared := medians(samples[r.name]), ""
-		if other := samples[r.versus]; other != nil {
+		if other := samples[r.versus]; other != nil && r.sequence > 0 {
+			compared = fmt.Sprintf("%.0f × sooner than %s", m.callsPerSecond/medians(other).callsPerSecond, r.versus)
+		} else if other != nil {
 			compared = fmt.Sprintf("%.2f × %s", m.cpuMicros/medians(other).cpuMicros, r.versus)
 		}
 		fmt.Fprintf(&table, layout, r.name, fmt.Sprintf("%.0f", m.callsPerSecond), fmt.Sprintf("%.1f", m.cpuMicros),

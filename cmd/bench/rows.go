@@ -2,6 +2,7 @@ package main
 
 import (
 	"net/http"
+	"time"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/buyer"
 )
@@ -18,6 +19,12 @@ type row struct {
 	// pay turns a call and the answer that it got unpaid into a paid call. It is nil for unpaid rows.
 	pay  func(w buyer.Wallet, call buyer.Request, challenge *buyer.Response) (buyer.Request, error)
 	want outcome
+	// prepaid rows pay every call from one pack of credit.
+	prepaid bool
+	// sequence, if set, is how many calls one buyer makes in turn, against a facilitator
+	// that takes settleTime. Such a row runs once, and is compared by its duration.
+	sequence   int
+	settleTime time.Duration
 	// versus names the row with whose CPU this row's is compared.
 	versus string
 }
@@ -45,6 +52,10 @@ var rows = []row{
 	{name: "402", gateway: shop("x402", ""), path: "/paid", want: challenged, versus: "respond"},
 	{name: "x402", gateway: shop("x402", ""), path: "/paid", pay: inHeader(buyer.Wallet.X402), want: sold, versus: "go-middleware/x402"},
 	{name: "mpp", gateway: shop("mpp", ""), path: "/paid", pay: inHeader(buyer.Wallet.MPP), want: sold, versus: "x402"},
+	{name: "credit", gateway: creditShop, path: "/paid", prepaid: true, want: proxied, versus: "go-middleware/x402"},
+
+	{name: "100-in-turn/x402", gateway: creditShop, path: "/paid", sequence: 100, settleTime: time.Second, want: sold},
+	{name: "100-in-turn/credit", gateway: creditShop, path: "/paid", sequence: 100, settleTime: time.Second, prepaid: true, want: proxied, versus: "100-in-turn/x402"},
 
 	asTool("free", row{name: "mcp/free", gateway: mcpShop, want: proxied, versus: "typescript/mcp/free"}),
 	asTool("paid", row{name: "mcp/x402", gateway: mcpShop, pay: inMeta, want: sold, versus: "x402"}),

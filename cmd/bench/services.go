@@ -8,6 +8,7 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/token"
 )
@@ -18,8 +19,9 @@ var (
 	result = `{"ok":true,"report":"` + filler + `"}`
 )
 
-// services is a backend and a facilitator that answer at once, and count.
+// services is a backend and a facilitator that answer at once, but for settleTime, and count.
 type services struct {
+	settleTime        time.Duration
 	runs, settlements atomic.Int64
 	spent             sync.Map // of nonces
 }
@@ -50,6 +52,7 @@ func (s *services) facilitator(w http.ResponseWriter, r *http.Request) {
 			http.Error(w, "this authorization was settled before", http.StatusInternalServerError)
 			return
 		}
+		time.Sleep(s.settleTime)
 		s.settlements.Add(1)
 		_, _ = fmt.Fprintf(w, `{"success":true,"payer":%q,"transaction":%q,"network":%q}`, payer, nonce, token.Network)
 	default:

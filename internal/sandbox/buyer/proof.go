@@ -8,14 +8,22 @@ import (
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/token"
 )
 
-// Proof is an x402 payment or an MPP credential.
+// Proof is an x402 payment, an MPP credential or a credit token.
 type Proof struct {
 	Header string // the request header that carries it over HTTP
 	JSON   JSON   // what MCP and A2A carry in their metadata
 }
 
+const creditHeader = "Agent-Credit"
+
+// Credit returns the proof that pays with a credit token.
+func Credit(token string) Proof { return Proof{Header: creditHeader, JSON: toJSON(token)} }
+
 // Value returns the value of the proof's header.
 func (p Proof) Value() string {
+	if p.Header == creditHeader {
+		return strings.Trim(string(p.JSON), `"`)
+	}
 	if strings.HasSuffix(p.Header, "Authorization") {
 		return "Payment " + base64.RawURLEncoding.EncodeToString(p.JSON)
 	}
