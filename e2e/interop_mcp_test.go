@@ -141,8 +141,10 @@ const mcpConformanceShop = `:%s {
 				"properties":{"name":{"type":"string"},"address":{"$ref":"#/$defs/address"}}}` + "`" + `
 		}
 	}
-	header /test_image_content Content-Type image/png
-	header /test_audio_content Content-Type audio/wav
+	route {
+		header /test_image_content Content-Type image/png
+		header /test_audio_content Content-Type audio/wav
+	}
 	respond /test_error_handling "It failed." 400
 	respond "Some content."
 }`
