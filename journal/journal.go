@@ -20,13 +20,16 @@ type Journal struct {
 	mu      sync.Mutex
 	working map[string]int // transactions that a goroutine here is carrying on
 	idle    *sync.Cond     // signalled when working empties
+	// recovered holds what Recover has concluded until each site takes it, since
+	// recovery runs before any site has started, and for all of them at once.
+	recovered map[string][]*Transaction
 
 	summarizing sync.Mutex // only saves work: other processes do not hold it
 }
 
 // New returns a journal on an open store. It closes the store when it is closed.
 func New(store Store, now func() time.Time) *Journal {
-	j := &Journal{store: store, now: now, node: rand.Text()[:12], working: map[string]int{}}
+	j := &Journal{store: store, now: now, node: rand.Text()[:12], working: map[string]int{}, recovered: map[string][]*Transaction{}}
 	j.idle = sync.NewCond(&j.mu)
 	return j
 }
@@ -96,11 +99,22 @@ func (j *Journal) Recover(ctx context.Context) ([]*Transaction, error) {
 		switch err := j.Commit(ctx, change); {
 		case err == nil:
 			recovered = append(recovered, t)
+			j.mu.Lock()
+			j.recovered[t.Site] = append(j.recovered[t.Site], new(*t))
+			j.mu.Unlock()
 		case !errors.Is(err, ErrStale): // stale: it was not orphaned after all
 			return recovered, err
 		}
 	}
 	return recovered, nil
+}
+
+// TakeRecovered returns the site's transactions that this node has recovered since the last call.
+func (j *Journal) TakeRecovered(site string) []*Transaction {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	defer delete(j.recovered, site)
+	return j.recovered[site]
 }
 
 // Close waits for owned transactions to be released, then closes the store.

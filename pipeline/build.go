@@ -62,6 +62,12 @@ func (p *Pipeline) Bind(guest any) error {
 	if guard, ok := guest.(Guard); ok {
 		p.guards = append(p.guards, guard)
 	}
+	if pacer, ok := guest.(Pacer); ok {
+		p.pacers = append(p.pacers, pacer)
+	}
+	if previewer, ok := guest.(Previewer); ok {
+		p.previewers = append(p.previewers, previewer)
+	}
 	if observer, ok := guest.(Observer); ok {
 		p.observers = append(p.observers, observer)
 	}

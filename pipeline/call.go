@@ -56,6 +56,19 @@ func (c *call) guarded(steps func() *Problem) {
 	if c.out.Problem != nil && c.out.Problem.Status == http.StatusPaymentRequired {
 		c.challenge()
 	}
+	c.preview()
+}
+
+func (c *call) preview() {
+	for _, previewer := range c.previewers {
+		previewer.Preview(c.currentReport())
+	}
+}
+
+func (c *call) currentReport() *Report {
+	c.report.Problem, c.report.Replayed = c.out.Problem, c.out.Replayed
+	c.report.Declined = c.out.Result != nil && c.out.Result.Declined
+	return &c.report
 }
 
 func (c *call) run() *Problem {
@@ -222,8 +235,7 @@ func (c *call) finish(err error) {
 	if c.sale != nil {
 		record = c.sale.finish(err)
 	}
-	c.report.Problem, c.report.Replayed = c.out.Problem, c.out.Replayed
-	c.observe(&c.report)
+	c.observe(c.currentReport())
 	if record != nil {
 		go record()
 	}

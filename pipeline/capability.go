@@ -150,9 +150,16 @@ func (c *Capability) Exposed(channel string) bool {
 	return slices.Contains(c.Expose, channel) || slices.Contains(c.Expose, EveryChannel)
 }
 
+// InputSchema is a compiled JSON Schema. Field(name) describes a top-level
+// property, and Validate(input) lists violations.
+type InputSchema = schema.Schema
+
+// InputField gives a property's JSON Types and ItemTypes, and says whether it is Binary.
+type InputField = schema.Field
+
 // Schema returns the compiled input schema. Its methods accept a nil receiver,
 // which stands for no schema.
-func (c *Capability) Schema() *schema.Schema { return c.schema }
+func (c *Capability) Schema() *InputSchema { return c.schema }
 
 // Offers returns the capability's offers at its listed prices, by rail.
 func (c *Capability) Offers(yield func(Rail, Offer) bool) {

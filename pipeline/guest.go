@@ -105,6 +105,12 @@ type Observer interface {
 	Observe(*Report)
 }
 
+// Previewer is a guest that hears of a call just before its answer is sent, and
+// again at the end of a stream. Preview is bound by the same rules as Observe.
+type Previewer interface {
+	Preview(*Report)
+}
+
 // Report tells an Observer what happened.
 type Report struct {
 	// Request is nil for a change that no call made.
@@ -116,9 +122,19 @@ type Report struct {
 	// Charged is true in the one report in which the payment became settled.
 	Charged  bool
 	Replayed bool
+	// Declined says that the buyer got an error of the backend's.
+	Declined bool
+	// Change says what happened when no call did it: the kind of a journal.Event, or RefundUnknown.
+	Change string
 	// The time that each step took; zero if it did not run.
 	Verify, Journal, Execute, Settle time.Duration
 }
+
+// The changes that a refund through a rail reports while its outcome is open.
+const (
+	RefundBegun   = "refunding"
+	RefundUnknown = "refund_unknown"
+)
 
 // Checker is a guest that contributes to the doctor command.
 type Checker interface {

@@ -58,6 +58,8 @@ type Pipeline struct {
 	adapters     map[string]Adapter
 	guests       []any
 	guards       []Guard
+	pacers       []Pacer
+	previewers   []Previewer
 	observers    []Observer
 	scrubbers    []Scrubber
 

@@ -15,8 +15,8 @@ import (
 // carrier, never on its channel.
 //
 // A paid call goes Rail.Decode, Offer.Verify, Proof.Settle, Proof.Receipt. A
-// rail may also be an Investigator, a Refunder, a RefundChecker, a Linker, or
-// any of the kinds in guest.go.
+// rail may also be an Investigator, a Refunder, a RefundChecker, a Linker, a
+// Lister, or any of the kinds in guest.go.
 type Rail interface {
 	// Info is constant once the rail is provisioned and, if it is a Binder, bound.
 	Info() RailInfo
@@ -66,6 +66,10 @@ type Protocol struct {
 	Versions []string `json:"versions,omitempty"`
 	// Experimental is set until the implementation has met its real counterparts.
 	Experimental bool `json:"experimental"`
+	// Path is where a channel with one entry point is served.
+	Path string `json:"path,omitempty"`
+	// Limits tell buyers, a sentence each, which parts of the protocol to expect.
+	Limits []string `json:"limits,omitempty"`
 }
 
 // Flow is the order of a paid call's steps.

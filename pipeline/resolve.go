@@ -92,7 +92,7 @@ func (p *Pipeline) record(ctx context.Context, change journal.Change, event jour
 	} else if err != nil {
 		return err
 	}
-	p.observe(&Report{Transaction: change.Transaction, Charged: charged})
+	p.observe(&Report{Transaction: change.Transaction, Charged: charged, Change: event.Kind})
 	return nil
 }
 
@@ -149,7 +149,7 @@ func (p *Pipeline) refundThrough(ctx context.Context, refunder Refunder, tx *jou
 	first := !tx.Payment.Refunding
 	if first {
 		tx.Payment.Refunding = true
-		if err := p.record(ctx, tx.Conclude(p.Now()), journal.Event{Kind: "refunding", Detail: d.Reason, By: d.By}, false); err != nil {
+		if err := p.record(ctx, tx.Conclude(p.Now()), journal.Event{Kind: RefundBegun, Detail: d.Reason, By: d.By}, false); err != nil {
 			return "", err
 		}
 	}
@@ -161,6 +161,9 @@ func (p *Pipeline) refundThrough(ctx context.Context, refunder Refunder, tx *jou
 		tx.Payment.Refunding = false
 		err := p.record(ctx, tx.Conclude(p.Now()), journal.Event{Kind: "refund_failed", Detail: refund.Reason, By: d.By}, false)
 		return "", errors.Join(fmt.Errorf("the refund failed: %s", refund.Reason), err)
+	}
+	if first {
+		p.observe(&Report{Transaction: tx, Change: RefundUnknown})
 	}
 	return "", fmt.Errorf("the refund's outcome is not known yet: %s", refund.Reason)
 }

@@ -65,8 +65,7 @@ func newSale(c *call, proof Proof) *sale {
 }
 
 func (s *sale) run() *Problem {
-	s.verify()
-	if problem := s.begin(); problem != nil {
+	if problem := s.judge(s.pacers); problem != nil {
 		return problem
 	}
 	if s.tx == nil {
@@ -209,6 +208,7 @@ func (s *sale) permitStream(head *Result) *Problem {
 		s.unwatch() // from the first byte on, leaving does not undo the delivery
 	}
 	s.answer()
+	s.preview()
 	return nil
 }
 
@@ -310,7 +310,7 @@ func (s *sale) abandon(cause error) *Problem {
 }
 
 func (s *sale) logUnrecorded(cause error) {
-	s.config.Logger.Error("recording a transaction; recovery will take it up", zap.String("transaction", s.tx.ID),
+	s.config.Logger.Error("recording a transaction; recovery will take it up", zap.String("request_id", s.tx.RequestID),
 		zap.String("payment", string(s.tx.Payment.Status)), zap.String("reference", s.tx.Payment.Reference), zap.Error(cause))
 }
 
@@ -340,7 +340,7 @@ func (s *sale) conclude() *Problem {
 	s.tx = nil
 	if tx.Payment.Refunding {
 		if err := s.Refund(s.ctx, tx, Decision{Settlement: Settlement{Reason: "the backend declined"}}); err != nil {
-			s.config.Logger.Warn("refunding; the reconciler will take it up", zap.String("transaction", tx.ID), zap.Error(err))
+			s.config.Logger.Warn("refunding; the reconciler will take it up", zap.String("request_id", tx.RequestID), zap.Error(err))
 		}
 	}
 	return nil

@@ -35,7 +35,7 @@ func (s *sale) settle() *Problem {
 		return s.unavailable("settling a payment", errors.New(settlement.Reason))
 	default:
 		s.note("unknown", settlement.Reason)
-		s.config.Logger.Warn("settlement is unknown", zap.String("transaction", s.tx.ID), zap.String("reason", settlement.Reason))
+		s.config.Logger.Warn("settlement is unknown", zap.String("request_id", s.tx.RequestID), zap.String("reason", settlement.Reason))
 		return paymentUnknown()
 	}
 }

@@ -88,8 +88,10 @@ func list(into *[]string) settings.Setting {
 }
 
 // Protocol implements pipeline.Adapter.
-func (*Adapter) Protocol() pipeline.Protocol {
-	return pipeline.Protocol{Name: "MCP", Versions: sdk.SupportedProtocolVersions()}
+func (a *Adapter) Protocol() pipeline.Protocol {
+	return pipeline.Protocol{Name: "MCP", Versions: sdk.SupportedProtocolVersions(), Path: a.Path, Limits: []string{
+		"Streamable HTTP, one message to a request.", "Only tools/call is paid for.",
+	}}
 }
 
 // Bind implements pipeline.Binder.

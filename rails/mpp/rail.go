@@ -77,7 +77,9 @@ func (r *Rail) Info() pipeline.RailInfo {
 	return info
 }
 
-var protocol = pipeline.Protocol{Name: "mpp", Versions: []string{paymentauth.Draft}}
+var protocol = pipeline.Protocol{Name: "mpp", Versions: []string{paymentauth.Draft}, Limits: []string{
+	"The charge intent of the evm method, with authorization credentials; no sessions.",
+}}
 
 // Scrub implements pipeline.Rail.
 func (*Rail) Scrub(header http.Header) { paymentauth.Scrub(header) }

@@ -160,7 +160,9 @@ func (r *Rail) Start(ctx context.Context) error { return r.scheme.Start(ctx, r.p
 func (r *Rail) ProfileID() string { return r.profile }
 
 // The rail has met a stand-in for Stripe, and never Stripe itself.
-var protocol = pipeline.Protocol{Name: "mpp", Versions: []string{paymentauth.Draft}, Experimental: true}
+var protocol = pipeline.Protocol{Name: "mpp", Versions: []string{paymentauth.Draft}, Experimental: true, Limits: []string{
+	"The charge intent of the stripe method, with shared payment tokens for cards.",
+}}
 
 // Info implements pipeline.Rail.
 func (r *Rail) Info() pipeline.RailInfo {

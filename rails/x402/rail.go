@@ -100,7 +100,9 @@ func (r *Rail) ChainConfig() evm.Config { return r.Config }
 
 var secretHeaders = []string{challengeHeader, proofHeader, receiptHeader, proofHeaderV1, receiptHeaderV1}
 
-var protocol = pipeline.Protocol{Name: name, Versions: []string{"2", "1"}}
+var protocol = pipeline.Protocol{Name: name, Versions: []string{"2", "1"}, Limits: []string{
+	"The exact scheme on EVM chains, by EIP-3009 authorization; no Permit2.",
+}}
 
 // Info implements pipeline.Rail.
 func (r *Rail) Info() pipeline.RailInfo {
