@@ -123,7 +123,9 @@ func (s *Service) look(ctx context.Context, tx *journal.Transaction) {
 
 	finding := Look(ctx, p, tx, false)
 	if finding.Decided {
-		log.Debug("reconciled", zap.String("payment", string(finding.Now)), zap.String("reason", finding.Reason))
+		if finding.Now != finding.Was || finding.Attention {
+			log.Info("reconciled", zap.String("was", string(finding.Was)), zap.String("payment", string(finding.Now)), zap.String("reason", finding.Reason))
+		}
 		return
 	}
 	next := p.Now() // if this configuration is ending, its successor looks
