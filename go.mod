@@ -16,7 +16,10 @@ require (
 	modernc.org/sqlite v1.60.1
 )
 
-require github.com/a2aproject/a2a-go v0.3.15 // indirect
+require (
+	github.com/a2aproject/a2a-go v0.3.15 // indirect
+	golang.org/x/mod v0.41.0 // indirect
+)
 
 require (
 	cel.dev/cel-go v0.32.0
