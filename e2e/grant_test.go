@@ -103,6 +103,12 @@ func TestGrantOpensOneJob(t *testing.T) {
 			price 0.01 USDC
 			grant 2s
 		}
+		capability edition {
+			route GET /edition
+			price 0.01 USDC
+			forward_headers X-Edition
+			grant 1h
+		}
 		capability search {
 			route GET /jobs
 			price granted
@@ -154,6 +160,17 @@ func TestGrantOpensOneJob(t *testing.T) {
 	expectOpens(byCard, "/jobs/5", "/jobs/1")
 	if payer := bed.Backend.Last().Header.Get("Agent-Payer"); payer != "purchase:"+bed.Receipt(byCard).Get("requestId") {
 		t.Errorf("the backend was told that %q paid", payer)
+	}
+
+	edition := bed.Get("/edition").WithHeader("X-Edition", "1")
+	edition = withGrant(edition, bed.Buy(edition, bed.Wallet.X402))
+	bed.Expect(bed.Send(edition.WithHeader("X-Edition", "2")), 402, "payment_required")
+	bed.Expect(bed.Send(edition.WithHeader("X-Unlisted", "1").WithHeader("If-None-Match", `"a"`)), 200, "")
+	if seen := bed.Backend.Last().Header; seen.Get("X-Unlisted") != "" || seen.Get("If-None-Match") == "" {
+		t.Errorf("the backend got %v", seen)
+	}
+	if out := bed.Command("doctor"); !strings.Contains(out.Stdout, "each answers 402") {
+		t.Errorf("doctor faults a route: %s", out)
 	}
 
 	brief := bed.Buy(bed.Get("/brief"), bed.Wallet.X402)

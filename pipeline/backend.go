@@ -53,6 +53,10 @@ var (
 	}
 )
 
+// resumingHeaders are forwarded too when an earlier purchase covers the call.
+// Any others could get it bytes that the purchase could not.
+var resumingHeaders = []string{"Range", "If-Range", "If-Match", "If-None-Match", "If-Modified-Since", "If-Unmodified-Since", "Last-Event-Id"}
+
 // overrideHeaders make some frameworks serve another method or path than the
 // one that the gateway judged.
 var overrideHeaders = []string{"X-Http-Method-Override", "X-Http-Method", "X-Method-Override", "X-Original-Url", "X-Rewrite-Url"}

@@ -204,10 +204,17 @@ func (c *call) runFree() *Problem {
 	req := c.req
 	run := &Run{Request: req}
 	proxied := req.Input.Verbatim != nil && req.Stream != nil
-	if proxied {
+	if proxied && req.PaidBy == "" {
 		run.Header = maps.Clone(c.Scrub(req.Caller.HTTP.Header))
 	} else {
 		run.Header, _ = c.forwarded(req)
+	}
+	if proxied && req.PaidBy != "" {
+		for _, name := range resumingHeaders {
+			if values, ok := req.Caller.HTTP.Header[name]; ok {
+				run.Header[name] = values
+			}
+		}
 	}
 	maps.Copy(run.Header, req.Capability.BackendHeader)
 	if req.PaidBy != "" {

@@ -44,6 +44,7 @@ func checkRoute(ctx context.Context, p *pipeline.Pipeline, c *client, capability
 		return pipeline.Checked(name, "", errors.New("a request with no payment would reach the backend"), reloadRemedy+", and see that no exempt matcher covers everyone on this machine")
 	case res.code == pipeline.RateLimited:
 		return warning(name, "not checked: the site is limiting our requests", "run doctor again later")
+	case capability.Granted && res.code == pipeline.AuthorizationRequired:
 	case capability.Pricer != nil && (res.code == pipeline.PaymentRequired || res.code == pipeline.InputInvalid):
 		// Its terms depend on an input.
 	case res.code != pipeline.PaymentRequired:

@@ -18,6 +18,9 @@ type resource struct {
 	Path []byte `json:"path"`
 	// Rest digests the input that is not in the path. It is empty if there is none.
 	Rest string `json:"rest,omitzero"`
+	// Headers digests the caller's headers that the capability forwards, which
+	// may choose between goods. A job has none, and is open whatever they are.
+	Headers string `json:"headers,omitzero"`
 	// Beneath includes longer paths, such as a job's result.
 	Beneath bool `json:"beneath,omitzero"`
 }
@@ -25,9 +28,13 @@ type resource struct {
 func newResource(path string, rest url.Values) resource {
 	r := resource{Path: []byte(path)}
 	if len(rest) > 0 {
-		r.Rest = hex.EncodeToString(journal.Key("grant", rest.Encode()))
+		r.Rest = digest(rest)
 	}
 	return r
+}
+
+func digest(values url.Values) string {
+	return hex.EncodeToString(journal.Key("grant", values.Encode()))
 }
 
 // requested returns the resource that a request names. It refuses a path
@@ -52,7 +59,13 @@ func requested(req *pipeline.Request) (resource, bool) {
 		}
 	}
 	path, err = url.PathUnescape(path)
-	return newResource(path, rest), err == nil
+	r := newResource(path, rest)
+	chosen := url.Values{}
+	for _, name := range req.Capability.ForwardHeaders {
+		chosen[name] = req.Caller.HTTP.Header[name]
+	}
+	r.Headers = digest(chosen)
+	return r, err == nil
 }
 
 // purchased returns what a purchase's grant is for: the job that it started, or
@@ -80,5 +93,6 @@ func (m *Modifier) purchased(req *pipeline.Request, result *pipeline.Result) (re
 // only on routes that are for grants, never on one that has a price.
 func (r resource) covers(asked resource, forGrants bool) bool {
 	below, within := bytes.CutPrefix(asked.Path, r.Path)
-	return within && r.Rest == asked.Rest && (len(below) == 0 || r.Beneath && forGrants && below[0] == '/')
+	same := r.Rest == asked.Rest && (r.Headers == "" || r.Headers == asked.Headers)
+	return within && same && (len(below) == 0 || r.Beneath && forGrants && below[0] == '/')
 }
