@@ -46,7 +46,8 @@ func (s *sale) readBalance() error {
 // delivered, as it has no proof or key of its own. Its result is then not stored.
 func (s *sale) nameless() bool {
 	tx := s.tx
-	return tx.Payment.Prepaid && tx.Payment.ProofKey == nil && tx.Subject == "" && tx.Version == 1 && s.idempotencyKey() == nil && s.req.Effects.Empty()
+	guestKnows := tx.Subject != "" || !s.req.Effects.Empty() || s.req.EffectsFor != nil // as a task does
+	return tx.Payment.Prepaid && tx.Version == 1 && !guestKnows && tx.Payment.ProofKey == nil && s.idempotencyKey() == nil
 }
 
 // checkUnspent refuses a refund of credit that is no longer there, before the
