@@ -9,6 +9,7 @@ import (
 	"github.com/caddyserver/caddy/v2"
 	"go.uber.org/zap"
 
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/signing"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/route"
@@ -19,6 +20,7 @@ func init() { caddy.RegisterModule(Service{}) }
 // Service is the receipt endpoint. Every site has it.
 type Service struct {
 	pipeline *pipeline.Pipeline
+	keys     *signing.Keys
 }
 
 // CaddyModule implements caddy.Module.
@@ -28,22 +30,34 @@ func (Service) CaddyModule() caddy.ModuleInfo {
 
 // Mount implements pipeline.Mounter.
 func (s *Service) Mount(p *pipeline.Pipeline) error {
-	s.pipeline = p
-	return p.Handle(pipeline.Endpoint{Route: route.MustParse(http.MethodGet, pipeline.WellKnown+"/receipts/{id}"), Serve: s.serve})
+	s.pipeline, s.keys = p, signing.Of(p)
+	const path = pipeline.WellKnown + "/receipts/{id}"
+	return errors.Join(
+		p.Handle(pipeline.Endpoint{Route: route.MustParse(http.MethodGet, path), Serve: s.serve(writePlain)}),
+		p.Handle(pipeline.Endpoint{Route: route.MustParse(http.MethodGet, path+"/signed"), Serve: s.serve(s.writeSigned)}),
+	)
 }
 
-func (s *Service) serve(w http.ResponseWriter, caller *pipeline.Caller) {
-	w.Header().Set("Access-Control-Allow-Origin", "*")
-	tx, err := s.pipeline.Transaction(caller.HTTP.Context(), caller.Parameters["id"])
-	switch {
-	case errors.Is(err, journal.ErrNotFound):
-		pipeline.NewProblem(pipeline.NotFound, "This site has no receipt with that id.").Write(w)
-	case err != nil:
-		s.pipeline.Logger().Error("reading a receipt", zap.Error(err))
-		pipeline.NewProblem(pipeline.Unavailable, "Receipts cannot be read at the moment.").Write(w)
-	default:
-		w.Header().Set("Content-Type", "application/json")
+func (s *Service) serve(write func(http.ResponseWriter, *journal.Transaction) error) func(http.ResponseWriter, *pipeline.Caller) {
+	return func(w http.ResponseWriter, caller *pipeline.Caller) {
+		w.Header().Set("Access-Control-Allow-Origin", "*")
 		w.Header().Set("Cache-Control", "no-store")
-		_ = json.NewEncoder(w).Encode(tx.Receipt()) // fails only if the caller has left
+		tx, err := s.pipeline.Transaction(caller.HTTP.Context(), caller.Parameters["id"])
+		if err == nil {
+			err = write(w, tx)
+		}
+		switch {
+		case errors.Is(err, journal.ErrNotFound):
+			pipeline.NewProblem(pipeline.NotFound, "This site has no receipt with that id.").Write(w)
+		case err != nil:
+			s.pipeline.Logger().Error("reading a receipt", zap.Error(err))
+			pipeline.NewProblem(pipeline.Unavailable, "Receipts cannot be read at the moment.").Write(w)
+		}
 	}
+}
+
+func writePlain(w http.ResponseWriter, tx *journal.Transaction) error {
+	w.Header().Set("Content-Type", "application/json")
+	_ = json.NewEncoder(w).Encode(tx.Receipt()) // fails only if the caller has left
+	return nil
 }
