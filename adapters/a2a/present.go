@@ -1,0 +1,138 @@
+package a2a
+
+import (
+	"bytes"
+	"cmp"
+	"crypto/rand"
+	"fmt"
+	"net/http"
+	"strconv"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	sdk "github.com/a2aproject/a2a-go/v2/a2a"
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
+)
+
+// The gateway's own metadata keys, which are the same over MCP.
+const (
+	idempotencyKey = "agent-commerce/idempotency-key"
+	receiptKey     = "agent-commerce/receipt"
+	replayedKey    = "agent-commerce/replayed"
+	problemKey     = "agent-commerce/problem"
+	statusKey      = "agent-commerce/status"
+	locationKey    = "agent-commerce/location"
+)
+
+// in returns the task in a state, with the agent's message about it.
+func (t *task) in(state sdk.TaskState, text string, metadata map[string]any) *sdk.Task {
+	id, now := sdk.TaskID(t.doc.ID), time.Now().UTC()
+	message := &sdk.Message{
+		ID: rand.Text(), Role: sdk.MessageRoleAgent, TaskID: id, ContextID: t.ContextID,
+		Parts: sdk.ContentParts{sdk.NewTextPart(text)}, Metadata: metadata,
+	}
+	return &sdk.Task{ID: id, ContextID: t.ContextID, Status: sdk.TaskStatus{State: state, Message: message, Timestamp: &now}}
+}
+
+// present turns an outcome into a task. Challenges, receipts and the problem are in the metadata
+// of its status message, and the backend's answer is its artifact.
+func (x *exchange) present(t *task, out *pipeline.Outcome) *sdk.Task {
+	metadata := make(map[string]any, len(out.Wire.Meta)+4)
+	for key, value := range out.Wire.Meta {
+		metadata[key] = value
+	}
+	translateX402(metadata, out)
+	if out.Transaction != nil {
+		metadata[receiptKey] = out.Transaction.ID
+	}
+	if out.Replayed {
+		metadata[replayedKey] = true
+	}
+
+	if problem := out.Problem; problem != nil {
+		more, text := out.Wire.Body, problem.Detail
+		if problem.RetryAfter > 0 {
+			seconds := strconv.Itoa(int((problem.RetryAfter + time.Second - 1) / time.Second))
+			x.header.Set("Retry-After", seconds)
+			more = append(more, pipeline.Member{Name: "retryAfter", Value: raw(seconds)})
+		}
+		if t.InputLeftOut && wantsMore(problem) {
+			text += " The input is too large to keep: repeat the data part beside the payment."
+		}
+		metadata[problemKey] = raw(problem.Document(more))
+		return t.in(stateAfter(t, out), text, metadata)
+	}
+	if out.Result == nil {
+		return t.in(sdk.TaskStateCompleted, "The result was delivered, and is not kept.", metadata)
+	}
+
+	result, state := out.Result, sdk.TaskStateCompleted
+	if result.Declined {
+		state = sdk.TaskStateFailed
+	}
+	metadata[statusKey] = result.Status
+	if location := result.Header.Get("Location"); location != "" {
+		metadata[locationKey] = location
+	}
+	answer := t.in(state, fmt.Sprintf("%d %s", result.Status, http.StatusText(result.Status)), metadata)
+	if len(result.Body) > 0 {
+		answer.Artifacts = []*sdk.Artifact{{ID: "result", Name: t.Resource, Parts: sdk.ContentParts{x.part(result)}}}
+	}
+	return answer
+}
+
+func lacksConsent(problem *pipeline.Problem) bool {
+	return problem.Code == pipeline.AuthorizationRequired || problem.Code == pipeline.AuthorizationInvalid
+}
+
+// stateAfter is the state in which a problem leaves a task.
+func stateAfter(t *task, out *pipeline.Outcome) sdk.TaskState {
+	switch problem, tx := out.Problem, out.Transaction; {
+	case problem.Code == pipeline.PaymentUnknown, tx != nil && (tx.Open() || tx.Unresolved()):
+		return sdk.TaskStateWorking
+	case problem.Code == pipeline.BackendFailed, problem.Code == pipeline.BackendTimeout:
+		return sdk.TaskStateFailed
+	case t.stored() && lacksConsent(problem):
+		return sdk.TaskStateAuthRequired
+	case t.stored():
+		return sdk.TaskStateInputRequired
+	case problem.Status >= http.StatusInternalServerError:
+		return sdk.TaskStateFailed
+	}
+	return sdk.TaskStateRejected
+}
+
+// part carries JSON as data, other text as text, and anything else as bytes.
+func (x *exchange) part(result *pipeline.Result) *sdk.Part {
+	contentType := result.Header.Get("Content-Type")
+	kind, _, _ := strings.Cut(strings.ToLower(contentType), ";")
+	kind = strings.TrimSpace(kind)
+	body, isJSON := jsontext.Value(bytes.TrimPrefix(result.Body, byteOrderMark)), pipeline.IsJSON(kind)
+
+	part := &sdk.Part{Content: sdk.Raw(result.Body), MediaType: cmp.Or(contentType, "application/octet-stream")}
+	switch {
+	case isJSON && body.Kind() != 'n' && body.IsValid():
+		part.Content = sdk.Data{Value: x.data(body)}
+	case (isJSON || strings.HasPrefix(kind, "text/")) && utf8.Valid(body):
+		part.Content = sdk.Text(body)
+	}
+	return part
+}
+
+// data leaves values as the backend wrote them, so that no number is rounded. For 0.3 the SDK
+// wraps whatever is not a Go map.
+func (x *exchange) data(body jsontext.Value) any {
+	var members object
+	if !x.legacy || json.Unmarshal(body, &members) != nil {
+		return raw(body)
+	}
+	data := make(map[string]any, len(members))
+	for name, value := range members {
+		data[name] = value
+	}
+	return data
+}

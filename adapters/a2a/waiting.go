@@ -1,0 +1,84 @@
+package a2a
+
+import (
+	"context"
+	"net/netip"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
+)
+
+const (
+	// share is how many places must stay free for each that a client holds. The fuller the room,
+	// the less any client may take, and one who holds nothing gets in while a place is left.
+	share = 16
+	// recountEvery is how soon the room notices expiry, and other nodes' tasks.
+	recountEvery = time.Second
+)
+
+// waitingRoom bounds the unpaid tasks. Each is in its client's group in the journal.
+type waitingRoom struct {
+	pipeline *pipeline.Pipeline
+	capacity int
+
+	mu      sync.Mutex
+	counted time.Time
+	held    map[string]int
+	total   int
+}
+
+// clientOf names a caller: its user, its IPv4 address or its IPv6 network.
+func clientOf(caller *pipeline.Caller) string {
+	if caller.User != "" {
+		return "user " + strconv.QuoteToASCII(caller.User)
+	}
+	if address, err := netip.ParseAddr(caller.IP); err == nil && address.Unmap().Is6() {
+		return netip.PrefixFrom(address, 56).Masked().String()
+	}
+	return "ip " + caller.IP
+}
+
+// enter takes a place for the client, and reports whether it may have one.
+func (r *waitingRoom) enter(ctx context.Context, client string) (bool, error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if err := r.recount(ctx); err != nil || r.held[client]*share >= r.capacity-r.total {
+		return false, err
+	}
+	r.held[client]++
+	r.total++
+	return true, nil
+}
+
+func (r *waitingRoom) leave(client string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.held[client] > 0 {
+		r.held[client]--
+		r.total--
+	}
+}
+
+func (r *waitingRoom) size(ctx context.Context) (int, error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	err := r.recount(ctx)
+	return r.total, err
+}
+
+func (r *waitingRoom) recount(ctx context.Context) error {
+	if time.Since(r.counted) < recountEvery {
+		return nil
+	}
+	held, err := r.pipeline.Journal().GroupSizes(ctx, r.pipeline.Scope(), taskKind)
+	if err != nil {
+		return err
+	}
+	r.held, r.total, r.counted = held, 0, time.Now()
+	for _, count := range held {
+		r.total += count
+	}
+	return nil
+}

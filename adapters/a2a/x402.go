@@ -1,0 +1,79 @@
+package a2a
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/rails/x402"
+)
+
+// x402Extensions are the two names of A2A's x402 extension.
+var x402Extensions = []string{
+	"https://github.com/google-a2a/a2a-x402/v0.1",
+	"https://github.com/google-agentic-commerce/a2a-x402/blob/main/spec/v0.2",
+}
+
+// The extension's metadata keys.
+const (
+	x402StatusKey   = "x402.payment.status"
+	x402RequiredKey = "x402.payment.required"
+	x402PayloadKey  = "x402.payment.payload"
+	x402ReceiptsKey = "x402.payment.receipts"
+	x402ErrorKey    = "x402.payment.error"
+)
+
+// The extension's statuses.
+const (
+	paymentRequired  = "payment-required"
+	paymentRejected  = "payment-rejected"
+	paymentVerified  = "payment-verified"
+	paymentCompleted = "payment-completed"
+	paymentFailed    = "payment-failed"
+)
+
+// translateX402 moves the x402 rail's metadata to the extension's keys, and adds its status.
+func translateX402(metadata map[string]any, out *pipeline.Outcome) {
+	challenge, receipt := out.Wire.Meta[x402.ChallengeKey], out.Wire.Meta[x402.ReceiptKey]
+	delete(metadata, x402.ChallengeKey)
+	delete(metadata, x402.ReceiptKey)
+	if challenge != nil {
+		metadata[x402RequiredKey] = challenge
+	}
+	if receipt != nil {
+		metadata[x402ReceiptsKey] = raw(slices.Concat([]byte("["), receipt, []byte("]")))
+	}
+
+	switch tx, problem := out.Transaction, out.Problem; {
+	case tx != nil && tx.Payment.Status == journal.Settled:
+		metadata[x402StatusKey] = paymentCompleted
+	case mayBePaid(tx): // "failed" would make a client pay again
+		metadata[x402StatusKey] = paymentVerified
+	case problem == nil:
+	case problem.Code == pipeline.PaymentRequired && challenge != nil:
+		metadata[x402StatusKey] = paymentRequired
+	case problem.Code == pipeline.PaymentInvalid, problem.Code == pipeline.PaymentRefused, problem.Code == pipeline.PaymentReplayed && tx == nil:
+		metadata[x402StatusKey], metadata[x402ErrorKey] = paymentFailed, x402Error(problem)
+	}
+}
+
+// x402Error picks the extension's nearest error. Facilitators word their reasons freely, so the
+// problem's code and detail are the exact account.
+func x402Error(problem *pipeline.Problem) string {
+	if problem.Code == pipeline.PaymentReplayed {
+		return "DUPLICATE_NONCE"
+	}
+	for _, known := range [][2]string{
+		{"insufficient", "INSUFFICIENT_FUNDS"}, {"expire", "EXPIRED_PAYMENT"}, {"nonce_", "DUPLICATE_NONCE"},
+		{"network", "NETWORK_MISMATCH"}, {"amount", "INVALID_AMOUNT"},
+	} {
+		if strings.Contains(problem.Detail, known[0]) {
+			return known[1]
+		}
+	}
+	if problem.Code == pipeline.PaymentRefused {
+		return "SETTLEMENT_FAILED"
+	}
+	return "INVALID_SIGNATURE"
+}
