@@ -1,0 +1,94 @@
+package ap2
+
+import (
+	"context"
+	"encoding/hex"
+	"errors"
+	"time"
+
+	"github.com/go-json-experiment/json"
+
+	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/money"
+)
+
+const ledgerKind = "ap2-ledger"
+
+// usage is what purchases have taken of a recurring mandate.
+type usage struct {
+	Count int          `json:"count"`
+	Spent money.Amount `json:"spent"`
+	Last  time.Time    `json:"last,omitzero"`
+}
+
+func (u *usage) add(more usage) {
+	u.Count, u.Spent = u.Count+more.Count, u.Spent+more.Spent
+	if more.Last.After(u.Last) {
+		u.Last = more.Last
+	}
+}
+
+// ledger is a recurring mandate's record. It is written with each reservation, so of two purchases
+// that both read it, only one is reserved.
+type ledger struct {
+	Settled usage `json:"settled"`
+	// Pending are the purchases that were not yet settled when last seen, by their checkout's id.
+	Pending map[string]usage `json:"pending"`
+
+	doc *journal.Document
+}
+
+// openLedger reads a mandate's ledger, and what counts against it: every purchase that is not known to be unpaid.
+func (a *Authorizer) openLedger(ctx context.Context, key []byte) (l *ledger, used usage, err error) {
+	l = &ledger{Pending: map[string]usage{}}
+	scope, id := a.pipeline.Scope(), hex.EncodeToString(key)
+	if l.doc, err = a.pipeline.Journal().Document(ctx, scope, ledgerKind, id); errors.Is(err, journal.ErrNotFound) {
+		l.doc = &journal.Document{Scope: scope, Kind: ledgerKind, ID: id}
+		return l, used, nil
+	} else if err != nil {
+		return nil, used, err
+	}
+	if err := json.Unmarshal(l.doc.Data, l); err != nil {
+		return nil, used, err
+	}
+	for checkoutID, use := range l.Pending {
+		switch tx, err := a.holder(ctx, a.hold("checkout", checkoutID)); {
+		case err != nil:
+			return nil, used, err
+		case tx == nil, tx.Payment.Status == journal.Settled:
+			l.Settled.add(use)
+			delete(l.Pending, checkoutID)
+		case !tx.Unpaid():
+			used.add(use)
+		case tx.CheckAt.IsZero(): // otherwise it is still watched, and counts again if it lands after all
+			delete(l.Pending, checkoutID)
+		}
+	}
+	used.add(l.Settled)
+	return l, used, nil
+}
+
+// enter returns the write that adds a purchase.
+func (l *ledger) enter(p *purchase, expires time.Time) (journal.Effects, error) {
+	l.Pending[p.checkout.ID] = usage{Count: 1, Spent: p.checkout.Terms.Price.Amount, Last: p.now}
+	data, err := json.Marshal(l)
+	l.doc.Data, l.doc.ExpiresAt = data, expires
+	return journal.Effects{Documents: []*journal.Document{l.doc}}, err
+}
+
+// hold is the claim key by which a purchase uses something up.
+func (a *Authorizer) hold(what, name string) []byte {
+	return journal.Key("ap2", a.pipeline.Scope(), what, name)
+}
+
+// holder returns the transaction that last took a hold, or nil.
+func (a *Authorizer) holder(ctx context.Context, key []byte) (tx *journal.Transaction, err error) {
+	claim, err := a.pipeline.Journal().Claim(ctx, key)
+	if err == nil {
+		tx, err = a.pipeline.Journal().Transaction(ctx, claim.TransactionID)
+	}
+	if errors.Is(err, journal.ErrNotFound) {
+		return nil, nil
+	}
+	return tx, err
+}
