@@ -44,13 +44,14 @@ func (f Filter) where() (clause string, args []any) {
 	when(f.Cash, "prepaid = ?", flag(false))
 	when(!f.Since.IsZero(), "id >= ?", FirstID(f.Since))
 	when(!f.Until.IsZero(), "id < ?", FirstID(f.Until))
-	when(!f.DueBy.IsZero(), "unfinished = 1 AND owner = '' AND check_at BETWEEN 1 AND ?", millis(f.DueBy))
+	// The reconciler asks for these and the open ones every second. Their subqueries read an index alone.
+	when(!f.DueBy.IsZero(), "owner = '' AND id IN (SELECT id FROM transactions WHERE check_at > 0 AND check_at <= ?)", millis(f.DueBy))
 	when(f.After != "" && f.NewestFirst, "id < ?", storable(f.After))
 	when(f.After != "" && !f.NewestFirst, "id > ?", storable(f.After))
 
 	var either []string
 	if f.Open {
-		either = append(either, "owner <> ''")
+		either = append(either, "id IN (SELECT id FROM transactions WHERE unfinished = 1 AND owner <> '')")
 	}
 	if f.Owed {
 		either = append(either, "owner = '' AND payment = 'settled' AND delivery <> 'delivered'")

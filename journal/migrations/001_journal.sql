@@ -45,7 +45,9 @@ CREATE TABLE transactions (
 ) {clustered};
 
 -- Open, unresolved, owed or watched: the few rows that are ever scanned.
-CREATE INDEX transactions_unfinished ON transactions (id) WHERE unfinished = 1;
+CREATE INDEX transactions_unfinished ON transactions (id, owner) WHERE unfinished = 1;
+-- An ordinary sale is never in this one.
+CREATE INDEX transactions_due ON transactions (check_at) WHERE check_at > 0;
 
 CREATE TABLE events (
     transaction_id {id} NOT NULL,
