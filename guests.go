@@ -7,6 +7,7 @@ import (
 	_ "github.com/caddyagentcommerce/caddy-agent-commerce/adapters/mcp"
 	_ "github.com/caddyagentcommerce/caddy-agent-commerce/authorizers/ap2"
 	_ "github.com/caddyagentcommerce/caddy-agent-commerce/internal/commands"
+	_ "github.com/caddyagentcommerce/caddy-agent-commerce/internal/console"
 	_ "github.com/caddyagentcommerce/caddy-agent-commerce/internal/discovery"
 	_ "github.com/caddyagentcommerce/caddy-agent-commerce/internal/receipts"
 	_ "github.com/caddyagentcommerce/caddy-agent-commerce/internal/reconciler"
@@ -23,6 +24,7 @@ import (
 
 // defaultServices run on every site, configured or not.
 var defaultServices = []string{
+	"console",
 	"discovery",
 	"receipts",
 	"reconciler",

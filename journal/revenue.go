@@ -254,8 +254,3 @@ func (j *Journal) Revenue(ctx context.Context, site string, mode Mode, span Span
 	}
 	return all, err
 }
-
-// HasRevenue reports whether the summary shows that the site has ever been paid in a kind of money.
-func (j *Journal) HasRevenue(ctx context.Context, site string, mode Mode) (bool, error) {
-	return queryOne(ctx, j, scanValue[bool], "SELECT EXISTS (SELECT 1 FROM summary_totals WHERE site = ? AND mode = ?)", storable(site), string(mode))
-}

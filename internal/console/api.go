@@ -1,0 +1,151 @@
+package console
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"net/http"
+	"slices"
+	"strings"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
+)
+
+// readers bounds the reports that run at once, which leaves most of the journal's connections to sales.
+var readers = make(chan struct{}, 3)
+
+// request is a call of the API about one site.
+type request struct {
+	*http.Request
+	*Site
+	ctx context.Context
+	// mode is the kind of money asked about: by default the one that the site takes now.
+	mode journal.Mode
+}
+
+type api struct{ sites func() []*Site }
+
+func newAPI(sites func() []*Site) http.Handler {
+	a, mux := api{sites}, http.NewServeMux()
+	mux.HandleFunc("GET /sites", a.listSites)
+	mux.Handle("GET /revenue", onSite(a, revenue))
+	mux.Handle("GET /transactions", onSite(a, transactions))
+	mux.Handle("GET /transactions/{id}", onSite(a, transaction))
+	mux.Handle("GET /balances", onSite(a, balances))
+	mux.Handle("GET /liabilities", onSite(a, liabilities))
+	mux.Handle("POST /reconcile", onSite(a, reconcile))
+	mux.Handle("POST /transactions/{id}/reconcile", onSite(a, reconcileOne))
+	mux.Handle("POST /transactions/{id}/resolve", onSite(a, resolve))
+	mux.Handle("POST /transactions/{id}/refund", onSite(a, refund))
+	mux.Handle("POST /doctor", onSite(a, examine))
+	return mux
+}
+
+// named returns the sites by the names that the API uses. Sites on different journals may share their own.
+func (a api) named() map[string]*Site {
+	sites := map[string]*Site{}
+	for _, site := range a.sites() {
+		name := site.name
+		for n := 2; sites[name] != nil; n++ {
+			name = fmt.Sprintf("%s (%d)", site.name, n)
+		}
+		sites[name] = site
+	}
+	return sites
+}
+
+func (a api) listSites(w http.ResponseWriter, r *http.Request) {
+	sites, list := a.named(), []siteInfo{}
+	for _, name := range slices.Sorted(maps.Keys(sites)) {
+		info, err := within(r, sites[name], describeSite)
+		if err != nil {
+			fail(w, err)
+			return
+		}
+		info.Name = name
+		list = append(list, info)
+	}
+	write(w, http.StatusOK, "application/json", list)
+}
+
+// onSite serves an answer about the site that the query names, or the only one.
+func onSite[T any](a api, answer func(*request) (T, error)) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		sites, name := a.named(), r.URL.Query().Get("site")
+		names := slices.Sorted(maps.Keys(sites))
+		if name == "" && len(names) == 1 {
+			name = names[0]
+		}
+		if sites[name] == nil {
+			fail(w, refuse(http.StatusNotFound, "name a site with ?site=; this console has %s", cmp.Or(strings.Join(names, ", "), "none")))
+		} else if value, err := within(r, sites[name], answer); err != nil {
+			fail(w, err)
+		} else {
+			write(w, http.StatusOK, "application/json", value)
+		}
+	}
+}
+
+// within runs answer with the site's journal held open.
+func within[T any](r *http.Request, site *Site, answer func(*request) (T, error)) (none T, err error) {
+	req := &request{Request: r, Site: site, ctx: r.Context(), mode: cmp.Or(journal.Mode(r.URL.Query().Get("mode")), site.pipeline.Mode())}
+	if req.mode != journal.Test && req.mode != journal.Live {
+		return none, refuse(http.StatusBadRequest, "mode is test or live")
+	}
+	if site.served != nil {
+		if !site.served.Enter(req.ctx) {
+			return none, refuse(http.StatusServiceUnavailable, "the site is starting or stopping")
+		}
+		defer site.served.Leave()
+	}
+	if r.Method != http.MethodPost {
+		select {
+		case readers <- struct{}{}:
+			defer func() { <-readers }()
+		case <-req.ctx.Done():
+			return none, req.ctx.Err()
+		}
+	}
+	return answer(req)
+}
+
+// choose returns the option that a query parameter names.
+func choose[T any](r *request, parameter, byDefault string, options map[string]T) (T, error) {
+	option, ok := options[cmp.Or(r.URL.Query().Get(parameter), byDefault)]
+	if !ok {
+		return option, refuse(http.StatusBadRequest, "%s is one of %s", parameter, strings.Join(slices.Sorted(maps.Keys(options)), ", "))
+	}
+	return option, nil
+}
+
+// refusal is an RFC 9457 problem document.
+type refusal struct {
+	Title  string `json:"title"`
+	Status int    `json:"status"`
+	Detail string `json:"detail"`
+}
+
+func (r *refusal) Error() string { return r.Detail }
+
+func refuse(status int, format string, args ...any) *refusal {
+	return &refusal{http.StatusText(status), status, fmt.Sprintf(format, args...)}
+}
+
+func fail(w http.ResponseWriter, err error) {
+	problem, ok := errors.AsType[*refusal](err)
+	if !ok {
+		problem = refuse(http.StatusServiceUnavailable, "reading the journal: %v", err)
+	}
+	write(w, problem.Status, "application/problem+json", problem)
+}
+
+func write(w http.ResponseWriter, status int, contentType string, value any) {
+	w.Header().Set("Content-Type", contentType)
+	w.WriteHeader(status)
+	_ = json.MarshalWrite(w, value, jsontext.AllowInvalidUTF8(true)) // fails only if the caller has left
+}

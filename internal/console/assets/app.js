@@ -1,0 +1,126 @@
+// The frame round the pages. A page is a function that is given its place in the
+// document, and returns a function that loads and shows its data, to be called every few seconds.
+import { get, here, link, token } from './api.js';
+import { credit } from './credit.js';
+import { detail } from './detail.js';
+import { badge, choices, empty, h, show } from './dom.js';
+import { health } from './health.js';
+import { overview } from './overview.js';
+import { attention, transactions } from './transactions.js';
+
+const refreshEvery = 3000;
+
+const pages = {
+  '': ['Overview', overview],
+  transactions: ['Transactions', transactions],
+  attention: ['Attention', attention],
+  credit: ['Credit', credit],
+  health: ['Health', health],
+};
+
+const byId = (id) => document.getElementById(id);
+
+let sites;
+let shown = {}; // the page's identity, and its refresh
+let timer;
+
+function showPages(current, waiting) {
+  const count = waiting?.items.length > 0 && h('span.count', `${waiting.items.length}${waiting.next ? '+' : ''}`);
+  show(byId('pages'), Object.entries(pages).map(([name, [title]]) =>
+    h('a', { href: link(`/${name}`), 'aria-current': name === current && 'page' }, title, name === 'attention' && count)));
+}
+
+function showScope(page, site, mode) {
+  const modeName = (name) => (name === 'live' ? 'Live money' : 'Test money');
+  byId('merchant').textContent = site.merchant;
+  show(byId('scope'),
+    sites.length > 1 && h('select', {
+      'aria-label': 'Site',
+      onchange: ({ target }) => location.assign(link(`/${here().path.split('/')[1]}`, { site: target.value, mode: '' })),
+    }, sites.map(({ name }) => h('option', { selected: name === site.name }, name))),
+    site.modes.length > 1
+      ? choices('Kind of money', site.modes.map((name) => [name, modeName(name)]), mode, (name) => link(`/${page}`, { mode: name }))
+      : badge(mode === 'live' ? 'good' : 'warn', modeName(mode)),
+    token.get() && h('button.text', { onclick: () => (token.forget(), location.reload()) }, 'Sign out'));
+}
+
+function signIn() {
+  const refused = token.get();
+  token.forget();
+  sites = undefined;
+  shown = {};
+  show(byId('pages'));
+  show(byId('scope'));
+  const field = h('input', { type: 'password', autocomplete: 'current-password', required: true, pattern: '[ -~]+' });
+  byId('page').replaceChildren(h('form.card.sign-in', {
+    onsubmit(event) {
+      event.preventDefault();
+      token.set(field.value.trim());
+      render();
+    },
+  },
+  h('h1', 'Sign in'),
+  h('label', 'Console token', field),
+  refused && h('p.error', { role: 'alert' }, 'That token was not accepted.'),
+  h('button.primary', 'Open the console')));
+  field.focus();
+}
+
+// enter shows the page that the address names, unless it is there already.
+function enter() {
+  const { path, query } = here();
+  const [, name, id] = path.split('/');
+  const page = Object.hasOwn(pages, name) ? name : '';
+  const site = sites.find((s) => s.name === query.site) ?? sites[0];
+  if (sites.length > 1 && query.site !== site.name) history.replaceState(null, '', link(path, { ...query, site: site.name }));
+  const mode = query.mode ?? site.modes[0];
+  const identity = JSON.stringify([path, site.name, mode]);
+  if (identity === shown.identity) return;
+
+  const [title, create] = page === 'transactions' && id ? ['Transaction', detail] : pages[page];
+  const place = h('div.stack');
+  document.title = `${title} · ${site.merchant}`;
+  byId('page').replaceChildren(place);
+  if (shown.identity) byId('page').focus({ preventScroll: true });
+  scrollTo(0, 0);
+  showPages(page, shown.waiting);
+  showScope(page, site, mode);
+  shown = { identity, page, waiting: shown.waiting, refresh: create(place, { site, mode, id, render }) };
+}
+
+async function load() {
+  sites ??= await get('/sites', { mode: '' });
+  if (sites.length === 0) {
+    sites = undefined;
+    return show(byId('page'), empty('No site is selling', 'Add an agent_commerce block to a site, and reload Caddy.'));
+  }
+  enter();
+  const page = shown;
+  const waiting = get('/transactions', { state: 'attention' });
+  [page.waiting] = await Promise.all([waiting, page.refresh(waiting)]);
+  if (page === shown) showPages(page.page, page.waiting);
+}
+
+async function render() {
+  const offered = location.hash.match(/^#token=(\w+)/);
+  if (offered) {
+    token.set(offered[1]);
+    history.replaceState(null, '', '#/');
+  }
+  clearTimeout(timer);
+  const failure = await load().then(() => null, (error) => error);
+  Object.assign(byId('offline'), { hidden: !failure || failure.status === 401, textContent: failure?.message });
+  if (failure?.status === 401) return signIn();
+  if (failure) sites = undefined; // the configuration may have changed
+  clearTimeout(timer);
+  timer = setTimeout(tick, refreshEvery);
+}
+
+// A page stands still while nobody sees it, or somebody is selecting its text.
+function tick() {
+  if (document.hidden || getSelection().toString()) timer = setTimeout(tick, refreshEvery / 3);
+  else render();
+}
+
+addEventListener('hashchange', render);
+render();

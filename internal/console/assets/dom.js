@@ -1,0 +1,78 @@
+// Everything on the page is made here. A string becomes a text node, and never markup.
+
+function fill(node, attributes, children) {
+  for (const [name, value] of Object.entries(attributes)) {
+    if (typeof value === 'function') node.addEventListener(name.slice(2), value);
+    else if (value !== false && value != null) node.setAttribute(name, value === true ? '' : value);
+  }
+  node.append(...present(children));
+  return node;
+}
+
+const present = (children) => children.flat(Infinity).filter(Boolean);
+
+// h('a.button', { href }, 'text') makes an element. The attributes may be left out.
+export function h(selector, ...rest) {
+  const [tag, ...classes] = selector.split('.');
+  const node = document.createElement(tag);
+  if (classes.length) node.className = classes.join(' ');
+  return fill(node, rest[0]?.constructor === Object ? rest.shift() : {}, rest);
+}
+
+const focusable = 'a[href], button, summary, select, [tabindex]';
+
+// show replaces a node's content if it has changed, and keeps the keyboard's place in it.
+export function show(node, ...children) {
+  const next = node.cloneNode();
+  next.append(...present(children));
+  if (next.isEqualNode(node)) return;
+  const focused = document.activeElement;
+  const place = [...node.querySelectorAll(focusable)].indexOf(focused);
+  node.replaceChildren(...next.childNodes);
+  if (place < 0) return;
+  const stops = [...node.querySelectorAll(focusable)];
+  (stops.find((stop) => focused.href && stop.href === focused.href) ?? stops[place])?.focus({ preventScroll: true });
+}
+
+export const heading = (title, ...controls) => h('div.heading', h('h1', title), h('div.controls', controls));
+
+export const card = (title, ...content) => h('section.card', title && h('h2', title), content);
+
+export const empty = (title, ...advice) => h('div.empty', h('strong', title), h('p', advice));
+
+export const badge = (tone, text) => h(`span.badge.${tone}`, text);
+
+export const tile = (label, value, note) => h('div.tile', h('dt', label), h('dd.figure', value), h('dd.quiet', note));
+
+// table takes columns of [title, class, cell], where cell renders a row's item.
+export const table = (kind, columns, items) =>
+  h(`table.${kind}`,
+    h('thead', h('tr', columns.map(([title, name]) => h(`th.${name}`, { scope: 'col' }, title)))),
+    h('tbody', items.map((item) => h('tr', columns.map(([, name, cell]) => h(`td.${name}`, cell(item)))))));
+
+// choices is a row of links, of which one is current.
+export const choices = (label, options, current, href) =>
+  h('nav.choices', { 'aria-label': label },
+    options.map(([value, text]) => h('a', { href: href(value), 'aria-current': value === current && 'true' }, text)));
+
+let toastTimer;
+
+export function toast(text) {
+  const node = document.getElementById('toast');
+  node.textContent = text;
+  clearTimeout(toastTimer);
+  toastTimer = setTimeout(() => node.replaceChildren(), 8000);
+}
+
+// actionButton runs work once at a time, and shows what it says or why it failed.
+export const actionButton = (selector, label, work) =>
+  h(selector, {
+    type: 'button',
+    async onclick({ currentTarget: button }) {
+      if (button.ariaBusy) return;
+      button.ariaBusy = 'true';
+      const outcome = await work().catch((error) => error.message);
+      button.ariaBusy = null;
+      if (outcome) toast(outcome);
+    },
+  }, label);

@@ -1,0 +1,67 @@
+// Package console is the merchant's view of the journal: a page and the JSON API
+// behind it. It is served on Caddy's admin endpoint, on a site that has a token
+// for it, and by the console command.
+package console
+
+import (
+	"crypto/sha256"
+	"crypto/subtle"
+	"embed"
+	"io/fs"
+	"net/http"
+	"strings"
+)
+
+// Path is where the console is, wherever it is served.
+const Path = "/agent-commerce/"
+
+// TokenHeader carries the token. It is not Authorization, which authentication in front of the site may need.
+const TokenHeader = "Agent-Console-Token"
+
+// policy lets the page load nothing but its own files, and turn no text into markup.
+const policy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src data:; connect-src 'self'; " +
+	"base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'"
+
+//go:embed assets
+var assets embed.FS
+
+// Handler serves the console of some sites under Path. With an empty token, its
+// API is open to whoever reaches it.
+func Handler(sites func() []*Site, token string) http.Handler {
+	files, _ := fs.Sub(assets, "assets") // fails only on an invalid name
+	prefix := strings.TrimSuffix(Path, "/")
+	mux := http.NewServeMux()
+	mux.Handle("GET "+Path, http.StripPrefix(prefix, http.FileServerFS(files)))
+	guarded := guard(http.StripPrefix(prefix+"/api", newAPI(sites)), token)
+	mux.Handle("GET "+Path+"api/", guarded)
+	mux.Handle("POST "+Path+"api/", guarded)
+
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		h := w.Header()
+		h.Set("Content-Security-Policy", policy)
+		h.Set("X-Content-Type-Options", "nosniff")
+		h.Set("Cache-Control", "no-store")
+		h.Set("Cross-Origin-Opener-Policy", "same-origin")
+		h.Set("Referrer-Policy", "same-origin") // the admin endpoint judges a browser's request by its Referer
+		mux.ServeHTTP(w, r)
+	})
+}
+
+// guard keeps out whoever lacks the token, and actions that another site has a browser send.
+func guard(next http.Handler, token string) http.Handler {
+	want, origins := sha256.Sum256([]byte(token)), http.NewCrossOriginProtection()
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		got := sha256.Sum256([]byte(r.Header.Get(TokenHeader)))
+		switch {
+		case token != "" && subtle.ConstantTimeCompare(got[:], want[:]) == 0:
+			fail(w, refuse(http.StatusUnauthorized, "send the console's token in %s", TokenHeader))
+		case origins.Check(r) != nil:
+			fail(w, refuse(http.StatusForbidden, "actions are not taken from other sites"))
+		case r.Method == http.MethodPost && !strings.HasPrefix(r.Header.Get("Content-Type"), "application/json"):
+			// No form can send JSON, and no other site's script may without asking first.
+			fail(w, refuse(http.StatusUnsupportedMediaType, "send an action with Content-Type: application/json"))
+		default:
+			next.ServeHTTP(w, r)
+		}
+	})
+}
