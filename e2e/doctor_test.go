@@ -34,7 +34,7 @@ const doctorGoods = `
 		}
 		price 0.08 USDC
 		price 0.50 USD
-		expose http mcp
+		expose http mcp a2a
 	}
 	capability remove {
 		route DELETE /v1/items/{id}/{rest...}
@@ -71,7 +71,7 @@ func TestDoctorPassesAWorkingSiteAndTouchesNothing(t *testing.T) {
 	bed.Start(testbed.Shop(doctorGoods))
 	checks := doctorExpect(t, bed.Caddy, nil)
 	for _, name := range []string{
-		"gateway", "channel mcp", "priced routes", "backend " + bed.Backend.Addr, "x402 base-sepolia facilitator", "x402 base-sepolia token decimals",
+		"gateway", "channel a2a", "channel mcp", "priced routes", "backend " + bed.Backend.Addr, "x402 base-sepolia facilitator", "x402 base-sepolia token decimals",
 		"stripe mode", "journal writable", "journal sound", "unresolved", "owed",
 	} {
 		if !slices.ContainsFunc(checks, func(c pipeline.Check) bool { return c.Name == name }) {
@@ -103,7 +103,7 @@ func TestDoctorFindsAServerThatDiffersFromItsFile(t *testing.T) {
 		{"DELETE /v1/items/{id}/{rest...}\n\t\tprice 0.01 USDC\n\t}", "GET /other\nprice free\n}\npass *", []string{remove}},
 		{"rail mpp", "rail mpp\nexempt *", []string{work, remove}},
 		{"POST /v1/work", "POST /v2/work", []string{work}},
-		{"expose http mcp", "", []string{"fail channel mcp"}},
+		{"expose http mcp a2a", "", []string{"fail channel a2a", "fail channel mcp"}},
 		{file, "{$SITE} {\nrespond 404\n}", []string{"fail gateway"}},
 	} {
 		bed.Reload(strings.Replace(file, served.from, served.to, 1))

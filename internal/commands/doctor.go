@@ -32,7 +32,7 @@ func doctorCommand() *cobra.Command {
 		Use:   "doctor",
 		Short: "Checks the running gateway and all that it depends on",
 		Long: `Checks the gateway, its prices and channels, the backends, the payment providers
-and the journal against the configuration. It pays nothing and runs no backend.
+and the journal against the configuration. It pays nothing and orders nothing.
 
 Each line is pass, warn or fail. Exits with status 1 if any check fails.`,
 		Args: cobra.NoArgs,

@@ -1,5 +1,5 @@
 // Package doctor checks a working site against its configuration. It charges
-// nobody and runs no backend.
+// nobody and runs no capability.
 package doctor
 
 import (
