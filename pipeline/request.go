@@ -85,7 +85,7 @@ type Request struct {
 	backend BackendRequest // the input, encoded
 }
 
-// NewBalance, as Request.Funds, opens a balance in the currency that is paid.
+// NewBalance is the Request.Funds that opens a balance, in the currency that is paid.
 const NewBalance = "new"
 
 // Context ends when the buyer leaves.
