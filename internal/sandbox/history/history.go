@@ -1,0 +1,97 @@
+// Package history fills a journal with made-up past sales, for the console's benchmark and pictures.
+package history
+
+import (
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"math"
+	"math/rand/v2"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/token"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/journal/sqlite"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/money"
+)
+
+// History is a site's test-money sales over a time that ends now. Trade grows over that time.
+type History struct {
+	Site         string
+	Sales        int
+	Over         time.Duration
+	Capabilities []string // the first sell most
+}
+
+// Payer is the address of the nth buyer. The first buy most, and there is one for every ten sales.
+func Payer(n int) string { return Reference(-n - 1)[:42] }
+
+// Reference is the transaction hash of the nth sale.
+func Reference(n int) string { return fmt.Sprintf("0x%x", sha256.Sum256(fmt.Append(nil, n))) }
+
+// Write commits the sales to the SQLite journal at path.
+func (h History) Write(ctx context.Context, path string) (err error) {
+	store, err := sqlite.Open(ctx, path)
+	if err != nil {
+		return err
+	}
+	j := journal.New(store, time.Now)
+	defer func() { err = errors.Join(err, j.Close()) }()
+
+	random, start := rand.New(rand.NewPCG(1, 2)), time.Now().Add(-h.Over)
+	var commits errgroup.Group
+	commits.SetLimit(1024) // which share an fsync
+	for n := 0; n < h.Sales && ctx.Err() == nil; n++ {
+		progress := math.Pow(float64(n)/float64(h.Sales), 0.7)
+		progress += 0.014 * math.Sin(progress*8*math.Pi) // busy weeks and slack ones
+		tx := h.sale(n, start.Add(time.Duration(progress*float64(h.Over))), random)
+		luck := random.IntN(1000)
+		commits.Go(func() error { return commit(ctx, j, tx, luck) })
+	}
+	return errors.Join(commits.Wait(), ctx.Err())
+}
+
+func (h History) sale(n int, at time.Time, random *rand.Rand) *journal.Transaction {
+	skewed := func(among int) int { return int(math.Pow(random.Float64(), 2) * float64(among)) }
+	const cent = money.Unit / 100
+	capability, digest := skewed(len(h.Capabilities)), journal.Key(Reference(n))
+	tx := &journal.Transaction{
+		ID: journal.NewID(at), CreatedAt: at, Site: h.Site, Mode: journal.Test, RequestID: fmt.Sprintf("%x", digest[:16]),
+		Capability: h.Capabilities[capability], Channel: []string{"http", "mcp", "a2a"}[skewed(3)], Fingerprint: digest, InputDigest: digest,
+		Payment: journal.Payment{
+			Status: journal.Settled, Rail: "x402", Payer: Payer(skewed(h.Sales/10 + 1)), Network: token.Network, ProofKey: digest, Reference: Reference(n),
+			Price: money.Price{Amount: []money.Amount{8, 25, 12, 2, 5}[capability%5] * cent, Currency: "USDC"}, SettledAt: at.Add(900 * time.Millisecond),
+		},
+		Execution: journal.Execution{
+			Status: journal.Succeeded, Runs: 1, BackendStatus: 200, Duration: 80 * time.Millisecond, EndedAt: at.Add(80 * time.Millisecond), ResultDigest: digest,
+		},
+		Delivery: journal.Delivery{Status: journal.Delivered, At: at.Add(time.Second)},
+	}
+	switch p, way := &tx.Payment, random.IntN(100); {
+	case way < 3:
+		p.Rail, p.Payer, p.Network, p.Reference, p.Price = "stripe", "", "", "pi_"+p.Reference[2:26], money.Price{Amount: 50 * cent, Currency: "USD"}
+	case way < 30:
+		p.Rail = "mpp"
+	}
+	return tx
+}
+
+// commit writes a sale. Of a thousand, twenty are refunded and ten refused.
+func commit(ctx context.Context, j *journal.Journal, tx *journal.Transaction, luck int) error {
+	statuses := []journal.PaymentStatus{journal.Settled}
+	if luck < 20 {
+		statuses = append(statuses, journal.Refunded)
+	} else if luck < 30 {
+		statuses = []journal.PaymentStatus{journal.Unknown, journal.Refused}
+		tx.Payment.Reference, tx.Payment.SettledAt, tx.Delivery = "", time.Time{}, journal.Delivery{Status: journal.Undelivered}
+	}
+	for _, tx.Payment.Status = range statuses {
+		if err := j.Commit(ctx, journal.Change{Transaction: tx}); err != nil {
+			return err
+		}
+	}
+	return nil
+}

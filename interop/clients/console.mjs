@@ -1,0 +1,104 @@
+// Uses the console in Chromium as an operator would: finds an unknown payment by its payer, and resolves it.
+// With order.pictures, it saves each page there, wide and narrow, light and dark.
+import assert from 'node:assert/strict';
+import { chromium } from 'playwright-core';
+import { answer, order } from './order.mjs';
+
+const browser = await chromium.launch({ executablePath: order.chromium });
+const wide = { width: 1200, height: 820 };
+const page = await browser.newPage({ viewport: wide, locale: 'en-US' });
+page.setDefaultTimeout(60_000);
+
+const faults = [];
+page.on('pageerror', (error) => faults.push(error.message));
+page.on('console', (message) => message.type() === 'error' && !/status of (401|409)/.test(message.text()) && faults.push(message.text()));
+page.on('request', (request) => new URL(request.url()).origin !== new URL(order.url).origin && faults.push(`fetched ${request.url()}`));
+
+const see = (text) => page.getByText(text).first().waitFor();
+const press = (name) => page.getByRole('button', { name, exact: true }).click();
+const go = (name) => page.getByRole('navigation', { name: 'Pages' }).getByRole('link', { name }).click();
+
+// look checks that the page fits a phone as well as a desk.
+async function look(name) {
+  for (const [size, viewport] of Object.entries({ narrow: { width: 375, height: 740 }, wide })) {
+    await page.setViewportSize(viewport);
+    assert.equal(await page.evaluate(() => document.documentElement.scrollWidth), viewport.width, `${name} scrolls sideways when ${size}`);
+    for (const colorScheme of order.pictures ? ['dark', 'light'] : []) {
+      await page.emulateMedia({ colorScheme });
+      await page.screenshot({ path: `${order.pictures}/${name}-${size}-${colorScheme}.png`, fullPage: true });
+    }
+  }
+}
+
+async function resolveUnknown() {
+  await see('Console token');
+  await page.keyboard.type('not the token\n');
+  await see('That token was not accepted.');
+  await look('sign-in');
+  await page.keyboard.type(`${order.token}\n`);
+  await see('1 transaction needs attention');
+  await look('overview');
+  await go('Credit');
+  await see('Unspent credit');
+  await look('credit');
+  await go('Attention');
+  await press('Reconcile now');
+  await see('1 still unresolved');
+
+  await go('Transactions');
+  await see('Older');
+  await look('transactions');
+  await page.getByRole('combobox', { name: 'Search' }).fill(order.payer.toLowerCase());
+  await page.waitForFunction(() => document.querySelectorAll('tbody tr').length === 1);
+  await page.keyboard.press('Tab'); // to the state
+  await page.keyboard.press('Tab'); // to the row
+  await page.keyboard.press('Enter');
+  await see('It is not known whether this was paid.');
+  await look('unknown');
+
+  await press('Resolve');
+  await page.getByLabel('It was not paid').check();
+  await page.getByLabel('Reason').fill(order.reason);
+  await page.getByLabel('Your name').fill('operator');
+  await press('Record');
+  await see('The proof can still be paid');
+  await look('resolve');
+  await page.getByLabel('It was paid').check();
+  await page.getByLabel('Transaction hash').fill(order.reference);
+  await press('Record');
+  await see('The buyer paid and was not served.');
+  await see(order.reason); // as text, whatever it holds
+  await look('resolved');
+  const link = await page.getByRole('link', { name: 'View on' }).getAttribute('href');
+
+  await go('Health');
+  await see('Checked');
+  await look('health');
+  return { link };
+}
+
+async function tourEmpty() {
+  const pages = {
+    Overview: 'Waiting for the first sale', Transactions: 'No transactions yet', Attention: 'Nothing needs attention', Credit: 'No balances',
+  };
+  for (const [name, text] of Object.entries(pages)) {
+    await go(name);
+    await see(text);
+    await look(`empty-${name.toLowerCase()}`);
+  }
+  await page.getByLabel('Site').selectOption({ index: 1 });
+  await see('Second shop');
+  return { link: page.url() };
+}
+
+try {
+  await page.goto(order.url, { referer: order.referer });
+  const result = await (order.payer ? resolveUnknown() : tourEmpty());
+  assert.deepEqual(faults, []);
+  answer(result);
+} catch (error) {
+  console.error(faults, await page.locator('body').innerText());
+  throw error;
+} finally {
+  await browser.close();
+}
