@@ -13,6 +13,8 @@ import (
 // what Caddy knows about it.
 type Caller struct {
 	HTTP *http.Request
+	// Body is its body, on a channel whose messages may be signed.
+	Body []byte
 	// Parameters are the decoded path parameters of the endpoint's route.
 	Parameters map[string]string
 	// IP is the client's address, by Caddy's trusted_proxies.

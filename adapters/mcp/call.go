@@ -2,6 +2,7 @@ package mcp
 
 import (
 	"cmp"
+	"errors"
 	"maps"
 	"net/http"
 	"slices"
@@ -35,6 +36,7 @@ type call struct {
 }
 
 func (a *Adapter) callTool(w http.ResponseWriter, caller *pipeline.Caller, m *message, t *tool) {
+	caller.Body = m.body
 	c := a.newCall(w, caller, m, t.capability, m.params["arguments"])
 	c.out = a.pipeline.Call(&c.req)
 	if c.out.Problem != nil {
@@ -89,6 +91,9 @@ func (a *Adapter) mayPayInHeaders(h http.Header) bool {
 // first text block, and people the second.
 func (c *call) answerProblem(structured bool) error {
 	problem := c.out.Problem
+	if own, ok := errors.AsType[*OwnAnswer](problem.Cause); ok {
+		return c.answerOwn(own)
+	}
 	unpaid := problem.Status == http.StatusPaymentRequired
 	if unpaid && c.Unpaid == unpaidHTTP {
 		c.out.SetHeaders(c.w.Header())
