@@ -1,7 +1,7 @@
 // The forms that change a transaction.
 import { post } from './api.js';
 import { h, toast } from './dom.js';
-import { money, sentence } from './format.js';
+import { money } from './format.js';
 
 const nameKey = 'agent-commerce-operator';
 
@@ -21,9 +21,9 @@ function ask({ title, path, submit, fields }, render) {
     const order = Object.fromEntries(new FormData(event.target));
     localStorage.setItem(nameKey, order.by);
     try {
-      const { payment, delivery } = await post(path, order);
+      const { payment } = await post(path, order);
       dialog.close();
-      toast(`Recorded. ${sentence(payment.status)} and ${delivery.status}.`);
+      toast(`Recorded. The payment is ${payment.status}.`);
     } catch (refusal) {
       if (dialog.open) error.textContent = refusal.message;
       else toast(refusal.message);

@@ -3,7 +3,7 @@
 import { get, here, link, token } from './api.js';
 import { credit } from './credit.js';
 import { detail } from './detail.js';
-import { badge, choices, empty, h, show } from './dom.js';
+import { badge, choices, empty, h, show, toast } from './dom.js';
 import { health } from './health.js';
 import { overview } from './overview.js';
 import { attention, transactions } from './transactions.js';
@@ -72,7 +72,9 @@ function enter() {
   const [, name, id] = path.split('/');
   const page = Object.hasOwn(pages, name) ? name : '';
   const site = sites.find((s) => s.name === query.site) ?? sites[0];
-  if (sites.length > 1 && query.site !== site.name) history.replaceState(null, '', link(path, { ...query, site: site.name }));
+  if ((sites.length > 1 || query.site) && query.site !== site.name) {
+    history.replaceState(null, '', link(path, { ...query, site: site.name }));
+  }
   const mode = query.mode ?? site.modes[0];
   const identity = JSON.stringify([path, site.name, mode]);
   if (identity === shown.identity) return;
@@ -83,6 +85,7 @@ function enter() {
   byId('page').replaceChildren(place);
   if (shown.identity) byId('page').focus({ preventScroll: true });
   scrollTo(0, 0);
+  toast('');
   showPages(page, shown.waiting);
   showScope(page, site, mode);
   shown = { identity, page, waiting: shown.waiting, refresh: create(place, { site, mode, id, render }) };
@@ -92,6 +95,7 @@ async function load() {
   sites ??= await get('/sites', { mode: '' });
   if (sites.length === 0) {
     sites = undefined;
+    shown = {};
     return show(byId('page'), empty('No site is selling', 'Add an agent_commerce block to a site, and reload Caddy.'));
   }
   enter();

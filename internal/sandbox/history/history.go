@@ -24,6 +24,8 @@ type History struct {
 	Sales        int
 	Over         time.Duration
 	Capabilities []string // the first sell most
+	// Owed is about how many of the sales were not delivered, and Balances how many buyers were granted credit.
+	Owed, Balances int
 }
 
 // Payer is the address of the nth buyer. The first buy most, and there is one for every ten sales.
@@ -48,8 +50,15 @@ func (h History) Write(ctx context.Context, path string) (err error) {
 		progress := math.Pow(float64(n)/float64(h.Sales), 0.7)
 		progress += 0.014 * math.Sin(progress*8*math.Pi) // busy weeks and slack ones
 		tx := h.sale(n, start.Add(time.Duration(progress*float64(h.Over))), random)
+		if random.IntN(h.Sales) < h.Owed {
+			tx.Delivery = journal.Delivery{Status: journal.Undelivered}
+		}
 		luck := random.IntN(1000)
 		commits.Go(func() error { return commit(ctx, j, tx, luck) })
+	}
+	for range h.Balances {
+		grant := journal.BalanceChange{ID: journal.NewBalanceID(start), Site: h.Site, Mode: journal.Test, Currency: "USDC", Amount: money.Unit, ByOperator: true}
+		commits.Go(func() error { return j.Commit(ctx, journal.Change{Effects: journal.Effects{Balances: []journal.BalanceChange{grant}}}) })
 	}
 	return errors.Join(commits.Wait(), ctx.Err())
 }
