@@ -35,6 +35,7 @@ type bench struct {
 	profile  string
 	caddy    string
 	dir      string
+	console  consoleBench
 
 	gatewayCore string
 }
@@ -48,6 +49,7 @@ func main() {
 	flag.StringVar(&b.profile, "cpuprofile", "", "write Caddy's CPU profile to this `file`; needs -rows to select one row")
 	flag.StringVar(&b.caddy, "caddy", "", "measure this Caddy `binary` instead of building ./cmd/caddy")
 	flag.StringVar(&b.dir, "dir", ".cache", "`folder` for the journals; its disk decides what an fsync costs")
+	flag.IntVar(&b.console.sales, "history", 1_000_000, "past transactions in the journal of the history rows")
 	flag.Parse()
 
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
@@ -94,7 +96,7 @@ func (b *bench) run(ctx context.Context) error {
 			samples[r.name] = append(samples[r.name], s)
 		}
 	}
-	return report(os.Stdout, selected, samples)
+	return errors.Join(report(os.Stdout, selected, samples), b.console.report(os.Stdout))
 }
 
 func (b *bench) selectRows() ([]row, error) {
@@ -119,6 +121,8 @@ func (b *bench) selectRows() ([]row, error) {
 		return nil, fmt.Errorf("-rows selects nothing that can run; the rows are %q", names)
 	case b.runs < 1 || b.duration < time.Second:
 		return nil, errors.New("-runs must be at least 1, and -duration at least 1s")
+	case b.console.sales < 100_000:
+		return nil, errors.New("-history must be at least 100000")
 	case b.profile != "" && (len(selected) > 1 || selected[0].gateway.installed != ""):
 		return nil, errors.New("-cpuprofile needs -rows to select exactly one of Caddy's rows")
 	}

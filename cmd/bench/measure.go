@@ -26,7 +26,7 @@ type sample struct {
 	callsPerSecond, cpuMicros, p50Millis, p99Millis, peakMB float64
 }
 
-// measure runs a row once, on a new process with an empty journal.
+// measure runs a row once, on a new process with a journal of its own.
 func (b *bench) measure(ctx context.Context, r row) (sample, error) {
 	world := &services{settleTime: r.settleTime}
 	backend, err := loopback.Serve(0, http.HandlerFunc(world.backend))
@@ -53,6 +53,11 @@ func (b *bench) measure(ctx context.Context, r row) (sample, error) {
 	}
 	if err := errors.Join(os.RemoveAll(dir), os.Mkdir(dir, 0o700)); err != nil {
 		return sample{}, err
+	}
+	if r.history {
+		if err := b.console.plant(ctx, b.dir, dir); err != nil {
+			return sample{}, err
+		}
 	}
 
 	command, err := r.gateway.prepare(map[string]string{
@@ -84,6 +89,11 @@ func (b *bench) drive(ctx context.Context, r row, gateway *process, listen, admi
 	if r.sequence > 0 {
 		return driveSequence(ctx, r, gateway, listen)
 	}
+	if r.browsed {
+		if err := b.console.browse(ctx, admin, 0, b.console.idle); err != nil {
+			return sample{}, 0, err
+		}
+	}
 	l, err := newLoad(ctx, r, listen)
 	if err != nil {
 		return sample{}, 0, err
@@ -106,6 +116,9 @@ func (b *bench) drive(ctx context.Context, r row, gateway *process, listen, admi
 	var profiling errgroup.Group
 	if b.profile != "" {
 		profiling.Go(func() error { return b.saveProfile(ctx, admin) })
+	}
+	if r.browsed {
+		profiling.Go(func() error { return b.console.browse(ctx, admin, b.duration*2/3, b.console.busy) })
 	}
 	cpuBefore, errBefore := gateway.cpu()
 	began = time.Now()

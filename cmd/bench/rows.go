@@ -25,6 +25,8 @@ type row struct {
 	// that takes settleTime. Such a row runs once, and is compared by its duration.
 	sequence   int
 	settleTime time.Duration
+	// history rows start on a journal of past sales, and browsed ones have the console read meanwhile.
+	history, browsed bool
 	// versus names the row with whose CPU this row's is compared.
 	versus string
 }
@@ -53,6 +55,9 @@ var rows = []row{
 	{name: "x402", gateway: shop("x402", ""), path: "/paid", pay: inHeader(buyer.Wallet.X402), want: sold, versus: "go-middleware/x402"},
 	{name: "mpp", gateway: shop("mpp", ""), path: "/paid", pay: inHeader(buyer.Wallet.MPP), want: sold, versus: "x402"},
 	{name: "credit", gateway: creditShop, path: "/paid", prepaid: true, want: proxied, versus: "go-middleware/x402"},
+
+	{name: "history/x402", gateway: pastShop, history: true, path: "/paid", pay: inHeader(buyer.Wallet.X402), want: sold, versus: "x402"},
+	{name: "history/x402+console", gateway: pastShop, history: true, browsed: true, path: "/paid", pay: inHeader(buyer.Wallet.X402), want: sold, versus: "history/x402"},
 
 	{name: "100-in-turn/x402", gateway: creditShop, path: "/paid", sequence: 100, settleTime: time.Second, want: sold},
 	{name: "100-in-turn/credit", gateway: creditShop, path: "/paid", sequence: 100, settleTime: time.Second, prepaid: true, want: proxied, versus: "100-in-turn/x402"},

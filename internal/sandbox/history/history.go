@@ -58,7 +58,9 @@ func (h History) Write(ctx context.Context, path string) (err error) {
 	}
 	for range h.Balances {
 		grant := journal.BalanceChange{ID: journal.NewBalanceID(start), Site: h.Site, Mode: journal.Test, Currency: "USDC", Amount: money.Unit, ByOperator: true}
-		commits.Go(func() error { return j.Commit(ctx, journal.Change{Effects: journal.Effects{Balances: []journal.BalanceChange{grant}}}) })
+		commits.Go(func() error {
+			return j.Commit(ctx, journal.Change{Effects: journal.Effects{Balances: []journal.BalanceChange{grant}}})
+		})
 	}
 	return errors.Join(commits.Wait(), ctx.Err())
 }
