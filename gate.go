@@ -62,6 +62,10 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request, next caddyht
 		return nil
 	}
 	defer h.site.Leave()
+	if problem := h.pipeline.Refuses(endpoint); problem != nil {
+		problem.Write(w)
+		return nil
+	}
 	replacer := r.Context().Value(caddy.ReplacerCtxKey).(*caddy.Replacer)
 	if endpoint.Capability != nil {
 		replacer.Set(backend.CapabilityPlaceholder, endpoint.Capability.ID)

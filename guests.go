@@ -12,6 +12,7 @@ import (
 	_ "github.com/caddyagentcommerce/caddy-agent-commerce/internal/receipts"
 	_ "github.com/caddyagentcommerce/caddy-agent-commerce/internal/reconciler"
 	_ "github.com/caddyagentcommerce/caddy-agent-commerce/internal/signing"
+	_ "github.com/caddyagentcommerce/caddy-agent-commerce/journal/postgres"
 	_ "github.com/caddyagentcommerce/caddy-agent-commerce/journal/sqlite"
 	_ "github.com/caddyagentcommerce/caddy-agent-commerce/modifiers/grant"
 	_ "github.com/caddyagentcommerce/caddy-agent-commerce/modifiers/meter"

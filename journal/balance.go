@@ -54,7 +54,7 @@ func (b *BalanceChange) statement() Statement {
 	if b.ByOperator {
 		byOperator = b.Amount
 	}
-	s := Statement{Expect: ChangesARow, Into: (*int64)(&b.After)}
+	s := Statement{Row: b.ID, Expect: ChangesARow, Into: (*int64)(&b.After)}
 	if b.Amount < 0 {
 		s.SQL, s.Refusal = `UPDATE balances SET amount = amount - ?, repaid = repaid + ?
 			WHERE id = ? AND site = ? AND mode = ? AND currency = ? AND amount >= ? AND revoked <= ? RETURNING amount`, ErrInsufficient

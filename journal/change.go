@@ -3,6 +3,7 @@ package journal
 import (
 	"errors"
 	"net/http"
+	"slices"
 	"time"
 )
 
@@ -15,6 +16,10 @@ var (
 	ErrInsufficient  = errors.New("the balance is too low")
 	ErrInvariant     = errors.New("refusing an impossible state")
 )
+
+func isRefusal(err error) bool {
+	return slices.Contains([]error{ErrStale, ErrClaimed, ErrMarked, ErrStaleDocument, ErrInsufficient, ErrInvariant, ErrLapsed, ErrTwin}, err)
+}
 
 // ErrNotFound is a read's answer when there is no such record.
 var ErrNotFound = errors.New("not in the journal")
@@ -29,6 +34,9 @@ type Change struct {
 	Unmarked [][]byte
 	Marks    []Mark
 	Unmarks  []Mark
+	// Alone makes a change that takes Transaction fail with ErrTwin while the
+	// payer's identical purchase is open at another node, which may be dead.
+	Alone bool
 	// Result is stored for Transaction, replacing any earlier one.
 	Result *Result
 	// Events join Transaction's timeline.

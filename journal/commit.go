@@ -22,7 +22,11 @@ func (j *Journal) Commit(ctx context.Context, c Change) error {
 			t.UpdatedAt = now
 		}
 	}
-	if err := j.store.Write(ctx, c.statements(now)); err != nil {
+	err := j.write(ctx, &c, c.statements(now))
+	if t := c.Transaction; t != nil {
+		t.unsaved = err != nil && (t.Version > 0 || !isRefusal(err))
+	}
+	if err != nil {
 		return err
 	}
 	for _, t := range transactions {
@@ -47,8 +51,8 @@ func (j *Journal) Save(ctx context.Context, documents ...*Document) error {
 func (c *Change) statements(now time.Time) []Statement {
 	all := make([]Statement, 0, 4)
 	add := func(sql string, args ...any) { all = append(all, Statement{SQL: sql, Args: args}) }
-	require := func(refusal error, sql string, args ...any) {
-		all = append(all, Statement{SQL: sql, Args: args, Expect: ChangesARow, Refusal: refusal})
+	require := func(refusal error, row any, sql string, args ...any) {
+		all = append(all, Statement{SQL: sql, Args: args, Row: row, Expect: ChangesARow, Refusal: refusal})
 	}
 
 	if len(c.Unmarked) > 0 {
@@ -62,25 +66,25 @@ func (c *Change) statements(now time.Time) []Statement {
 		})
 	}
 	for _, claim := range c.Claims {
-		require(ErrClaimed, `INSERT INTO claims (key, transaction_id, ticket, expires_at) VALUES (?, ?, ?, ?)
+		require(ErrClaimed, claim.Key, `INSERT INTO claims (key, transaction_id, ticket, expires_at) VALUES (?, ?, ?, ?)
 			ON CONFLICT (key) DO UPDATE SET transaction_id = excluded.transaction_id, ticket = excluded.ticket, expires_at = excluded.expires_at
 			WHERE claims.transaction_id = ?`, claim.Key, claim.TransactionID, claim.Ticket, millis(claim.ExpiresAt), claim.Replaces)
 	}
 	for _, t := range []*Transaction{c.Continued, c.Transaction} {
 		if t != nil && t.Version > 0 {
-			require(ErrStale, updateTransaction, append(t.appendChanging(make([]any, 0, len(changingColumns)+2)), t.ID, t.Version)...)
+			require(ErrStale, t.ID, updateTransaction, append(t.appendChanging(make([]any, 0, len(changingColumns)+2)), t.ID, t.Version)...)
 		}
 	}
 	for _, d := range c.Documents {
 		const named = "scope = ? AND kind = ? AND id = ? AND version = ?"
 		switch {
 		case d.Delete:
-			require(ErrStaleDocument, "DELETE FROM documents WHERE "+named, d.Scope, d.Kind, d.ID, d.Version)
+			require(ErrStaleDocument, d.ID, "DELETE FROM documents WHERE "+named, d.Scope, d.Kind, d.ID, d.Version)
 		case d.Version > 0:
-			require(ErrStaleDocument, "UPDATE documents SET version = version + 1, group_key = ?, due_at = ?, expires_at = ?, data = ? WHERE "+named,
+			require(ErrStaleDocument, d.ID, "UPDATE documents SET version = version + 1, group_key = ?, due_at = ?, expires_at = ?, data = ? WHERE "+named,
 				d.Group, millis(d.DueAt), millis(d.ExpiresAt), d.Data, d.Scope, d.Kind, d.ID, d.Version)
 		default: // an expired document that has not been pruned yet does not keep its name
-			require(ErrStaleDocument, `INSERT INTO documents (scope, kind, id, version, group_key, due_at, expires_at, data) VALUES (?, ?, ?, 1, ?, ?, ?, ?)
+			require(ErrStaleDocument, d.ID, `INSERT INTO documents (scope, kind, id, version, group_key, due_at, expires_at, data) VALUES (?, ?, ?, 1, ?, ?, ?, ?)
 				ON CONFLICT (scope, kind, id) DO UPDATE SET version = 1, group_key = excluded.group_key, due_at = excluded.due_at, expires_at = excluded.expires_at, data = excluded.data
 				WHERE documents.expires_at BETWEEN 1 AND ?`, d.Scope, d.Kind, d.ID, d.Group, millis(d.DueAt), millis(d.ExpiresAt), d.Data, millis(now))
 		}
@@ -112,11 +116,14 @@ func (c *Change) statements(now time.Time) []Statement {
 			t.ID, t.Version+1, int64(i), millis(now), e.Kind, storable(e.Detail), storable(e.By))
 	}
 	for _, m := range c.Unmarks {
-		add("DELETE FROM marks WHERE key = ? AND transaction_id = ?", m.Key, m.TransactionID)
+		all = append(all, Statement{SQL: "DELETE FROM marks WHERE key = ? AND transaction_id = ?", Args: []any{m.Key, m.TransactionID}, Row: m.TransactionID})
 	}
 	for _, m := range c.Marks {
-		add(`INSERT INTO marks (key, transaction_id, expires_at) VALUES (?, ?, ?)
-			ON CONFLICT (key, transaction_id) DO UPDATE SET expires_at = excluded.expires_at`, m.Key, m.TransactionID, millis(m.ExpiresAt))
+		all = append(all, Statement{
+			SQL: `INSERT INTO marks (key, transaction_id, expires_at) VALUES (?, ?, ?)
+				ON CONFLICT (key, transaction_id) DO UPDATE SET expires_at = excluded.expires_at`,
+			Args: []any{m.Key, m.TransactionID, millis(m.ExpiresAt)}, Row: m.TransactionID,
+		})
 	}
 	return all
 }

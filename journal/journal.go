@@ -7,7 +7,10 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
+
+	"golang.org/x/sync/singleflight"
 )
 
 // Journal records transactions in a Store. It is safe for concurrent use, and
@@ -25,6 +28,13 @@ type Journal struct {
 	recovered map[string][]*Transaction
 
 	summarizing sync.Mutex // only saves work: other processes do not hold it
+
+	// leased is the store, if this node serves from it under a lease.
+	leased    Shared
+	stopLease func()
+	// abandoned counts the times that work may have been left open, and tidied those that are recovered.
+	abandoned, tidied atomic.Int64
+	once              singleflight.Group
 }
 
 // New returns a journal on an open store. It closes the store when it is closed.
@@ -38,19 +48,24 @@ func New(store Store, now func() time.Time) *Journal {
 func (j *Journal) Store() Store { return j.store }
 
 // Serve takes the serving role, and concludes what a dead process left open.
+// After ErrAway, it does both by itself once the store can be reached.
 func (j *Journal) Serve(ctx context.Context) error {
-	if err := j.store.Serve(ctx, j.node); err != nil {
+	j.abandoned.Add(1)
+	err := j.store.Serve(ctx, j.node)
+	if shared, ok := j.store.(Shared); ok {
+		j.keepLease(shared)
+	}
+	if err != nil {
 		return err
 	}
-	_, err := j.Recover(ctx)
-	return err
+	return j.tidy(ctx)
 }
 
 // Own makes this node the transaction's owner, from its next commit. The caller
 // must call release when it stops working on it; if it is still open then, as
 // after a failed commit, Recover concludes it.
 func (j *Journal) Own(t *Transaction) (release func()) {
-	t.Owner = j.node
+	t.Owner, t.taken = j.node, true
 	id := t.ID
 	j.mu.Lock()
 	defer j.mu.Unlock()
@@ -60,6 +75,9 @@ func (j *Journal) Own(t *Transaction) (release func()) {
 		defer j.mu.Unlock()
 		if j.working[id]--; j.working[id] == 0 {
 			delete(j.working, id)
+		}
+		if t.unsaved || t.Open() && t.Version > 0 {
+			j.abandoned.Add(1)
 		}
 		if len(j.working) == 0 {
 			j.idle.Broadcast()
@@ -124,6 +142,9 @@ func (j *Journal) Close() error {
 		j.idle.Wait()
 	}
 	j.mu.Unlock()
+	if j.stopLease != nil {
+		j.stopLease()
+	}
 	return j.store.Close()
 }
 

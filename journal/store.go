@@ -10,7 +10,7 @@ import (
 type Source interface {
 	// Key is equal for sources that name one journal.
 	Key() string
-	// Open connects, and brings the schema up to date.
+	// Open returns the store, whose schema is up to date by its first use.
 	Open(ctx context.Context) (Store, error)
 }
 
@@ -45,6 +45,9 @@ type Store interface {
 type Statement struct {
 	SQL  string
 	Args []any
+	// Row, if set, is a value that names a row which other writes may want too. A
+	// store with several writers locks such rows first, in one order.
+	Row any
 	// Expect is what must hold, or else the write fails with Refusal.
 	Expect  Expectation
 	Refusal error

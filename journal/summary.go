@@ -5,7 +5,6 @@ import (
 	"database/sql"
 	"encoding/binary"
 	"errors"
-	"slices"
 	"strings"
 	"time"
 
@@ -28,6 +27,8 @@ const (
 	firstRecount = 5 * time.Second
 	// recountsPerStep keeps a step about as short as building one block.
 	recountsPerStep = 8
+	// summaryRow stands for all of the summary's rows, so nodes write to it in turn.
+	summaryRow = "summary"
 )
 
 // block covers the ids above after, up to last. Only the newest can be short of
@@ -159,10 +160,9 @@ func (j *Journal) recountSummary(ctx context.Context) (more bool, err error) {
 		}
 		postpone = append(postpone, Statement{
 			SQL:  "UPDATE summary_blocks SET recount_at = built_at + 8 * (? - built_at) WHERE after_id = ? AND recount_at <= ?",
-			Args: []any{now, r.after, now},
+			Args: []any{now, r.after, now}, Row: summaryRow,
 		})
 	}
-	slices.SortFunc(postpone, func(a, b Statement) int { return strings.Compare(a.Args[1].(string), b.Args[1].(string)) }) // nodes lock rows in one order
 	return len(due) == recountsPerStep, j.store.Write(ctx, postpone)
 }
 
@@ -223,7 +223,7 @@ func (j *Journal) build(ctx context.Context, b *block) error {
 			built_at = excluded.built_at, recount_at = excluded.recount_at, terms = excluded.terms, share = excluded.share
 			WHERE summary_blocks.version = excluded.version - 1`,
 		Args:   []any{b.after, b.last, b.version + 1, b.size, millis(now), millis(now.Add(firstRecount)), []byte(termsOf(rows)), b.share},
-		Expect: ChangesARow, Refusal: ErrStale,
+		Expect: ChangesARow, Refusal: ErrStale, Row: summaryRow,
 	}}
 	write = append(write, adjustTotals(before, after)...)
 	for _, c := range changes {

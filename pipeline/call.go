@@ -73,6 +73,9 @@ func (c *call) currentReport() *Report {
 
 func (c *call) run() *Problem {
 	req, capability := c.req, c.req.Capability
+	if _, plain := capability.Executor.(backendExecutor); c.waiting.Load() && (!plain || !capability.Free()) {
+		return waitingForJournal()
+	}
 	var proof Proof
 	var malformed *Problem
 	if !capability.Free() {

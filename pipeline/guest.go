@@ -172,4 +172,7 @@ type Endpoint struct {
 	// Yields lets the site's pass and exempt matchers do so, and gives way to a
 	// capability on the same route: for documents that the merchant may have too.
 	Yields bool
+	// Early says that Serve needs nothing from a Starter, except through Call. It
+	// is served even while the site waits for its journal.
+	Early bool
 }

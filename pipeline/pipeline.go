@@ -72,6 +72,7 @@ type Pipeline struct {
 	secretHeaders []string
 
 	journal  *journal.Journal
+	waiting  atomic.Bool
 	inFlight atomic.Int64
 }
 
@@ -95,6 +96,22 @@ func (p *Pipeline) Journal() *journal.Journal { return p.journal }
 
 // Attach gives the pipeline its journal, before the first call.
 func (p *Pipeline) Attach(j *journal.Journal) { p.journal = j }
+
+// SetWaiting says whether the Starters have yet to succeed, because the journal
+// is away. Until they have, only free calls to the backend are made.
+func (p *Pipeline) SetWaiting(waiting bool) { p.waiting.Store(waiting) }
+
+// Refuses returns a problem if the endpoint cannot be served yet.
+func (p *Pipeline) Refuses(e *Endpoint) *Problem {
+	if p.waiting.Load() && !e.Early {
+		return waitingForJournal()
+	}
+	return nil
+}
+
+func waitingForJournal() *Problem {
+	return NewProblem(Unavailable, "The gateway cannot reach its records yet. Send the same request again shortly.")
+}
 
 // Backend reaches the merchant's API, with or without a buyer's request.
 func (p *Pipeline) Backend() Backend { return p.config.Backend }

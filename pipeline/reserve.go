@@ -64,6 +64,7 @@ func (s *sale) reserve(plan reservation) error {
 		s.note("retried", "continues "+earlier.ID)
 	} else if key := tx.RetryKey(); key != nil {
 		s.pending.Unmarked = append(s.pending.Unmarked, key)
+		s.pending.Alone = !s.twinsLive
 	}
 	if earlier := plan.continued; earlier != nil {
 		earlier.ContinuedBy, tx.Execution.Key = tx.ID, earlier.Execution.Key
@@ -136,7 +137,11 @@ func (s *sale) own(tx *journal.Transaction, prepare func()) error {
 	if key := tx.RetryKey(); key != nil {
 		mark := journal.Change{Marks: []journal.Mark{{Key: key, TransactionID: tx.ID}}}
 		s.unwatch = context.AfterFunc(s.req.Context(), func() {
-			_ = s.journal.Commit(s.ctx, mark) // the conclusion writes it again
+			// Past an outage of this length, the call has ended, and its conclusion writes the mark.
+			ctx, cancel := context.WithTimeout(s.ctx, s.req.Capability.Timeout+time.Minute)
+			defer cancel()
+			for errors.Is(s.journal.Commit(ctx, mark), journal.ErrAway) && pause(ctx, 100*time.Millisecond) {
+			}
 		})
 	}
 	return nil

@@ -48,6 +48,10 @@ func (s *sale) begin() *Problem {
 			if wait = min(2*wait, 200*time.Millisecond); !pause(s.req.Context(), wait) {
 				return inFlight()
 			}
+		case errors.Is(err, journal.ErrTwin):
+			if problem := s.awaitTwins(deadline); problem != nil {
+				return problem
+			}
 		case errors.Is(err, errLookAgain), errors.Is(err, journal.ErrClaimed), errors.Is(err, journal.ErrMarked), errors.Is(err, journal.ErrStale):
 			if races++; races > maxRaces {
 				return inFlight()
@@ -65,6 +69,21 @@ func (s *sale) begin() *Problem {
 		s.pending, s.known, s.out.Result, s.out.Replayed = journal.Change{}, nil, nil, false
 		err = s.retry(time.Now().Before(deadline))
 	}
+}
+
+// awaitTwins holds a request that may be the retry of a purchase whose node has
+// died, until that purchase is recovered or is shown to be another.
+func (s *sale) awaitTwins(deadline time.Time) *Problem {
+	ctx, cancel := context.WithDeadline(s.req.Context(), deadline)
+	defer cancel()
+	err := s.journal.AwaitTwins(ctx, &journal.Transaction{Payment: *s.payment, Fingerprint: s.fingerprint})
+	switch s.twinsLive = err == nil; {
+	case s.twinsLive:
+		return nil
+	case ctx.Err() != nil:
+		return inFlight()
+	}
+	return s.unavailable("reserving a payment", err)
 }
 
 func inFlight() *Problem {

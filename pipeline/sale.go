@@ -45,6 +45,8 @@ type sale struct {
 	pending journal.Change
 	release func()
 	unwatch func() bool
+	// twinsLive says that the payer's identical purchases at other nodes have been waited on.
+	twinsLive bool
 	// newKey says that no run before this one has used the backend key.
 	newKey bool
 	// known is a transaction that the buyer may be told of.

@@ -75,12 +75,12 @@ func (a *Adapter) Mount(p *pipeline.Pipeline) (err error) {
 			continue
 		}
 		serve := func(w http.ResponseWriter, caller *pipeline.Caller) { a.serve(w, caller, c) }
-		endpoints := []pipeline.Endpoint{{Route: c.Route, Serve: serve, Capability: c, Exemptible: !c.Backend.IsZero()}}
+		endpoints := []pipeline.Endpoint{{Route: c.Route, Serve: serve, Capability: c, Early: true, Exemptible: !c.Backend.IsZero()}}
 		if c.Route.Method == http.MethodGet {
-			endpoints = append(endpoints, pipeline.Endpoint{Route: route.MustParse(http.MethodHead, c.Route.Path), Serve: serve, Capability: c, Yields: true})
+			endpoints = append(endpoints, pipeline.Endpoint{Route: route.MustParse(http.MethodHead, c.Route.Path), Serve: serve, Capability: c, Early: true, Yields: true})
 		}
 		if a.cors != nil {
-			endpoints = append(endpoints, pipeline.Endpoint{Route: route.MustParse(http.MethodOptions, c.Route.Path), Serve: a.cors.Preflight, Yields: true})
+			endpoints = append(endpoints, pipeline.Endpoint{Route: route.MustParse(http.MethodOptions, c.Route.Path), Serve: a.cors.Preflight, Early: true, Yields: true})
 		}
 		for _, endpoint := range endpoints {
 			if err := p.Handle(endpoint); err != nil {

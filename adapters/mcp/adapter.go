@@ -146,7 +146,7 @@ func (a *Adapter) mount(p *pipeline.Pipeline) (err error) {
 	}
 	// POST is named too, so that a capability on the same route is an error and not a rival.
 	for _, method := range []string{http.MethodPost, route.AnyMethod} {
-		if err := p.Handle(pipeline.Endpoint{Route: route.MustParse(method, a.Path), Serve: a.serve}); err != nil {
+		if err := p.Handle(pipeline.Endpoint{Route: route.MustParse(method, a.Path), Serve: a.serve, Early: true}); err != nil {
 			return fmt.Errorf(`%w: move one of them, such as with "adapter mcp { path /tools }"`, err)
 		}
 	}

@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 	"time"
 
 	"github.com/caddyserver/caddy/v2"
@@ -77,14 +78,19 @@ func (a *App) Start() error {
 	if err := a.open(ctx); err != nil {
 		return err
 	}
-	for _, site := range a.Sites() {
-		for _, runner := range pipeline.Guests[pipeline.Runner](site.Pipeline) {
-			site.journal.hold()
-			go func() {
-				defer site.journal.release()
-				runner.Run(ctx)
-			}()
-		}
+	for _, site := range a.sites {
+		site.journal.hold()
+		go func() {
+			defer site.journal.release()
+			if site.waiting && !site.awaitJournal(ctx) || site.twin {
+				return
+			}
+			var runners sync.WaitGroup
+			for _, runner := range pipeline.Guests[pipeline.Runner](site.Pipeline) {
+				runners.Go(func() { runner.Run(ctx) })
+			}
+			runners.Wait()
+		}()
 	}
 	return nil
 }

@@ -42,7 +42,7 @@ func share(ctx context.Context, source journal.Source, serve bool) (*sharedJourn
 	}
 	j := &sharedJournal{Journal: journal.New(store, time.Now), serving: serve, closed: make(chan struct{})}
 	if serve {
-		if err := j.Serve(ctx); err != nil {
+		if err := j.Serve(ctx); err != nil && !errors.Is(err, journal.ErrAway) {
 			return nil, errors.Join(err, j.Close())
 		}
 	}

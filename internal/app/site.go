@@ -2,7 +2,11 @@ package app
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"time"
+
+	"go.uber.org/zap"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
@@ -19,6 +23,7 @@ type Site struct {
 	started chan struct{}
 	journal *sharedJournal
 	ready   bool
+	waiting bool // the journal was away when it opened
 }
 
 // Name is what scopes the site's records.
@@ -49,12 +54,42 @@ func (s *Site) open(ctx context.Context, serve bool) (err error) {
 		return err
 	}
 	s.Pipeline.Attach(s.journal.Journal)
+	err = s.startGuests(ctx)
+	// A database that is away must not keep other sites, or free calls, from being served.
+	if s.waiting = serve && errors.Is(err, journal.ErrAway); s.waiting {
+		s.Pipeline.SetWaiting(true)
+		err = nil
+	}
+	s.ready = err == nil
+	return err
+}
+
+// awaitJournal starts a waiting site's guests once it can, and reports whether it has.
+func (s *Site) awaitJournal(ctx context.Context) bool {
+	for logged := ""; ; {
+		select {
+		case <-ctx.Done():
+			return false
+		case <-time.After(250 * time.Millisecond):
+		}
+		err := s.startGuests(ctx)
+		if err == nil {
+			s.Pipeline.SetWaiting(false)
+			return true
+		}
+		if !errors.Is(err, journal.ErrAway) && ctx.Err() == nil && err.Error() != logged {
+			logged = err.Error()
+			s.Pipeline.Logger().Error("paid calls get 503 until this is mended", zap.Error(err))
+		}
+	}
+}
+
+func (s *Site) startGuests(ctx context.Context) error {
 	for _, starter := range pipeline.Guests[pipeline.Starter](s.Pipeline) {
 		if err := starter.Start(ctx); err != nil {
 			return fmt.Errorf("starting site %s: %w", s.Name(), err)
 		}
 	}
-	s.ready = true
 	return nil
 }
 

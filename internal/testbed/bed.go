@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/ethereum/go-ethereum/common"
@@ -14,6 +15,7 @@ import (
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/loopback"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/stripe"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/token"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/testbed/pgtest"
 )
 
 // Bed is one test's world. Only the chain is shared with other tests.
@@ -27,6 +29,7 @@ type Bed struct {
 	Card     buyer.Card
 	Dir      string
 	Journal  string
+	Database string // the PostgreSQL journal's URL, if the test runs on one
 
 	t   testing.TB
 	env map[string]string
@@ -59,6 +62,9 @@ func New(t testing.TB) *Bed {
 	b.Setenv("HTTP_PROXY", nowhere)
 	b.Setenv("HTTPS_PROXY", nowhere)
 	b.Setenv("NO_PROXY", "localhost")
+	if os.Getenv(journalVariable) == "postgres" || strings.HasPrefix(t.Name(), "TestPostgres") {
+		b.UsePostgres(pgtest.Schema(t))
+	}
 	b.Caddy = b.NewCaddy()
 	return b
 }

@@ -46,6 +46,9 @@ var globalBlock = regexp.MustCompile(`\A\x{FEFF}?(?:\s*#.*\n)*\s*\{[ \t]*\r?\n`)
 // Configure writes the Caddyfile, adding global options that keep Caddy on loopback and away from certificates.
 func (c *Caddy) Configure(caddyfile string) {
 	c.bed.t.Helper()
+	if c.bed.Database != "" {
+		caddyfile = strings.ReplaceAll(caddyfile, "journal sqlite {$JOURNAL}", postgresJournal)
+	}
 	const options = "\tdefault_bind 127.0.0.1\n\tauto_https off\n"
 	if start := globalBlock.FindString(caddyfile); start != "" {
 		caddyfile = start + options + caddyfile[len(start):]

@@ -38,6 +38,9 @@
 //	{$RAIL_X402}    a whole x402 rail with those lines
 //	{$RAIL_STRIPE}  a whole stripe rail
 //
+// The line "journal sqlite {$JOURNAL}" becomes a PostgreSQL journal in tests
+// named TestPostgres…, and in all when AGENT_COMMERCE_JOURNAL=postgres is set.
+//
 // Methods that fail the test must be called on its goroutine. On others, use
 // buyer.Request's own Send and Buy, or SendAll.
 package testbed

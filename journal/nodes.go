@@ -1,0 +1,154 @@
+package journal
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"maps"
+	"sync"
+	"time"
+)
+
+// This file holds what keeps a buyer's retry from being charged again when the
+// purchase that it repeats is open on disk, but nobody is carrying it on. No
+// Mark links the two until that purchase is recovered.
+
+// Shared is a Store that several nodes serve from at once, each under a lease.
+type Shared interface {
+	Store
+	// Renew extends the lease that Serve began, or begins it again. Calls do not overlap.
+	Renew(ctx context.Context) error
+	// Pulse is the pause between renewals.
+	Pulse() time.Duration
+	// Leased is a statement that is refused with ErrLapsed unless this node holds its lease.
+	Leased() Statement
+}
+
+var (
+	// ErrAway says that a store cannot be reached for now. A write may or may not have happened.
+	ErrAway = errors.New("the journal cannot be reached")
+	// ErrLapsed refuses new work under a lease that has run out.
+	ErrLapsed = errors.New("this node's lease has lapsed")
+	// ErrTwin refuses a Change that must be Alone.
+	ErrTwin = errors.New("the payer's identical purchase is open at another node")
+)
+
+// Text is text as any store can hold it: valid UTF-8, without NUL.
+func Text(text string) string { return storable(text) }
+
+// keepLease renews the lease until the journal closes.
+func (j *Journal) keepLease(store Shared) {
+	stop := make(chan struct{})
+	j.leased, j.stopLease = store, sync.OnceFunc(func() { stop <- struct{}{} })
+	go func() {
+		for {
+			select {
+			case <-stop:
+				return
+			case <-time.After(store.Pulse()):
+				_ = j.renew(context.Background()) // the store logs an outage, and new work is refused
+			}
+		}
+	}()
+}
+
+// renew tidies first, so a renewal vouches that the node is at work on all that it has open.
+func (j *Journal) renew(ctx context.Context) error {
+	_, err, _ := j.once.Do("renew", func() (any, error) {
+		if err := j.tidy(ctx); err != nil {
+			return nil, err
+		}
+		return nil, j.leased.Renew(ctx)
+	})
+	return err
+}
+
+// tidy recovers what calls on this node have abandoned, if anything.
+func (j *Journal) tidy(ctx context.Context) error {
+	for abandoned := j.abandoned.Load(); j.tidied.Load() < abandoned; {
+		_, err, _ := j.once.Do("tidy", func() (any, error) {
+			upTo := j.abandoned.Load()
+			_, err := j.Recover(context.WithoutCancel(ctx))
+			if err == nil {
+				j.tidied.Store(upTo)
+			}
+			return nil, err
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// write runs a change's statements, behind the guards that new work needs.
+func (j *Journal) write(ctx context.Context, c *Change, statements []Statement) error {
+	t := c.Transaction
+	if t == nil || !t.taken {
+		return j.store.Write(ctx, statements)
+	}
+	t.taken = false
+	if err := j.tidy(ctx); err != nil {
+		return err
+	}
+	if j.leased == nil {
+		return j.store.Write(ctx, statements)
+	}
+	guards := []Statement{j.leased.Leased()}
+	if c.Alone {
+		// Before the check for marks: a twin that is recovered in between has left one.
+		guards = append(guards, Statement{SQL: "SELECT 1 FROM transactions WHERE " + twin, Args: j.twinOf(t), Expect: FindsNothing, Refusal: ErrTwin})
+	}
+	statements = append(guards, statements...)
+	if err := j.store.Write(ctx, statements); !errors.Is(err, ErrLapsed) {
+		return err
+	}
+	if err := j.renew(ctx); err != nil {
+		return err
+	}
+	return j.store.Write(ctx, statements)
+}
+
+const twin = "payer = ? AND fingerprint = ? AND owner <> '' AND owner <> ?"
+
+func (j *Journal) twinOf(t *Transaction) []any { return []any{t.Payment.Payer, t.Fingerprint, j.node} }
+
+// AwaitTwins waits on the identical purchases that t's payer now has open at
+// other nodes, until each has ended or its node has shown that it lives. Any
+// whose buyer had left is then marked, and the rest are separate purchases.
+func (j *Journal) AwaitTwins(ctx context.Context, t *Transaction) error {
+	// The first renewal may be a paused node's waking, before it has noticed who left.
+	const proof = 2
+	leases, err := j.twinLeases(ctx, t)
+	renewals := map[string]int{}
+	for wait := 2 * time.Millisecond; err == nil && len(leases) > 0; wait = min(2*wait, 100*time.Millisecond) {
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-time.After(wait):
+		}
+		var now map[string]int64
+		now, err = j.twinLeases(ctx, t)
+		maps.DeleteFunc(leases, func(id string, was int64) bool {
+			lease, open := now[id]
+			if lease > was {
+				leases[id] = lease
+				renewals[id]++
+			}
+			return !open || renewals[id] == proof
+		})
+	}
+	return err
+}
+
+// twinLeases maps each twin to the end of its owner's lease.
+func (j *Journal) twinLeases(ctx context.Context, t *Transaction) (map[string]int64, error) {
+	leases := map[string]int64{}
+	_, err := queryAll(ctx, j, func(rows *sql.Rows) (id string, err error) {
+		var lease int64
+		err = rows.Scan(&id, &lease)
+		leases[id] = lease
+		return id, err
+	}, "SELECT transactions.id, coalesce(lease_until, 0) FROM transactions LEFT JOIN nodes ON nodes.id = owner WHERE "+twin, j.twinOf(t)...)
+	return leases, err
+}

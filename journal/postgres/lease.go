@@ -1,0 +1,76 @@
+package postgres
+
+import (
+	"context"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
+)
+
+// clock is the database's time in Unix milliseconds. No node's clock has a say in a lease.
+const clock = "CAST(extract(epoch FROM clock_timestamp()) * 1000 AS BIGINT)"
+
+// Serve implements journal.Store.
+func (s *Store) Serve(ctx context.Context, node string) error {
+	s.node = node
+	const day = int64(24 * time.Hour / time.Millisecond)
+	return s.Write(ctx, []journal.Statement{{SQL: "DELETE FROM nodes WHERE lease_until < " + clock + " - ?", Args: []any{day}}, s.renewal()})
+}
+
+func (s *Store) renewal() journal.Statement {
+	return journal.Statement{
+		SQL:  "INSERT INTO nodes (id, lease_until) VALUES (?, " + clock + " + ?) ON CONFLICT (id) DO UPDATE SET lease_until = excluded.lease_until",
+		Args: []any{s.node, s.lease.Milliseconds()},
+	}
+}
+
+// Renew implements journal.Shared.
+func (s *Store) Renew(ctx context.Context) error {
+	if err := s.Write(ctx, []journal.Statement{s.renewal()}); err != nil {
+		return err
+	}
+	if silent := time.Since(s.renewed); !s.renewed.IsZero() && silent > s.lease {
+		s.logger.Warn("this node's lease had lapsed; others may have taken over its open work", zap.Duration("silent", silent))
+	}
+	s.renewed = time.Now()
+	return nil
+}
+
+// Pulse implements journal.Shared.
+func (s *Store) Pulse() time.Duration { return min(s.lease/5, time.Second/2) }
+
+// Leased implements journal.Shared.
+func (s *Store) Leased() journal.Statement {
+	return journal.Statement{
+		SQL:  "SELECT 1 WHERE NOT EXISTS (SELECT 1 FROM nodes WHERE id = ? AND lease_until > " + clock + ")",
+		Args: []any{s.node}, Expect: journal.FindsNothing, Refusal: journal.ErrLapsed,
+	}
+}
+
+// Serving implements journal.Store. Nobody could renew while the database was
+// down, so after its start every node gets one more lease in which to come back.
+func (s *Store) Serving(ctx context.Context) (nodes []string, err error) {
+	rows, err := s.Query(ctx, "SELECT id FROM nodes WHERE greatest(lease_until, extract(epoch FROM pg_postmaster_start_time()) * 1000 + CAST(? AS BIGINT)) > "+clock,
+		s.lease.Milliseconds())
+	if err != nil {
+		return nil, err
+	}
+	defer rows.Close()
+	for rows.Next() {
+		var node string
+		if err := rows.Scan(&node); err != nil {
+			return nil, err
+		}
+		nodes = append(nodes, node)
+	}
+	return nodes, rows.Err()
+}
+
+// resign ends the lease early. If it cannot, the lease lapses.
+func (s *Store) resign() {
+	if s.node != "" && s.writer.connected.Load() {
+		_ = s.writer.write([]journal.Statement{{SQL: "DELETE FROM nodes WHERE id = ?", Args: []any{s.node}}})
+	}
+}

@@ -1,0 +1,125 @@
+// Package postgres keeps the journal in a PostgreSQL schema that several nodes share.
+package postgres
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/stdlib"
+	"go.uber.org/zap"
+
+	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
+)
+
+// readTimeout ends a read from a server that has gone silent.
+const readTimeout = 30 * time.Second
+
+// Store is a journal.Shared on PostgreSQL.
+type Store struct {
+	config  *pgx.ConnConfig
+	readers *sql.DB
+	writer  *writer
+	logger  *zap.Logger
+
+	lease   time.Duration
+	node    string // empty unless it serves
+	renewed time.Time
+}
+
+func open(config *pgx.ConnConfig, lease time.Duration, connections int, logger *zap.Logger) *Store {
+	s := &Store{config: config, lease: lease, logger: logger, readers: stdlib.OpenDB(*config), writer: newWriter(config, logger)}
+	s.readers.SetMaxOpenConns(connections - 1)
+	s.readers.SetMaxIdleConns(connections - 1)
+	s.readers.SetConnMaxIdleTime(time.Minute)
+	return s
+}
+
+// Write implements journal.Store.
+func (s *Store) Write(_ context.Context, statements []journal.Statement) error {
+	return s.writer.write(statements)
+}
+
+// Query implements journal.Store.
+func (s *Store) Query(ctx context.Context, query string, args ...any) (*sql.Rows, error) {
+	if !s.writer.connected.Load() { // connecting is what brings the schema up to date
+		if err := s.writer.write(nil); err != nil {
+			return nil, err
+		}
+	}
+	args = slices.Clone(args)
+	for i, arg := range args {
+		if text, ok := arg.(string); ok {
+			args[i] = journal.Text(text)
+		}
+	}
+	ctx, cancel := context.WithCancel(ctx) // not deferred: the rows outlive this call
+	silence := time.AfterFunc(readTimeout, cancel)
+	rows, err := s.readers.QueryContext(ctx, numbered(query), args...)
+	if err != nil {
+		silence.Reset(0)
+		return nil, classify(s.config, err)
+	}
+	return rows, nil
+}
+
+// Close implements journal.Store.
+func (s *Store) Close() error {
+	s.resign()
+	s.writer.close()
+	return s.readers.Close()
+}
+
+// numbered turns ? placeholders into $1, $2 and so on.
+func numbered(query string) string {
+	var out strings.Builder
+	n, quoted := 0, false
+	for _, c := range []byte(query) {
+		if quoted = quoted != (c == '\''); c != '?' || quoted {
+			out.WriteByte(c)
+			continue
+		}
+		n++
+		out.WriteString("$" + strconv.Itoa(n))
+	}
+	return out.String()
+}
+
+// unfit is a database that no amount of waiting will make usable.
+type unfit struct{ error }
+
+// classify names the journal in an error, and marks those that time may mend.
+func classify(config *pgx.ConnConfig, err error) error {
+	state := sqlState(err)
+	// The classes: connection, resources, shutdown; then a server that has become a standby.
+	away := state == "" || slices.Contains([]string{"08", "53", "57"}, state[:2]) || state == readOnly
+	if away && !errors.As(err, new(unfit)) {
+		return fmt.Errorf("%w at %s: %w", journal.ErrAway, place(config), err)
+	}
+	return fmt.Errorf("the journal at %s: %w", place(config), err)
+}
+
+// The SQLSTATE codes that the store acts on.
+const (
+	refused     = "AC001" // raised by journal_refuse
+	deadlock    = "40P01"
+	lockTimeout = "55P03"
+	readOnly    = "25006"
+)
+
+// sqlState is empty unless the server sent the error.
+func sqlState(err error) string {
+	if sent, ok := errors.AsType[*pgconn.PgError](err); ok && len(sent.Code) == len(refused) {
+		return sent.Code
+	}
+	return ""
+}
+
+var _ journal.Shared = (*Store)(nil)
