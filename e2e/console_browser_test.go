@@ -11,6 +11,7 @@ import (
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/history"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/testbed"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/testbed/need"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
 )
 
 // consoleVisit is the order of interop/clients/console.mjs.
@@ -24,6 +25,8 @@ type consoleVisit struct {
 	Payer     string `json:"payer"`
 	Reason    string `json:"reason"`
 	Reference string `json:"reference"`
+	// Refund is the receipt id of a card payment to give back.
+	Refund string `json:"refund"`
 }
 
 // run returns the address that the visit ended with.
@@ -38,14 +41,20 @@ func (v consoleVisit) run(t *testing.T) string {
 func TestConsoleBrowserResolvesAnUnknownPayment(t *testing.T) {
 	t.Parallel()
 	bed := testbed.New(t)
-	past := history.History{Site: "shop", Sales: 12_000, Over: 32 * 24 * time.Hour, Capabilities: []string{"company.verify", "company.report", "filings.search", "vat.check"}}
-	if err := past.Write(t.Context(), bed.Journal); err != nil {
-		t.Fatal(err)
+	for _, past := range []history.History{
+		{Mode: journal.Test, Sales: 6000, Capabilities: []string{"company.verify", "company.report", "filings.search", "vat.check"}},
+		{Mode: journal.Live, Sales: 20, Capabilities: []string{"sold.live"}},
+	} {
+		past.Site, past.Over = "shop", 32*24*time.Hour
+		if err := past.Write(t.Context(), bed.Journal); err != nil {
+			t.Fatal(err)
+		}
 	}
 	bed.Start(testbed.Shop(consoleShop))
 	call := bed.Post("/v1/verify", `{}`)
 	pack := bed.Buy(bed.Post("/.well-known/agent-commerce/credit/starter", ""), bed.NewWallet().X402)
 	bed.Expect(bed.Send(call.With(buyer.Credit(pack.Body.Get("token")))), 200, "")
+	card := bed.Buy(call, bed.Card.MPP)
 
 	// The money moves, the answer is lost, and the chain cannot be asked.
 	bed.RPC.Set(fault.Status(503))
@@ -56,7 +65,9 @@ func TestConsoleBrowserResolvesAnUnknownPayment(t *testing.T) {
 	hash := bed.Transfers()[1].Tx.Hex()
 
 	const reason = `seen on the explorer <img src=x onerror="alert(1)">`
-	link := consoleVisit{URL: bed.URL + "/agent-commerce", Token: consoleToken, Payer: bed.Wallet.Address.Hex(), Reason: reason, Reference: hash}.run(t)
+	link := consoleVisit{
+		URL: bed.URL + "/agent-commerce", Token: consoleToken, Payer: bed.Wallet.Address.Hex(), Reason: reason, Reference: hash, Refund: card.Receipt(),
+	}.run(t)
 	if link != "https://sepolia.basescan.org/tx/"+hash {
 		t.Errorf("the payment links to %s", link)
 	}
@@ -64,7 +75,8 @@ func TestConsoleBrowserResolvesAnUnknownPayment(t *testing.T) {
 		t.Errorf("the timeline does not say who resolved it: %s", timeline)
 	}
 	bed.Expect(bed.Send(paid), 200, "")
-	bed.ExpectTotals(2, 2)
+	bed.ExpectTotals(3, 3)
+	consoleExpect(t, bed.Receipt(card), map[string]string{"payment.status": "refunded"})
 }
 
 func TestConsoleBrowserShowsEmptySitesOnTheAdminEndpoint(t *testing.T) {

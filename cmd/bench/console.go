@@ -82,7 +82,7 @@ func (c *consoleBench) plant(ctx context.Context, dir, run string) error {
 }
 
 func (c *consoleBench) write(ctx context.Context, path string) (err error) {
-	past := history.History{Site: "past", Sales: c.sales, Owed: c.sales / 1000, Balances: c.sales / 50, Over: 365 * 24 * time.Hour}
+	past := history.History{Site: "past", Mode: journal.Test, Sales: c.sales, Owed: c.sales / 1000, Balances: c.sales / 50, Over: 365 * 24 * time.Hour}
 	for n := range 100 {
 		past.Capabilities = append(past.Capabilities, fmt.Sprint("capability.", n))
 	}

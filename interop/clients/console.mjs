@@ -1,4 +1,4 @@
-// Uses the console in Chromium as an operator would: finds an unknown payment by its payer, and resolves it.
+// Uses the console in Chromium as an operator would: finds an unknown payment by its payer, resolves it, and refunds another.
 // With order.pictures, it saves each page there, wide and narrow, light and dark.
 import assert from 'node:assert/strict';
 import { chromium } from 'playwright-core';
@@ -17,6 +17,12 @@ page.on('request', (request) => new URL(request.url()).origin !== new URL(order.
 const see = (text) => page.getByText(text).first().waitFor();
 const press = (name) => page.getByRole('button', { name, exact: true }).click();
 const go = (name) => page.getByRole('navigation', { name: 'Pages' }).getByRole('link', { name }).click();
+
+// search waits for the one transaction that the text names.
+async function search(text) {
+  await page.getByRole('combobox', { name: 'Search' }).fill(text);
+  await page.waitForFunction(() => document.querySelectorAll('tbody tr').length === 1);
+}
 
 // look checks that the page fits a phone as well as a desk.
 async function look(name) {
@@ -38,6 +44,12 @@ async function resolveUnknown() {
   await page.keyboard.type(`${order.token}\n`);
   await see('1 transaction needs attention');
   await look('overview');
+  assert.equal(await page.getByText('sold.live').count(), 0);
+  await page.getByRole('link', { name: 'Live money' }).click();
+  await see('sold.live');
+  assert.equal(await page.getByText('company.verify').count(), 0);
+  await page.getByRole('link', { name: 'Test money' }).click();
+  await see('company.verify');
   await go('Credit');
   await see('Unspent credit');
   await look('credit');
@@ -48,8 +60,7 @@ async function resolveUnknown() {
   await go('Transactions');
   await see('Older');
   await look('transactions');
-  await page.getByRole('combobox', { name: 'Search' }).fill(order.payer.toLowerCase());
-  await page.waitForFunction(() => document.querySelectorAll('tbody tr').length === 1);
+  await search(order.payer.toLowerCase());
   await page.keyboard.press('Tab'); // to the state
   await page.keyboard.press('Tab'); // to the row
   await page.keyboard.press('Enter');
@@ -70,6 +81,15 @@ async function resolveUnknown() {
   await see(order.reason); // as text, whatever it holds
   await look('resolved');
   const link = await page.getByRole('link', { name: 'View on' }).getAttribute('href');
+
+  await go('Transactions');
+  await search(order.refund);
+  await page.getByRole('link', { name: 'company.verify' }).click();
+  await press('Refund');
+  await see('This gives 0.50 USD of test money back');
+  await page.getByLabel('Reason').fill('asked for it');
+  await page.keyboard.press('Enter');
+  await see('Refunded by operator');
 
   await go('Health');
   await see('Checked');

@@ -38,7 +38,7 @@ export function transactions(place, { site, render }) {
   }
   const text = h('input', {
     type: 'search', list: 'capabilities', 'aria-label': 'Search', spellcheck: 'false', autocapitalize: 'off',
-    placeholder: 'Payer, receipt id, reference or capability',
+    placeholder: 'Payer, receipt id, reference…',
     oninput() {
       clearTimeout(typing);
       typing = setTimeout(filter, 250);

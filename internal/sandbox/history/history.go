@@ -18,9 +18,10 @@ import (
 	"github.com/caddyagentcommerce/caddy-agent-commerce/money"
 )
 
-// History is a site's test-money sales over a time that ends now. Trade grows over that time.
+// History is a site's sales over a time that ends now. Trade grows over that time.
 type History struct {
 	Site         string
+	Mode         journal.Mode
 	Sales        int
 	Over         time.Duration
 	Capabilities []string // the first sell most
@@ -57,7 +58,7 @@ func (h History) Write(ctx context.Context, path string) (err error) {
 		commits.Go(func() error { return commit(ctx, j, tx, luck) })
 	}
 	for range h.Balances {
-		grant := journal.BalanceChange{ID: journal.NewBalanceID(start), Site: h.Site, Mode: journal.Test, Currency: "USDC", Amount: money.Unit, ByOperator: true}
+		grant := journal.BalanceChange{ID: journal.NewBalanceID(start), Site: h.Site, Mode: h.Mode, Currency: "USDC", Amount: money.Unit, ByOperator: true}
 		commits.Go(func() error {
 			return j.Commit(ctx, journal.Change{Effects: journal.Effects{Balances: []journal.BalanceChange{grant}}})
 		})
@@ -70,7 +71,7 @@ func (h History) sale(n int, at time.Time, random *rand.Rand) *journal.Transacti
 	const cent = money.Unit / 100
 	capability, digest := skewed(len(h.Capabilities)), journal.Key(Reference(n))
 	tx := &journal.Transaction{
-		ID: journal.NewID(at), CreatedAt: at, Site: h.Site, Mode: journal.Test, RequestID: fmt.Sprintf("%x", digest[:16]),
+		ID: journal.NewID(at), CreatedAt: at, Site: h.Site, Mode: h.Mode, RequestID: fmt.Sprintf("%x", digest[:16]),
 		Capability: h.Capabilities[capability], Channel: []string{"http", "mcp", "a2a"}[skewed(3)], Fingerprint: digest, InputDigest: digest,
 		Payment: journal.Payment{
 			Status: journal.Settled, Rail: "x402", Payer: Payer(skewed(h.Sales/10 + 1)), Network: token.Network, ProofKey: digest, Reference: Reference(n),
