@@ -13,6 +13,7 @@ import (
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/cors"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/settings"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/route"
 )
@@ -29,6 +30,8 @@ type Adapter struct {
 	// CORS lists the origins whose pages may buy, or is ["off"]. By default all
 	// may, without cookies; a listed origin may send cookies too.
 	CORS []string `json:"cors,omitempty"`
+	// NoPage gives browsers the same unpaid answer as agents, not a page that explains the price.
+	NoPage bool `json:"no_page,omitempty"`
 
 	pipeline *pipeline.Pipeline
 	cors     *cors.Policy
@@ -43,18 +46,10 @@ func (Adapter) CaddyModule() caddy.ModuleInfo {
 //
 //	adapter http {
 //		cors <origin>... | off
+//		page on | off
 //	}
 func (a *Adapter) UnmarshalCaddyfile(d *caddyfile.Dispenser) error {
-	if d.Next(); d.NextArg() {
-		return d.ArgErr()
-	}
-	for d.NextBlock(0) {
-		if d.Val() != "cors" || d.CountRemainingArgs() == 0 {
-			return d.Err("adapter http takes only: cors ORIGIN...|off")
-		}
-		a.CORS = append(a.CORS, d.RemainingArgs()...)
-	}
-	return nil
+	return settings.Block{"cors": settings.List(&a.CORS), "page": settings.Off(&a.NoPage)}.ParseModule(d)
 }
 
 // Protocol implements pipeline.Adapter.
@@ -110,6 +105,9 @@ func (a *Adapter) serve(w http.ResponseWriter, caller *pipeline.Caller, c *pipel
 	var err error
 	switch {
 	case out.Streamed:
+	case out.Problem != nil && !a.NoPage && wantsPage(req, out.Problem):
+		a.setHeaders(w, r, out)
+		a.writePage(w, req)
 	case out.Problem != nil:
 		a.setHeaders(w, r, out)
 		out.Problem.Write(w, out.Wire.Body...)

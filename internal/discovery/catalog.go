@@ -81,6 +81,21 @@ type entry struct {
 	capability *pipeline.Capability
 }
 
+// cost says what a call costs, for people and language models.
+func (e *entry) cost() string {
+	switch {
+	case e.Pricing == fixed:
+		return money.Either(e.Prices)
+	case e.Pricing == dynamic && len(e.Prices) > 0:
+		return "up to " + money.Either(e.Prices) + ", by its input"
+	case e.Pricing == dynamic:
+		return "set by its input"
+	case e.Pricing == granted:
+		return "included in an earlier purchase"
+	}
+	return "free"
+}
+
 type limits struct {
 	TimeoutSeconds    float64 `json:"timeoutSeconds"`
 	MaxBodyBytes      int64   `json:"maxBodyBytes"`

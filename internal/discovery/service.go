@@ -71,10 +71,39 @@ type document struct {
 }
 
 func (s *Service) documents() []document {
-	return []document{
+	documents := []document{
 		{name: "catalog", path: pipeline.WellKnown, serve: static(jsonType, s.catalog)},
 		{name: "health", path: pipeline.WellKnown + "/health", serve: s.health},
+		{name: "openapi", path: "/openapi.json", serve: static(jsonType, s.openAPI), yields: true},
+		{name: "llms", path: "/llms.txt", serve: static("text/plain; charset=utf-8", s.llms), yields: true},
 	}
+	for _, rail := range s.pipeline.Config().Rails {
+		if lister, ok := rail.(pipeline.Lister); ok {
+			name := rail.Info().Name
+			list := func() ([]byte, error) { return encode(lister.List(s.urlsPaidBy(name))) }
+			documents = append(documents, document{name: name, path: lister.ListPath(), serve: static(jsonType, list), yields: true})
+		}
+	}
+	return documents
+}
+
+// urlsPaidBy lists the addresses of the HTTP routes that a rail can pay for, each once.
+func (s *Service) urlsPaidBy(rail string) (urls []string) {
+	for _, e := range s.entries() {
+		if !e.Route.IsZero() && slices.Contains(e.Rails, rail) {
+			urls = append(urls, siteURL+template(e.Route))
+		}
+	}
+	slices.Sort(urls)
+	return slices.Compact(urls)
+}
+
+// template writes a route's path as OpenAPI does, which has no subtree parameter.
+func template(r route.Route) string { return strings.ReplaceAll(r.Path, "...}", "}") }
+
+// Path returns where a document is published, or "" if it is off.
+func (s *Service) Path(document string) string {
+	return s.published[document]
 }
 
 // Mount implements pipeline.Mounter.

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"crypto/rand"
 	"crypto/sha256"
+	jsonv1 "encoding/json"
 	"fmt"
 	"net/http"
 	"strconv"
@@ -67,5 +68,8 @@ func static(contentType string, render func() ([]byte, error)) func(http.Respons
 
 // encode writes the same bytes for the same configuration.
 func encode(document any) ([]byte, error) {
-	return json.Marshal(document, json.Deterministic(true), jsontext.AllowInvalidUTF8(true))
+	return json.Marshal(document, json.Deterministic(true), json.WithMarshalers(numbers), jsontext.AllowInvalidUTF8(true))
 }
+
+// numbers keeps a schema's numbers as the merchant wrote them.
+var numbers = json.MarshalFunc(func(n jsonv1.Number) ([]byte, error) { return []byte(n), nil })

@@ -1,0 +1,79 @@
+package discovery
+
+import (
+	"bytes"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
+)
+
+// guidance tells an agent how to buy here.
+func (s *Service) guidance() string {
+	var ways []string
+	for _, rail := range s.rails() {
+		if way := rail.Protocol.Name; !slices.Contains(ways, way) {
+			ways = append(ways, way)
+		}
+	}
+	if ways == nil {
+		return "Every call is free."
+	}
+	text := "Call a paid route to get 402 with its payment challenges (" + strings.Join(ways, ", ") + "), then send the same request with a proof of payment. " +
+		"If the answer is lost, or is 503 payment_unknown, send that request again with the same proof: it is not charged twice. " +
+		"Errors are problem documents with a code."
+	if s.pipeline.Mode() == journal.Test {
+		text += " This site takes test money only."
+	}
+	return text
+}
+
+// llms renders the site for language models, in the Markdown of llmstxt.org.
+func (s *Service) llms() ([]byte, error) {
+	var b bytes.Buffer
+	fmt.Fprintf(&b, "# %s\n\n> An API that agents can use without an account, paying by the call.\n\n%s\n", prose(s.pipeline.Config().Merchant), s.guidance())
+
+	b.WriteString("\n## Capabilities\n\n")
+	addresses := map[string]string{}
+	for _, channel := range s.channels() {
+		addresses[channel.Name] = channel.Protocol.Path
+	}
+	for _, e := range s.entries() {
+		path, call := addresses[e.Channels[0]], ""
+		if !e.Route.IsZero() {
+			path, call = template(e.Route), e.Route.Method+" "+prose(e.Route.Path)+". "
+		}
+		fmt.Fprintf(&b, "- %s: %sId: %s. Price: %s. Channels: %s.", link(e.Name, path), call, e.ID, e.cost(), strings.Join(e.Channels, ", "))
+		if e.Rails != nil {
+			fmt.Fprintf(&b, " Pay by: %s.", strings.Join(e.Rails, ", "))
+		}
+		b.WriteString(strings.TrimRight(" "+prose(e.Description), " ") + "\n")
+	}
+
+	b.WriteString("\n## Endpoints\n\n")
+	for _, channel := range s.channels() {
+		if channel.Protocol.Path != "" {
+			fmt.Fprintf(&b, "- %s: %s\n", link(channel.Protocol.Name, channel.Protocol.Path), channel.Status)
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(s.published)) {
+		if name != "llms" {
+			fmt.Fprintf(&b, "- %s\n", link(name, s.published[name]))
+		}
+	}
+	return b.Bytes(), nil
+}
+
+var (
+	markupEscaper = strings.NewReplacer(`\`, `\\`, "[", `\[`, "]", `\]`, "<", `\<`, "`", "\\`")
+	linkEscaper   = strings.NewReplacer("(", "%28", ")", "%29", " ", "%20")
+)
+
+// prose keeps the merchant's text on one line, where it cannot start a section, a link or a tag.
+func prose(text string) string { return markupEscaper.Replace(strings.Join(strings.Fields(text), " ")) }
+
+func link(text, path string) string {
+	return "[" + prose(text) + "](" + siteURL + linkEscaper.Replace(path) + ")"
+}
