@@ -9,9 +9,11 @@ import (
 	_ "github.com/caddyagentcommerce/caddy-agent-commerce/internal/commands"
 	_ "github.com/caddyagentcommerce/caddy-agent-commerce/internal/console"
 	_ "github.com/caddyagentcommerce/caddy-agent-commerce/internal/discovery"
+	_ "github.com/caddyagentcommerce/caddy-agent-commerce/internal/ratelimit"
 	_ "github.com/caddyagentcommerce/caddy-agent-commerce/internal/receipts"
 	_ "github.com/caddyagentcommerce/caddy-agent-commerce/internal/reconciler"
 	_ "github.com/caddyagentcommerce/caddy-agent-commerce/internal/signing"
+	_ "github.com/caddyagentcommerce/caddy-agent-commerce/internal/telemetry"
 	_ "github.com/caddyagentcommerce/caddy-agent-commerce/journal/postgres"
 	_ "github.com/caddyagentcommerce/caddy-agent-commerce/journal/sqlite"
 	_ "github.com/caddyagentcommerce/caddy-agent-commerce/modifiers/grant"
@@ -27,7 +29,9 @@ import (
 var defaultServices = []string{
 	"console",
 	"discovery",
+	"rate_limit",
 	"receipts",
 	"reconciler",
 	"signing",
+	"telemetry",
 }

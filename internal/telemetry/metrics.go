@@ -1,0 +1,129 @@
+package telemetry
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"go.uber.org/zap"
+
+	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/money"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
+)
+
+const namespace = "caddy_agent_commerce_"
+
+// These belong to the process, because each reload has a new registry. Every
+// label's value comes from the configuration or the program, never from a buyer.
+var (
+	calls       = counter("calls_total", "Calls to capabilities, by how they ended.", "site", "mode", "capability", "channel", "rail", "outcome")
+	revenue     = counter("revenue_total", "Money taken, before refunds. Credit counts when it is bought.", moneyLabels...)
+	refunds     = counter("refunds_total", "Money given back.", moneyLabels...)
+	creditSpent = counter("credit_spent_total", "Prepaid credit spent on calls, which is in revenue already.", moneyLabels...)
+
+	eventsDropped = counter("events_dropped_total", "Events lost because their handlers did not keep up.", "event")
+
+	stepDuration = prometheus.NewHistogramVec(prometheus.HistogramOpts{
+		Name: namespace + "step_duration_seconds", Help: "The time that a call spent in each step.",
+		Buckets: []float64{.0005, .001, .0025, .005, .01, .025, .05, .1, .25, .5, 1, 2.5, 5, 10, 30, 60},
+	}, []string{"site", "mode", "step"})
+
+	moneyLabels = []string{"site", "mode", "capability", "channel", "rail", "currency"}
+)
+
+func counter(name, help string, labels ...string) *prometheus.CounterVec {
+	return prometheus.NewCounterVec(prometheus.CounterOpts{Name: namespace + name, Help: help}, labels)
+}
+
+// register allows for what another site of the configuration has registered.
+func register(registry *prometheus.Registry, collectors ...prometheus.Collector) error {
+	for _, collector := range collectors {
+		if err := registry.Register(collector); err != nil && !errors.As(err, new(prometheus.AlreadyRegisteredError)) {
+			return err
+		}
+	}
+	return nil
+}
+
+// meter counts one site's calls.
+type meter struct {
+	site, mode string
+	steps      [4]prometheus.Observer
+}
+
+func newMeter(site string, mode journal.Mode) *meter {
+	m := &meter{site: site, mode: string(mode)}
+	for i, step := range [...]string{"verify", "journal", "execute", "settle"} {
+		m.steps[i] = stepDuration.WithLabelValues(m.site, m.mode, step)
+	}
+	return m
+}
+
+func (m *meter) countCall(report *pipeline.Report) {
+	req := report.Request
+	calls.WithLabelValues(m.site, m.mode, req.Capability.ID, req.Channel, req.Rail, outcome(report)).Inc()
+	for i, took := range [...]time.Duration{report.Verify, report.Journal, report.Execute, report.Settle} {
+		if took > 0 {
+			m.steps[i].Observe(took.Seconds())
+		}
+	}
+}
+
+func countMoney(report *pipeline.Report) {
+	tx := report.Transaction
+	var total *prometheus.CounterVec
+	switch prepaid := tx.Payment.Prepaid; {
+	case sold(report) && prepaid:
+		total = creditSpent
+	case sold(report):
+		total = revenue
+	case refunded(report) && !prepaid:
+		total = refunds
+	default:
+		return
+	}
+	price := tx.Payment.Price
+	total.WithLabelValues(tx.Site, string(tx.Mode), tx.Capability, tx.Channel, tx.Payment.Rail, price.Currency).Add(float64(price.Amount) / float64(money.Unit))
+}
+
+const scrapeTimeout = 3 * time.Second
+
+// backlog counts what needs attention. It reads the journal at each scrape, so
+// it is right after a restart, and after a change by another node or a command.
+type backlog struct {
+	pipeline *pipeline.Pipeline
+	gauges   map[*prometheus.Desc]journal.Filter
+}
+
+func newBacklog(p *pipeline.Pipeline) *backlog {
+	site, mode := p.Config().Site, p.Mode()
+	gauge := func(name, help string) *prometheus.Desc {
+		return prometheus.NewDesc(namespace+name, help, nil, prometheus.Labels{"site": site, "mode": string(mode)})
+	}
+	return &backlog{p, map[*prometheus.Desc]journal.Filter{
+		gauge("unknown_transactions", "Payments and refunds whose outcome is not known."): {Site: site, Mode: mode, Unresolved: true},
+		gauge("owed_transactions", "Purchases that are paid for and not delivered."):      {Site: site, Mode: mode, Owed: true},
+	}}
+}
+
+func (b *backlog) Describe(to chan<- *prometheus.Desc) {
+	for gauge := range b.gauges {
+		to <- gauge
+	}
+}
+
+// Collect leaves out a count that it cannot read, as an error would fail all of Caddy's metrics.
+func (b *backlog) Collect(to chan<- prometheus.Metric) {
+	ctx, cancel := context.WithTimeout(context.Background(), scrapeTimeout)
+	defer cancel()
+	for gauge, filter := range b.gauges {
+		count, err := b.pipeline.Journal().Count(ctx, filter)
+		if err != nil {
+			b.pipeline.Logger().Warn("counting transactions for metrics", zap.Error(err))
+			return
+		}
+		to <- prometheus.MustNewConstMetric(gauge, prometheus.GaugeValue, float64(count))
+	}
+}
