@@ -32,7 +32,7 @@ func (j *Journal) Commit(ctx context.Context, c Change) error {
 	for _, t := range transactions {
 		if t != nil {
 			t.Version++
-			t.stored, t.funded, t.ended = t.Payment.Status, t.Payment.kept(), !t.Open()
+			t.stored, t.funded, t.final = t.Payment.Status, t.Payment.kept(), t.outcome()
 		}
 	}
 	for _, d := range c.Documents {
@@ -101,7 +101,7 @@ func (c *Change) statements(now time.Time) []Statement {
 		add(insertTransaction, t.appendChanging(t.appendFixed(make([]any, 0, len(fixedColumns)+len(changingColumns))))...)
 	}
 	for _, t := range []*Transaction{c.Continued, t} {
-		if t != nil && t.ended { // the summary may have taken it for final
+		if t != nil && t.revised() {
 			all = append(all, revision{t.ID, t.Version + 1}.note())
 		}
 	}

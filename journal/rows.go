@@ -45,7 +45,7 @@ func scanTransaction(rows *sql.Rows) (*Transaction, error) {
 		&e.Status, &e.Runs, &e.Key, &e.BackendStatus, &e.Duration, instant{&e.EndedAt}, &e.ResultDigest,
 		&t.Delivery.Status, instant{&t.Delivery.At}, &t.Owner, &t.ContinuedBy, instant{&t.CheckAt}, instant{&t.UpdatedAt}, &unfinished)
 	e.Duration *= time.Millisecond
-	t.stored, t.funded, t.ended = p.Status, p.kept(), !t.Open()
+	t.stored, t.funded, t.final = p.Status, p.kept(), t.outcome()
 	return t, err
 }
 

@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"github.com/go-json-experiment/json"
+
+	"github.com/caddyagentcommerce/caddy-agent-commerce/money"
 )
 
 // Reports read a summary of the transactions, for which a sale writes nothing.
@@ -55,6 +57,24 @@ type revision struct {
 func (r revision) note() Statement {
 	return Statement{SQL: "INSERT INTO summary_changes (transaction_id, version) VALUES (?, ?) ON CONFLICT DO NOTHING", Args: []any{r.id, r.version}}
 }
+
+// outcome is all that can change in what the summary reads. It is zero while the transaction is open.
+type outcome struct {
+	status                              PaymentStatus
+	amount                              money.Amount
+	reference, refundReference, subject string
+}
+
+func (t *Transaction) outcome() outcome {
+	if t.Open() {
+		return outcome{}
+	}
+	p := &t.Payment
+	return outcome{p.Status, p.Price.Amount, p.Reference, p.RefundReference, t.Subject}
+}
+
+// revised reports whether committing the transaction changes or reopens one that had ended.
+func (t *Transaction) revised() bool { return t.final != outcome{} && t.final != t.outcome() }
 
 // Summarize takes one short step towards a summary of the whole journal, and
 // reports whether more are needed. Any number of processes may call it.

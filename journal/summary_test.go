@@ -69,6 +69,9 @@ func (w *summaryWorld) begin(at time.Time) *journal.Transaction {
 // advance takes a transaction one step through its life, and reports whether it had one left.
 func (w *summaryWorld) advance(tx *journal.Transaction) bool {
 	switch p := &tx.Payment; {
+	case p.Status == journal.Refused && !tx.Open() && w.random.IntN(2) == 0: // the buyer tries again
+		p.Status, tx.Owner = journal.Unknown, "node"
+		return true
 	case p.Status == journal.Unknown && tx.Version > 0 && w.random.IntN(2) == 0:
 		p.Status = journal.Refused
 	case p.Status == journal.Unknown, p.Status == journal.Refused:
@@ -202,7 +205,7 @@ func TestSummaryAgreesWithTheTransactions(t *testing.T) {
 	for round := range 8 {
 		var batch []*journal.Transaction
 		for _, tx := range w.all {
-			if (w.random.IntN(40) == 0 || tx.Open() && w.random.IntN(2) == 0) && w.advance(tx) {
+			if (w.random.IntN(40) == 0 || tx.Payment.Reference == "" && w.random.IntN(2) == 0) && w.advance(tx) {
 				batch = append(batch, tx)
 			}
 		}

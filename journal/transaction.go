@@ -55,7 +55,7 @@ type Transaction struct {
 
 	stored PaymentStatus // as last read or written, to check transitions
 	funded bool          // likewise, whether the payment was kept
-	ended  bool          // likewise, whether it had no owner
+	final  outcome       // likewise, what the summary may have taken for final
 
 	taken   bool // Own has been called since the last commit
 	unsaved bool // a commit has failed, and may have left it open on disk
