@@ -14,6 +14,7 @@ import (
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/buyer"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/fault"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/stripe"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/testbed"
 )
 
@@ -103,7 +104,7 @@ func TestTelemetryOfSales(t *testing.T) {
 		t.Errorf("placeholders: %s", sold)
 	}
 	requestID := bed.Receipt(first).Get("requestId")
-	mcpExpect(t, telemetryAwait(bed, "transaction", 1), "level", "info", "request_id", requestID, "outcome", "served",
+	mcpExpect(t, telemetryAwait(bed, "transaction", 1), "level", "info", "logger", "http.handlers.agent_commerce.transactions", "request_id", requestID, "outcome", "served",
 		"amount", "0.25", "payment", "settled", "delivery", "delivered", "mode", "test", "backend_status", "200")
 
 	// A stalled handler holds up no sale, and a reload loses neither events nor counts.
@@ -166,6 +167,13 @@ func TestTelemetryOfWhatNeedsAttention(t *testing.T) {
 	bed.Restart()
 	mcpExpect(t, telemetryAwait(bed, "agent_commerce_attention", 3), "attention", "owed", "outcome", "recovered", "rail", "stripe")
 	telemetryMetrics(bed, "owed_transactions{} 2")
+
+	// The server finishes a refund that a command has begun.
+	card := bed.Buy(bed.Get("/a?refund"), bed.Card.Using(stripe.CardRefundPending).MPP)
+	bed.Receipt(card)
+	operatorExpect(t, bed.Command("refund", card.Receipt()), 1, "not known yet")
+	mcpExpect(t, telemetryAwait(bed, "agent_commerce_refund", 1), "payment", "refunded", "amount", "0.50")
+	telemetryMetrics(bed, "refunds_total{capability=a,channel=http,currency=USD,rail=stripe,} 0.5")
 	if strings.Contains(bed.Logs(), unknown.Receipt()) {
 		t.Error("a receipt id is in the log")
 	}
