@@ -88,8 +88,10 @@ func (a *Adapter) Provision(caddy.Context) error {
 }
 
 // Protocol implements pipeline.Adapter.
-func (*Adapter) Protocol() pipeline.Protocol {
-	return pipeline.Protocol{Name: "A2A", Versions: []string{string(sdk.Version), string(a2av0.Version)}}
+func (a *Adapter) Protocol() pipeline.Protocol {
+	return pipeline.Protocol{Name: "A2A", Versions: []string{string(sdk.Version), string(a2av0.Version)}, Path: a.Path, Limits: []string{
+		"The agent card at " + cardPath + " lists the skills, transports and extensions.",
+	}}
 }
 
 // Mount implements pipeline.Mounter.

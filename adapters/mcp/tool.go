@@ -147,12 +147,8 @@ func withPrice(description string, c *pipeline.Capability, mode journal.Mode) st
 }
 
 func spell(prices []money.Price, mode journal.Mode) string {
-	texts := make([]string, len(prices))
-	for i, price := range prices {
-		texts[i] = price.String()
-	}
 	if mode == journal.Test {
-		return strings.Join(texts, " or ") + " (test money)"
+		return money.Either(prices) + " (test money)"
 	}
-	return strings.Join(texts, " or ")
+	return money.Either(prices)
 }

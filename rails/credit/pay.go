@@ -87,7 +87,7 @@ func (o *offer) Verify(ctx context.Context, _ *pipeline.Request, p pipeline.Proo
 	}
 	price, found := money.In(o.prices, payer.Currency)
 	if !found {
-		return journal.Payment{}, fmt.Errorf("the balance is in %s, and this call costs %s", payer.Currency, spell(o.prices))
+		return journal.Payment{}, fmt.Errorf("the balance is in %s, and this call costs %s", payer.Currency, money.Either(o.prices))
 	}
 	return journal.Payment{Payer: payer.Balance, Price: price}, nil
 }

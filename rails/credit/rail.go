@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
-	"strings"
 
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
@@ -122,14 +121,6 @@ func (r *Rail) CanCharge(price money.Price) error {
 
 // Scrub implements pipeline.Rail.
 func (*Rail) Scrub(header http.Header) { tokens.Scrub(header) }
-
-func spell(prices []money.Price) string {
-	texts := make([]string, len(prices))
-	for i, price := range prices {
-		texts[i] = price.String()
-	}
-	return strings.Join(texts, " or ")
-}
 
 // Interface guards.
 var (

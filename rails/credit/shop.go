@@ -72,7 +72,7 @@ func (r *Rail) registerPack(pack Pack) error {
 	return r.pipeline.Register(&pipeline.Capability{
 		ID: pack.id(), Name: "Credit pack " + pack.Name, Source: "rail " + Name,
 		Description: fmt.Sprintf("Buys %s of credit. Later calls pay with the token that it returns, sent as Authorization: Bearer or in the %s header. "+
-			"If this call carries a token, it tops that balance up.", spell(pack.Prices), tokenHeader),
+			"If this call carries a token, it tops that balance up.", money.Either(pack.Prices), tokenHeader),
 		Route: route.MustParse(http.MethodPost, pack.path()), Input: []byte(noInput), Prices: pack.Prices,
 		Expose: []string{pipeline.EveryChannel}, CashOnly: true, Flow: pipeline.Upfront,
 		// The result holds a token, so each delivery makes it anew.
@@ -102,7 +102,7 @@ func (s packSale) Admit(req *pipeline.Request) *pipeline.Problem {
 	}
 	price, found := money.In(req.Prices, balance.Currency)
 	if !found {
-		return pipeline.NewProblem(pipeline.InputInvalid, "The token's balance is in %s, and this pack costs %s. %s", balance.Currency, spell(req.Prices), remedy)
+		return pipeline.NewProblem(pipeline.InputInvalid, "The token's balance is in %s, and this pack costs %s. %s", balance.Currency, money.Either(req.Prices), remedy)
 	}
 	req.Funds, req.Prices = balance.ID, []money.Price{price}
 	return nil
