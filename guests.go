@@ -3,8 +3,10 @@ package agentcommerce
 // The built-in guests register themselves with Caddy.
 import (
 	_ "github.com/caddyagentcommerce/caddy-agent-commerce/adapters/a2a"
+	_ "github.com/caddyagentcommerce/caddy-agent-commerce/adapters/acp"
 	_ "github.com/caddyagentcommerce/caddy-agent-commerce/adapters/http"
 	_ "github.com/caddyagentcommerce/caddy-agent-commerce/adapters/mcp"
+	_ "github.com/caddyagentcommerce/caddy-agent-commerce/adapters/ucp"
 	_ "github.com/caddyagentcommerce/caddy-agent-commerce/authorizers/ap2"
 	_ "github.com/caddyagentcommerce/caddy-agent-commerce/internal/commands"
 	_ "github.com/caddyagentcommerce/caddy-agent-commerce/internal/console"

@@ -1,0 +1,120 @@
+package ucp
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"net/netip"
+	"net/url"
+	"slices"
+	"time"
+
+	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
+	"golang.org/x/time/rate"
+
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/checkout"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
+)
+
+const apiKeyHeader = "X-Api-Key"
+
+// What one address may ask for without proof: each new session is kept for more than a day, and
+// each new profile is a request to someone else's server.
+const (
+	strangerRate  = 2 // a second
+	strangerBurst = 120
+)
+
+// refuse returns a problem under one of UCP's own codes.
+func refuse(status int, code pipeline.Code, format string, args ...any) *pipeline.Problem {
+	return &pipeline.Problem{Code: code, Status: status, Detail: fmt.Sprintf(format, args...)}
+}
+
+// agent is a caller whose profile has been read.
+type agent struct {
+	*platformProfile
+	call checkout.Call
+	// proven says that a signature or an API key showed the profile to be the caller's own.
+	proven bool
+}
+
+// identify reads the profile that a request names, and checks whatever proof came with it.
+func (a *Adapter) identify(caller *pipeline.Caller, channel, profileURL string) (*agent, *pipeline.Problem) {
+	r, platform := caller.HTTP, a.Platforms[profileURL]
+	if err := a.fetcher.checkURL(profileURL); err != nil {
+		return nil, refuse(http.StatusBadRequest, "invalid_profile_url", `The agent must name its profile, as in UCP-Agent: profile="URL", and %v.`, err)
+	}
+	if platform == nil && a.ListedOnly {
+		return nil, refuse(http.StatusForbidden, "profile_not_trusted", "This business serves only the platforms that it has approved.")
+	}
+	if _, known := a.fetcher.profiles.get(profileURL); !known && platform == nil {
+		if problem := a.ration(caller); problem != nil {
+			return nil, problem
+		}
+	}
+	profile, problem := a.profileAt(r.Context(), profileURL)
+	if problem != nil {
+		return nil, problem
+	}
+
+	who := &agent{platformProfile: profile}
+	keyed := platform != nil && platform.apiKeys != nil
+	switch presented := r.Header.Get(apiKeyHeader); {
+	case r.Header["Signature-Input"] != nil || r.Header["Signature"] != nil:
+		if problem := signableRequest(r.Method, publicURL(caller), r.Header, caller.Body).verify(profile.keys, a.pipeline.Now()); problem != nil {
+			return nil, problem
+		}
+		who.proven = true
+	case keyed && presented != "":
+		if who.proven = slices.ContainsFunc(platform.apiKeys, func(key checkout.Secret) bool { return key.Matches(presented) }); !who.proven {
+			return nil, refuse(http.StatusUnauthorized, "unauthorized", "The API key is not this platform's.")
+		}
+	case keyed || a.RequireProof:
+		return nil, proofRequired()
+	}
+
+	// Anyone can name a profile, so doing only that reaches none of the sessions of its real owner.
+	owner := fmt.Sprintf("%q proven:%t user:%q", profileURL, who.proven, caller.User)
+	who.call = checkout.Call{Caller: caller, Channel: channel, Client: checkout.Client{Adapter: checkout.UCP, Owner: owner, Webhook: profile.webhookURL}}
+	return who, nil
+}
+
+func proofRequired() *pipeline.Problem {
+	return refuse(http.StatusUnauthorized, "signature_missing", "Sign the request, or send the platform's X-API-Key.")
+}
+
+func (a *Adapter) profileAt(ctx context.Context, url string) (*platformProfile, *pipeline.Problem) {
+	if platform := a.Platforms[url]; platform != nil && platform.profile != nil {
+		return platform.profile, nil
+	}
+	return a.fetcher.profile(ctx, url)
+}
+
+// publicURL is the address that the caller signed: the site's own, before any rewrite.
+func publicURL(caller *pipeline.Caller) *url.URL {
+	asked := caller.HTTP.Context().Value(caddyhttp.OriginalRequestCtxKey).(http.Request).URL
+	public, err := url.Parse(caller.BaseURL + asked.RequestURI())
+	if err != nil {
+		return asked
+	}
+	return public
+}
+
+// ration counts a costly request against the caller's address, or its network if that is IPv6.
+func (a *Adapter) ration(caller *pipeline.Caller) *pipeline.Problem {
+	key := caller.IP
+	if addr, err := netip.ParseAddr(key); err == nil && addr.Unmap().Is6() {
+		key = netip.PrefixFrom(addr, 64).Masked().String()
+	}
+	limiter, found := a.strangers.get(key)
+	if !found {
+		limiter = rate.NewLimiter(strangerRate, strangerBurst)
+		a.strangers.put(key, limiter, time.Hour)
+	}
+	if limiter.Allow() {
+		return nil
+	}
+	problem := pipeline.NewProblem(pipeline.RateLimited, "This address has started too many checkouts. Wait, or sign the requests.")
+	problem.RetryAfter = time.Second
+	return problem
+}

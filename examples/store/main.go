@@ -1,0 +1,18 @@
+// Command store runs the example shop's backend. See the Caddyfile beside it.
+package main
+
+import (
+	"cmp"
+	"log"
+	"net/http"
+	"os"
+	"time"
+
+	"github.com/caddyagentcommerce/caddy-agent-commerce/examples/store/shop"
+)
+
+func main() {
+	server := &http.Server{Addr: cmp.Or(os.Getenv("STORE"), "127.0.0.1:9100"), Handler: shop.New(), ReadHeaderTimeout: 10 * time.Second}
+	log.Printf("the shop listens on %s", server.Addr)
+	log.Fatal(server.ListenAndServe())
+}

@@ -1,0 +1,147 @@
+package shop
+
+import (
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"slices"
+)
+
+// cart is what both endpoints receive. An order also has the total that was charged.
+type cart struct {
+	Items []struct {
+		ID       string `json:"id"`
+		Quantity int64  `json:"quantity"`
+	} `json:"items"`
+	Buyer struct {
+		Email string `json:"email"`
+	} `json:"buyer"`
+	ShipTo struct {
+		Country string `json:"country"`
+	} `json:"ship_to"`
+	OptionID      string   `json:"option_id"`
+	DiscountCodes []string `json:"discount_codes"`
+	ExpectedTotal int64    `json:"expected_total"`
+}
+
+type quote struct {
+	Currency string    `json:"currency"`
+	Lines    []line    `json:"lines"`
+	Discount int64     `json:"discount"`
+	Tax      int64     `json:"tax"`
+	Total    int64     `json:"total"`
+	Options  []option  `json:"options,omitempty"`
+	OptionID string    `json:"option_id,omitempty"`
+	Problems []problem `json:"problems,omitempty"`
+}
+
+type line struct {
+	ID         string `json:"id"`
+	Title      string `json:"title"`
+	UnitAmount int64  `json:"unit_amount"`
+	Quantity   int64  `json:"quantity"`
+}
+
+type option struct {
+	ID     string `json:"id"`
+	Title  string `json:"title"`
+	Type   string `json:"type"`
+	Amount int64  `json:"amount"`
+}
+
+type problem struct {
+	Code         string `json:"code"`
+	Message      string `json:"message"`
+	Field        string `json:"field,omitempty"`
+	ItemID       string `json:"item_id,omitempty"`
+	DiscountCode string `json:"discount_code,omitempty"`
+}
+
+// Order is what the shop answers for an order that exists.
+type Order struct {
+	ID  string `json:"id"`
+	URL string `json:"url"`
+}
+
+var shipping = []option{{"standard", "Standard post", "shipping", 500}, {"express", "Express", "shipping", 1500}}
+
+func (s *Shop) price(c cart) quote {
+	q := quote{Currency: "USD"}
+	var goods int64
+	for _, item := range c.Items {
+		product := s.product(item.ID)
+		if product == nil {
+			q.Problems = append(q.Problems, problem{Code: "unknown_item", ItemID: item.ID, Message: "There is no such product."})
+			continue
+		}
+		if item.Quantity > product.Stock {
+			q.Problems = append(q.Problems, problem{Code: "out_of_stock", ItemID: item.ID, Message: fmt.Sprintf("%s: %d left.", product.Title, product.Stock)})
+		}
+		q.Lines = append(q.Lines, line{product.ID, product.Title, product.Price, item.Quantity})
+		goods += product.Price * item.Quantity
+	}
+	for _, code := range c.DiscountCodes {
+		if code == "WELCOME10" {
+			q.Discount = goods / 10
+		} else {
+			q.Problems = append(q.Problems, problem{Code: "invalid", DiscountCode: code, Message: "There is no such discount code."})
+		}
+	}
+	if c.Buyer.Email == "" {
+		q.Problems = append(q.Problems, problem{Code: "missing", Field: "buyer.email", Message: "An email address is needed for the confirmation."})
+	}
+	q.Total = goods - q.Discount
+	switch c.ShipTo.Country {
+	case "":
+		q.Problems = append(q.Problems, problem{Code: "missing", Field: "ship_to", Message: "A shipping address is needed."})
+	case "US":
+		chosen := shipping[max(slices.IndexFunc(shipping, func(o option) bool { return o.ID == c.OptionID }), 0)]
+		q.Options, q.OptionID, q.Tax = shipping, chosen.ID, q.Total*8/100
+		q.Total += chosen.Amount + q.Tax
+	default:
+		q.Problems = append(q.Problems, problem{Code: "undeliverable", Field: "ship_to.country", Message: "The shop ships within the US only."})
+	}
+	return q
+}
+
+func (s *Shop) serveQuote(w http.ResponseWriter, r *http.Request) {
+	if c, ok := readCart(w, r); ok {
+		reply(w, http.StatusOK, s.price(c))
+	}
+}
+
+// serveOrder looks for the key first: its 409 promises that no order exists, and gets the buyer a refund.
+func (s *Shop) serveOrder(w http.ResponseWriter, r *http.Request) {
+	key := r.Header.Get("Idempotency-Key")
+	if order, placed := s.orders[key]; placed {
+		reply(w, http.StatusOK, order)
+		return
+	}
+	c, ok := readCart(w, r)
+	if !ok {
+		return
+	}
+	q := s.price(c)
+	problems := slices.DeleteFunc(q.Problems, func(p problem) bool { return p.DiscountCode != "" })
+	if q.Total != c.ExpectedTotal {
+		problems = append(problems, problem{Code: "price_changed", Message: "The total has changed."})
+	}
+	if len(problems) > 0 {
+		reply(w, http.StatusConflict, map[string][]problem{"problems": problems})
+		return
+	}
+	for _, item := range c.Items {
+		s.product(item.ID).Stock -= item.Quantity
+	}
+	id := fmt.Sprint(1001 + len(s.orders))
+	s.orders[key] = Order{ID: id, URL: "https://shop.example/orders/" + id} // a real shop sends its confirmation email now
+	reply(w, http.StatusCreated, s.orders[key])
+}
+
+func readCart(w http.ResponseWriter, r *http.Request) (c cart, ok bool) {
+	if err := json.NewDecoder(r.Body).Decode(&c); err != nil {
+		http.Error(w, err.Error(), http.StatusBadRequest)
+		return c, false
+	}
+	return c, true
+}

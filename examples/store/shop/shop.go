@@ -1,0 +1,90 @@
+// Package shop is a small store's backend: a catalog, and the two endpoints that a checkout
+// needs. It knows no agent protocol, sees no card, and keeps its orders in memory.
+package shop
+
+import (
+	"encoding/json"
+	"net/http"
+	"slices"
+	"strings"
+	"sync"
+)
+
+// Product is something for sale. Its price is in cents.
+type Product struct {
+	ID    string `json:"id"`
+	Title string `json:"title"`
+	Price int64  `json:"price"`
+	Stock int64  `json:"stock"`
+}
+
+// Shop is an http.Handler.
+type Shop struct {
+	mux      http.ServeMux
+	mu       sync.Mutex
+	products []Product
+	orders   map[string]Order // by idempotency key
+}
+
+// New returns a stocked shop.
+func New() *Shop {
+	s := &Shop{orders: map[string]Order{}, products: []Product{
+		{"mug", "Enamel mug", 1200, 100},
+		{"tea", "Black tea, 100 g", 850, 100},
+		{"kettle", "Copper kettle", 6400, 0},
+	}}
+	s.mux.HandleFunc("GET /products", s.search)
+	s.mux.HandleFunc("GET /search", s.search)
+	s.mux.HandleFunc("GET /products/{id}", s.show)
+	s.mux.HandleFunc("POST /agent/quote", s.serveQuote)
+	s.mux.HandleFunc("POST /agent/orders", s.serveOrder)
+	return s
+}
+
+// ServeHTTP answers one request at a time, where a real shop would use a database transaction.
+func (s *Shop) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.mux.ServeHTTP(w, r)
+}
+
+// Edit changes a product, as the shopkeeper would.
+func (s *Shop) Edit(id string, edit func(*Product)) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	edit(s.product(id))
+}
+
+// Orders returns how many orders have been placed.
+func (s *Shop) Orders() int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return len(s.orders)
+}
+
+func (s *Shop) product(id string) *Product {
+	if i := slices.IndexFunc(s.products, func(p Product) bool { return p.ID == id }); i >= 0 {
+		return &s.products[i]
+	}
+	return nil
+}
+
+func (s *Shop) search(w http.ResponseWriter, r *http.Request) {
+	query := strings.ToLower(r.FormValue("q"))
+	found := slices.DeleteFunc(slices.Clone(s.products), func(p Product) bool { return !strings.Contains(strings.ToLower(p.Title), query) })
+	reply(w, http.StatusOK, map[string][]Product{"products": found})
+}
+
+func (s *Shop) show(w http.ResponseWriter, r *http.Request) {
+	if product := s.product(r.PathValue("id")); product != nil {
+		reply(w, http.StatusOK, product)
+		return
+	}
+	http.Error(w, "no such product", http.StatusNotFound)
+}
+
+func reply(w http.ResponseWriter, status int, value any) {
+	w.Header().Set("Content-Type", "application/json")
+	w.WriteHeader(status)
+	_ = json.NewEncoder(w).Encode(value) // fails only if the gateway has left
+}

@@ -1,0 +1,96 @@
+package checkout
+
+import (
+	"net/mail"
+	"slices"
+	"strings"
+
+	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
+)
+
+// Limits on a cart.
+const (
+	maxItems         = 100
+	maxQuantity      = 1_000_000
+	maxDiscountCodes = 20
+)
+
+// Cart is what the agent has asked for. Its JSON is what the backend's quote receives.
+type Cart struct {
+	// Currency is upper case, and empty when the merchant chooses.
+	Currency      string   `json:"currency,omitzero"`
+	Items         []Item   `json:"items"`
+	Buyer         Person   `json:"buyer,omitzero"`
+	ShipTo        Address  `json:"ship_to,omitzero"`
+	OptionID      string   `json:"option_id,omitzero"`
+	DiscountCodes []string `json:"discount_codes,omitempty"`
+}
+
+// Item is a quantity of one of the shop's products.
+type Item struct {
+	ID       string `json:"id"`
+	Quantity int64  `json:"quantity"`
+}
+
+// Person is a buyer or a recipient. Name is always the whole name; its parts are there if the agent gave them.
+type Person struct {
+	Name      string `json:"name,omitzero"`
+	FirstName string `json:"first_name,omitzero"`
+	LastName  string `json:"last_name,omitzero"`
+	Email     string `json:"email,omitzero"`
+	Phone     string `json:"phone,omitzero"`
+}
+
+// Address is where an order goes, and to whom.
+type Address struct {
+	// ID is the agent's own name for the address, if it has one.
+	ID string `json:"id,omitzero"`
+	Person
+	Company    string `json:"company,omitzero"`
+	Line1      string `json:"line1,omitzero"`
+	Line2      string `json:"line2,omitzero"`
+	City       string `json:"city,omitzero"`
+	Region     string `json:"region,omitzero"`
+	PostalCode string `json:"postal_code,omitzero"`
+	Country    string `json:"country,omitzero"`
+}
+
+// Normalize checks the cart against the limits, and adds up items that are named twice.
+func (c *Cart) Normalize() *pipeline.Problem {
+	invalid := func(format string, args ...any) *pipeline.Problem {
+		return pipeline.NewProblem(pipeline.InputInvalid, format, args...)
+	}
+	c.Currency = strings.ToUpper(c.Currency)
+	switch {
+	case c.Currency != "" && !currencySyntax.MatchString(c.Currency):
+		return invalid("The currency must be a three-letter ISO 4217 code.")
+	case len(c.Items) == 0 || len(c.Items) > maxItems:
+		return invalid("A checkout takes from 1 to %d line items.", maxItems)
+	case len(c.DiscountCodes) > maxDiscountCodes:
+		return invalid("A checkout takes at most %d discount codes.", maxDiscountCodes)
+	}
+	var items []Item
+	for _, item := range c.Items {
+		i := slices.IndexFunc(items, func(other Item) bool { return other.ID == item.ID })
+		if i < 0 {
+			i, items = len(items), append(items, Item{ID: item.ID})
+		}
+		if item.ID == "" || item.Quantity < 1 || item.Quantity > maxQuantity-items[i].Quantity {
+			return invalid("Each line item needs an id, and a quantity from 1 to %d.", maxQuantity)
+		}
+		items[i].Quantity += item.Quantity
+	}
+	c.Items = items
+	for _, person := range []*Person{&c.Buyer, &c.ShipTo.Person} {
+		if person.Name == "" {
+			person.Name = strings.TrimSpace(person.FirstName + " " + person.LastName)
+		}
+		if person.Email == "" {
+			continue
+		}
+		if parsed, err := mail.ParseAddress(person.Email); err != nil || parsed.Address != person.Email {
+			return invalid("An email address is malformed.")
+		}
+	}
+	return nil
+}

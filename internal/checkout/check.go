@@ -1,0 +1,49 @@
+package checkout
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/go-json-experiment/json"
+
+	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
+)
+
+// Check implements pipeline.Checker. It never calls order, which has side effects.
+func (s *Service) Check(ctx context.Context) []pipeline.Check {
+	probe := quoteRequest{SessionID: "cs_doctor", Cart: Cart{Items: []Item{{ID: "agent-commerce-doctor", Quantity: 1}}}}
+	_, err := s.quote(ctx, nil, probe)
+	return []pipeline.Check{
+		pipeline.Checked("checkout quote", s.Quote.String()+" keeps to the contract", err,
+			"Start the backend, and have it answer an unknown item with 200, a quote without that line, and an unknown_item problem."),
+		s.checkOrders(ctx),
+		s.checkWebhooks(ctx),
+	}
+}
+
+func (s *Service) checkOrders(ctx context.Context) pipeline.Check {
+	owed, err := s.pipeline.Journal().Count(ctx, journal.Filter{Site: s.pipeline.Config().Site, Mode: s.pipeline.Mode(), Capability: s.purchase.ID, Owed: true})
+	if err == nil && owed > 0 {
+		err = fmt.Errorf("%d paid order(s) have not been confirmed by %s", owed, s.Order)
+	}
+	return pipeline.Checked("checkout orders", "every paid order is confirmed", err,
+		`See "transactions --owed". The gateway keeps trying until the backend answers 2xx with an id, or 409 with problems; "refund ID" gives up on one.`)
+}
+
+func (s *Service) checkWebhooks(ctx context.Context) pipeline.Check {
+	const sample = 1000
+	waiting, err := s.pipeline.Journal().Due(ctx, s.pipeline.Scope(), orderKind, s.pipeline.Now().Add(2*longestWebhookPause), sample)
+	failing := 0
+	for _, doc := range waiting {
+		if order := new(Order); json.Unmarshal(doc.Data, order) != nil || order.Tries > 0 {
+			failing++
+		}
+	}
+	check := pipeline.Checked("checkout webhooks", "none is failing", err, "Check the journal.")
+	if failing > 0 {
+		check.Result, check.Detail = pipeline.Warn, fmt.Sprintf("the webhooks of %d order(s) are being retried", failing)
+		check.Remedy = "The log has each failure. Check the receiver's address and secret; a webhook is dropped after three days."
+	}
+	return check
+}

@@ -1,0 +1,71 @@
+package checkout
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
+)
+
+const (
+	pollInterval = 500 * time.Millisecond
+	// workers is how many documents of a kind a node works on at once.
+	workers = 64
+)
+
+// Run implements pipeline.Runner. It retries orders and sends webhooks.
+func (s *Service) Run(ctx context.Context) {
+	var queues sync.WaitGroup
+	queues.Go(func() { s.drain(ctx, completionKind, s.attend) })
+	queues.Go(func() { s.drain(ctx, orderKind, s.deliver) })
+	queues.Wait()
+}
+
+// drain hands each due document of a kind to work, which must delete it or move its DueAt.
+func (s *Service) drain(ctx context.Context, kind string, work func(context.Context, *journal.Document) error) {
+	report := func(err error) {
+		lostRace := errors.Is(err, journal.ErrStaleDocument) || errors.Is(err, journal.ErrStale)
+		if err != nil && !lostRace && ctx.Err() == nil {
+			s.pipeline.Logger().Error("working on a checkout in the background", zap.String("kind", kind), zap.Error(err))
+		}
+	}
+	// A batch does not wait for its slowest member, so those are still due at the next look.
+	var busy sync.Map
+	var running sync.WaitGroup
+	defer running.Wait()
+	slots := make(chan struct{}, workers)
+	for ctx.Err() == nil {
+		const batch = 8 * workers
+		due, err := s.pipeline.Journal().Due(ctx, s.pipeline.Scope(), kind, s.pipeline.Now(), batch)
+		report(err)
+		for _, doc := range due {
+			if _, taken := busy.LoadOrStore(doc.ID, true); taken {
+				continue
+			}
+			slots <- struct{}{}
+			running.Go(func() {
+				defer func() { busy.Delete(doc.ID); <-slots }()
+				if ctx.Err() == nil {
+					report(work(ctx, doc))
+				}
+			})
+		}
+		pause := pollInterval
+		if len(due) == batch {
+			pause /= 25
+		}
+		select {
+		case <-ctx.Done():
+		case <-time.After(pause):
+		}
+	}
+}
+
+// backoff is the pause after a number of tries: a second, doubling up to longest.
+func backoff(tries int, longest time.Duration) time.Duration {
+	return min(time.Second<<min(tries-1, 20), longest)
+}

@@ -1,0 +1,211 @@
+package checkout
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/go-json-experiment/json"
+
+	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
+)
+
+// The kinds of document that a checkout keeps.
+const (
+	sessionKind    = "checkout-session"
+	requestKind    = "checkout-request"
+	completionKind = "checkout-completion"
+	orderKind      = "checkout-order"
+)
+
+// retention is how long a session can still be read after it has ended. It is the least time
+// for which both protocols want idempotency keys honoured.
+const retention = 24 * time.Hour
+
+// State is where a session stands.
+//
+//	Open        -> Completing   with the reservation of a payment
+//	Open        -> Canceled, Expired
+//	Completing  -> Completed    with the record of the order
+//	Completing  -> Open         the card or the backend declined, so there is no order
+//	Completing  -> Canceled     the operator refunded it while the order's outcome was unknown
+type State string
+
+// The states of a session.
+const (
+	Open       State = "open"
+	Completing State = "completing"
+	Completed  State = "completed"
+	Canceled   State = "canceled"
+	Expired    State = "expired"
+)
+
+// Client is who calls, as an adapter has established it.
+type Client struct {
+	// Adapter names the adapter that serves it, which also sends its webhooks.
+	Adapter string `json:"adapter"`
+	// Owner is equal for calls that may see the same sessions and orders.
+	Owner string `json:"owner"`
+	// Webhook is where news of its orders goes, in the adapter's terms; empty for nowhere.
+	Webhook string `json:"webhook,omitzero"`
+}
+
+func (c Client) is(other Client) bool { return c.Adapter == other.Adapter && c.Owner == other.Owner }
+
+// Session is one purchase in the making.
+type Session struct {
+	ID     string `json:"id"`
+	Client Client `json:"client"`
+	// BaseURL is the site as its client sees it.
+	BaseURL string `json:"base_url"`
+	State   State  `json:"state"`
+	Cart    Cart   `json:"cart"`
+	Quote   Quote  `json:"quote"`
+	// Notices say why the last attempt to complete it failed.
+	Notices   []Problem `json:"notices,omitempty"`
+	ExpiresAt time.Time `json:"expires_at"`
+	// Transaction is the payment of a session that is completing or completed, and its receipt's id.
+	Transaction string `json:"transaction,omitzero"`
+	OrderID     string `json:"order_id,omitzero"`
+	OrderURL    string `json:"order_url,omitzero"`
+
+	version int64
+	// keptUntil is when the stored session is forgotten; zero for never.
+	keptUntil time.Time
+}
+
+// Problems lists what an open session's client has to know.
+func (s *Session) Problems() []Problem {
+	if s.State != Open {
+		return nil
+	}
+	return slices.Concat(s.Notices, s.Quote.Problems)
+}
+
+// Ready reports whether the session can be completed as it is.
+func (s *Session) Ready() bool {
+	return s.State == Open && !slices.ContainsFunc(s.Problems(), Problem.Blocks)
+}
+
+// NeedsBuyer reports whether a person has to carry on at the quote's ContinueURL.
+func (s *Session) NeedsBuyer() bool {
+	return s.Quote.ContinueURL != "" && slices.ContainsFunc(s.Problems(), func(p Problem) bool { return p.Code == NeedsBuyer })
+}
+
+// DiscountSource says where the quote's discount comes from: one code, no code at all, or
+// several, whose shares the backend does not tell.
+func (s *Session) DiscountSource() (code string, automatic bool) {
+	accepted := slices.DeleteFunc(slices.Clone(s.Cart.DiscountCodes), func(code string) bool {
+		return slices.ContainsFunc(s.Quote.Problems, func(p Problem) bool { return strings.EqualFold(p.DiscountCode, code) })
+	})
+	if len(accepted) == 1 {
+		code = accepted[0]
+	}
+	return code, len(accepted) == 0
+}
+
+// Path returns the JSONPath of what a problem is about, given a protocol's paths for the cart's fields.
+func (s *Session) Path(p Problem, paths map[string]string) string {
+	if line := s.Quote.lineOf(p.ItemID); line >= 0 {
+		return fmt.Sprintf("$.line_items[%d]", line)
+	}
+	if p.ItemID != "" || p.Field == "items" {
+		return "$.line_items"
+	}
+	if code := slices.Index(s.Cart.DiscountCodes, p.DiscountCode); code >= 0 && p.DiscountCode != "" {
+		return fmt.Sprintf("$.discounts.codes[%d]", code)
+	}
+	parent, _, _ := strings.Cut(p.Field, ".")
+	return cmp.Or(paths[p.Field], paths[parent])
+}
+
+// logID is enough of the id to tell sessions apart, and too little to use one.
+func (s *Session) logID() string { return s.ID[:11] }
+
+// document returns the write that stores the session as it now is.
+func (s *Service) document(session *Session) *journal.Document {
+	switch session.State {
+	case Open:
+		session.keptUntil = session.ExpiresAt.Add(retention)
+	case Completing: // money has moved, or may have
+		session.keptUntil = time.Time{}
+	default:
+		session.keptUntil = s.pipeline.Now().Add(retention)
+	}
+	return &journal.Document{
+		Scope: s.pipeline.Scope(), Kind: sessionKind, ID: session.ID, Version: session.version,
+		ExpiresAt: session.keptUntil, Data: Encode(session),
+	}
+}
+
+// read decodes a document into value.
+func (s *Service) read(ctx context.Context, kind, id string, value any) (*journal.Document, error) {
+	doc, err := s.pipeline.Journal().Document(ctx, s.pipeline.Scope(), kind, id)
+	if err != nil {
+		return nil, err
+	}
+	return doc, json.Unmarshal(doc.Data, value)
+}
+
+// stored reads a session as it was last written.
+func (s *Service) stored(ctx context.Context, id string) (*Session, error) {
+	session := new(Session)
+	doc, err := s.read(ctx, sessionKind, id, session)
+	if err != nil {
+		return nil, err
+	}
+	session.version, session.keptUntil = doc.Version, doc.ExpiresAt
+	return session, nil
+}
+
+// current reads a session and brings it up to date with the clock and with its transaction,
+// which evidence and operators change without knowing of sessions.
+func (s *Service) current(ctx context.Context, id string) (*Session, error) {
+	for {
+		session, err := s.stored(ctx, id)
+		if err != nil {
+			return nil, err
+		}
+		if session.State == Completing {
+			err = s.follow(ctx, session)
+		}
+		if errors.Is(err, journal.ErrStaleDocument) {
+			continue
+		}
+		if session.State == Open && s.pipeline.Now().After(session.ExpiresAt) {
+			session.State = Expired
+		}
+		return session, err
+	}
+}
+
+// follow ends a completion whose payment has come to nothing. Nothing else writes a completing
+// session but the run of its own transaction, whose record therefore never meets a conflict.
+func (s *Service) follow(ctx context.Context, session *Session) error {
+	tx, err := s.pipeline.Journal().Transaction(ctx, session.Transaction)
+	if err != nil || !tx.Unpaid() {
+		return err
+	}
+	switch tx.Payment.Status {
+	case journal.Refunded: // the order may exist, so another payment could make a second one
+		session.State = Canceled
+	case journal.Refused:
+		session.reopen(declined("The card was declined."))
+	default:
+		session.reopen()
+	}
+	doc := s.document(session)
+	err = s.pipeline.Journal().Save(ctx, doc)
+	session.version = doc.Version
+	return err
+}
+
+func (s *Session) reopen(notices ...Problem) { s.State, s.Transaction, s.Notices = Open, "", notices }
+
+func declined(reason string) Problem {
+	return Problem{Code: PaymentDeclined, Field: "payment", Message: reason + " Nothing was charged."}
+}
