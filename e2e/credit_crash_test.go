@@ -2,6 +2,8 @@ package e2e
 
 import (
 	"context"
+	"encoding/json"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"net/http"
@@ -12,7 +14,6 @@ import (
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/buyer"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/testbed"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
-	"github.com/caddyagentcommerce/caddy-agent-commerce/journal/sqlite"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/money"
 )
 
@@ -53,8 +54,10 @@ func TestCreditAddsUpAtEveryCrash(t *testing.T) {
 		stop()
 		load.Wait()
 
-		creditCommand(t, bed, "credit", "grant", "0.01", "USD", "--to", accounts[0].id)
-		creditCommand(t, bed, "credit", "refund", accounts[0].id, "--amount", "0.01", "--reference", fmt.Sprint("re_", crash))
+		if crash == 1 {
+			creditCommand(t, bed, "credit", "grant", "0.03", "USD", "--to", accounts[0].id)
+			creditCommand(t, bed, "credit", "refund", accounts[0].id, "--amount", "0.02", "--reference", "re_1")
+		}
 		everHeld += auditCredit(t, bed, &served)
 		bed.Restart()
 	}
@@ -79,31 +82,25 @@ func creditErrand(ctx context.Context, bed *testbed.Bed, account creditAccount, 
 // what it holds for calls that were not delivered.
 func auditCredit(t *testing.T, bed *testbed.Bed, served *sync.Map) (held money.Amount) {
 	t.Helper()
-	check := func(err error) {
-		t.Helper()
-		if err != nil {
-			t.Fatal(err)
-		}
+	var receipts []journal.Receipt
+	var l journal.Liability
+	if err := errors.Join(
+		json.Unmarshal(creditCommand(t, bed, "transactions", "--limit", "100000"), &receipts),
+		json.Unmarshal(creditCommand(t, bed, "credit", "list").At("liabilities.0"), &l),
+	); err != nil {
+		t.Fatal(err)
 	}
-	store, err := sqlite.Open(t.Context(), bed.Journal)
-	check(err)
-	j := journal.New(store, time.Now)
-	defer func() { check(j.Close()) }()
-	all, err := j.Transactions(t.Context(), journal.Filter{})
-	check(err)
-	liabilities, err := j.Liabilities(t.Context(), all[0].Site)
-	check(err)
 
 	var bought, inDoubt, spent money.Amount
 	settled := map[string]bool{}
-	for _, tx := range all {
-		amount := tx.Payment.Price.Amount
+	for _, tx := range receipts {
+		amount := tx.Payment.Amount
 		settled[tx.ID] = tx.Payment.Status == journal.Settled
 		switch {
 		case tx.Payment.Status == journal.Unknown:
 			inDoubt += amount
 		case !settled[tx.ID]:
-		case !tx.Payment.Prepaid:
+		case tx.Payment.Provider != "credit":
 			bought += amount
 		case tx.Delivery.Status == journal.Delivered:
 			spent += amount
@@ -111,7 +108,7 @@ func auditCredit(t *testing.T, bed *testbed.Bed, served *sync.Map) (held money.A
 			held += amount
 		}
 	}
-	if l := liabilities[0]; bought+l.Granted != spent+held+l.Unspent+l.Repaid {
+	if bought+l.Granted != spent+held+l.Unspent+l.Repaid {
 		t.Fatalf("bought %s and granted %s, but spent %s, held %s, remaining %s and refunded %s", bought, l.Granted, spent, held, l.Unspent, l.Repaid)
 	}
 	if charged := money.Amount(len(bed.Stripe.Charges())) * money.Unit; charged < bought || charged > bought+inDoubt {

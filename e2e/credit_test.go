@@ -96,7 +96,7 @@ func expectTokenUnseen(t *testing.T, bed *testbed.Bed, token string) {
 		}
 		places[file] = string(content)
 	}
-	if len(token) < 40 || len(files) == 0 || !strings.Contains(bed.Logs(), "handled request") {
+	if len(token) < 40 || len(files) == 0 && bed.Database == "" || !strings.Contains(bed.Logs(), "handled request") {
 		t.Fatalf("nothing to look for, or nowhere to look: %q, %q", token, files)
 	}
 	for place, content := range places {
