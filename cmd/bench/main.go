@@ -42,6 +42,7 @@ type bench struct {
 
 func main() {
 	log.SetFlags(0)
+	log.SetOutput(os.Stderr) // importing Caddy redirects it
 	var b bench
 	flag.StringVar(&b.rows, "rows", "", "run only the rows whose name matches this `regexp`")
 	flag.IntVar(&b.runs, "runs", 3, "runs of each row")

@@ -89,11 +89,6 @@ func (b *bench) drive(ctx context.Context, r row, gateway *process, listen, admi
 	if r.sequence > 0 {
 		return driveSequence(ctx, r, gateway, listen)
 	}
-	if r.browsed {
-		if err := b.console.browse(ctx, admin, 0, b.console.idle); err != nil {
-			return sample{}, 0, err
-		}
-	}
 	l, err := newLoad(ctx, r, listen)
 	if err != nil {
 		return sample{}, 0, err
@@ -101,6 +96,11 @@ func (b *bench) drive(ctx context.Context, r row, gateway *process, listen, admi
 	defer l.close()
 	if err := l.sign(ctx, warmUpCalls); err != nil {
 		return sample{}, 0, err
+	}
+	if r.browsed {
+		if err := b.console.browse(ctx, admin, 0, b.console.idle); err != nil {
+			return sample{}, 0, err
+		}
 	}
 	began := time.Now()
 	warm, err := l.send(ctx, warmUp)
