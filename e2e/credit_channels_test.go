@@ -3,12 +3,15 @@ package e2e
 import (
 	"errors"
 	"net/http"
+	"os"
+	"path/filepath"
 	"strings"
 	"sync"
 	"testing"
 
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
+	"github.com/caddyagentcommerce/caddy-agent-commerce/examples/store/shop"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/buyer"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/testbed"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/money"
@@ -107,4 +110,33 @@ func TestCreditAndGrantsOverMCP(t *testing.T) {
 	bed.Stop()
 	expectTokenUnseen(t, bed, token)
 	expectTokenUnseen(t, bed, grant)
+}
+
+func TestCreditByCardInTheStore(t *testing.T) {
+	t.Parallel()
+	bed := testbed.New(t)
+	if err := os.CopyFS(filepath.Join(bed.Dir, "examples"), os.DirFS("../examples")); err != nil {
+		t.Fatal(err)
+	}
+	bed.Backend.Handle(shop.New().ServeHTTP)
+	bed.Setenv("STORE", bed.Backend.Addr)
+	bed.Start(exampleText(t, "examples/store/Caddyfile"))
+
+	account := buyCredit(bed, bed.Card.MPP)
+	session := connectWithCredit(t, bed, account.token)
+	for _, call := range []struct{ tool, arguments, want string }{
+		{"list_products", `{}`, "Copper kettle"},
+		{"search_products", `{"q":"tea"}`, "Black tea"},
+		{"create_checkout", `{"meta":{"ucp-agent":{"profile":"https://agent.example/profile.json"}},"checkout":{"line_items":[{"item":{"id":"mug"},"quantity":1}]}}`, "Enamel mug"},
+	} {
+		result, err := session.CallTool(t.Context(), &sdk.CallToolParams{Name: call.tool, Arguments: buyer.JSON(call.arguments)})
+		if err != nil {
+			t.Fatal(err)
+		}
+		if text := result.Content[0].(*sdk.TextContent).Text; result.IsError || !strings.Contains(text, call.want) {
+			t.Errorf("%s answered %s", call.tool, text)
+		}
+	}
+	account.expectLeft(t, bed, "0.97 USD")
+	bed.ExpectTotals(3, 1)
 }

@@ -85,7 +85,7 @@ func auditCredit(t *testing.T, bed *testbed.Bed, served *sync.Map) (held money.A
 	var receipts []journal.Receipt
 	var l journal.Liability
 	if err := errors.Join(
-		json.Unmarshal(creditCommand(t, bed, "transactions", "--limit", "100000"), &receipts),
+		json.Unmarshal(creditCommand(t, bed, "transactions"), &receipts),
 		json.Unmarshal(creditCommand(t, bed, "credit", "list").At("liabilities.0"), &l),
 	); err != nil {
 		t.Fatal(err)
