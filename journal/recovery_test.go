@@ -1,0 +1,197 @@
+package journal_test
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/testbed/pgtest"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
+)
+
+// begin commits a transaction that the node works on until the test ends.
+func (n *node) begin(status journal.PaymentStatus) *journal.Transaction {
+	n.t.Helper()
+	tx := n.sale(status)
+	tx.Execution = journal.Execution{Status: journal.Running, Runs: 1, Key: "k"}
+	n.t.Cleanup(n.Own(tx))
+	n.commit(journal.Change{Transaction: tx}, nil)
+	return tx
+}
+
+// attempt reserves a purchase as a fresh proof does.
+func (n *node) attempt() error {
+	tx := n.sale(journal.Reserved)
+	n.t.Cleanup(n.Own(tx))
+	return n.Commit(n.t.Context(), journal.Change{Transaction: tx, Alone: true, Unmarked: [][]byte{tx.RetryKey()}})
+}
+
+func (n *node) recoverAll() int {
+	recovered, err := n.Recover(n.t.Context())
+	noError(n.t, err)
+	return len(recovered)
+}
+
+func TestStartingRecoversWhatADeadProcessLeft(t *testing.T) {
+	onEachStore(t, func(t *testing.T, source journal.Source) {
+		dead := openNode(t, source) // it never served, so it holds neither lock nor lease
+		reserved, unknown, settled := dead.begin(journal.Reserved), dead.begin(journal.Unknown), dead.begin(journal.Settled)
+		n := openNode(t, source).serving()
+		if r, u, s := n.read(reserved.ID), n.read(unknown.ID), n.read(settled.ID); r.Payment.Status != journal.Released || r.Execution.Status != journal.Interrupted || !u.Unresolved() || u.CheckAt.IsZero() || !s.Owed() {
+			t.Errorf("recovered as\n%+v\n%+v\n%+v", r, u, s)
+		}
+		if ids, err := n.Marked(t.Context(), settled.RetryKey()); len(ids) != 3 {
+			t.Errorf("a retry would find %v, %v", ids, err)
+		}
+		dead.commit(journal.Change{Transaction: settled}, journal.ErrStale)
+
+		n.begin(journal.Reserved)
+		if own, others := n.recoverAll(), openNode(t, source).recoverAll(); own+others > 0 {
+			t.Errorf("live work was recovered: %d by its node, %d by a command", own, others)
+		}
+	})
+}
+
+// deaf is a store whose next write succeeds and says that it failed.
+type deaf struct {
+	journal.Store
+	armed atomic.Bool
+}
+
+func (d *deaf) Write(ctx context.Context, statements []journal.Statement) error {
+	if err := d.Store.Write(ctx, statements); err != nil || !d.armed.Swap(false) {
+		return err
+	}
+	return journal.ErrAway
+}
+
+func TestARetryFindsACommitWhoseAnswerWasLost(t *testing.T) {
+	onEachStore(t, func(t *testing.T, source journal.Source) {
+		store, err := source.Open(t.Context())
+		noError(t, err)
+		lossy := &deaf{Store: store}
+		n := nodeOn(t, lossy).serving()
+		tx := n.sale(journal.Settled)
+		release := n.Own(tx)
+		lossy.armed.Store(true)
+		n.commit(journal.Change{Transaction: tx}, journal.ErrAway)
+		release()
+		if err := n.attempt(); !errors.Is(err, journal.ErrMarked) || !n.read(tx.ID).Owed() {
+			t.Errorf("the retry got %v, beside %+v", err, n.read(tx.ID))
+		}
+	})
+}
+
+// sleeper is a shared store that renews its lease only when new work needs it to.
+type sleeper struct{ journal.Shared }
+
+func (sleeper) Pulse() time.Duration { return time.Hour }
+
+func TestPostgresTakesOverOnlyAfterTheLease(t *testing.T) {
+	t.Parallel()
+	source := postgresSource(t, pgtest.Schema(t))
+	store, err := source.Open(t.Context())
+	noError(t, err)
+	other := openNode(t, source).serving()
+	other.ahead.Store(int64(time.Hour)) // a node's own clock has no say
+	began := time.Now()
+	paused := nodeOn(t, sleeper{store.(journal.Shared)}).serving()
+	tx := paused.begin(journal.Unknown)
+
+	if err := other.attempt(); !errors.Is(err, journal.ErrTwin) {
+		t.Fatalf("a retry at another node got %v", err)
+	}
+	waited := make(chan error, 1)
+	go func() { waited <- other.AwaitTwins(t.Context(), other.sale(journal.Reserved)) }()
+	eventually(t, "the takeover", func() bool {
+		ended := len(waited) > 0
+		recovered := other.recoverAll() > 0
+		if ended && !recovered {
+			t.Fatal("the retry stopped waiting on a silent node")
+		}
+		return recovered
+	})
+	if after := time.Since(began); after < time.Duration(source.Lease) {
+		t.Errorf("taken over after %s", after)
+	}
+	noError(t, <-waited)
+	if err := other.attempt(); !errors.Is(err, journal.ErrMarked) {
+		t.Errorf("the retry then got %v", err)
+	}
+
+	tx.Payment.Status = journal.Refused
+	paused.commit(journal.Change{Transaction: tx}, journal.ErrStale)
+	fresh := paused.begin(journal.Reserved)
+	if alive, err := other.Store().Serving(t.Context()); !slices.Contains(alive, fresh.Owner) {
+		t.Errorf("new work began under a lapsed lease: %v, %v", alive, err)
+	}
+}
+
+func TestPostgresTwinOfALiveNodeIsAnotherPurchase(t *testing.T) {
+	t.Parallel()
+	source := postgresSource(t, pgtest.Schema(t))
+	a, b := openNode(t, source).serving(), openNode(t, source).serving()
+	tx := a.begin(journal.Reserved)
+	noError(t, a.attempt())
+	noError(t, b.AwaitTwins(t.Context(), b.sale(journal.Reserved)))
+	if !b.read(tx.ID).Open() {
+		t.Error("the twin has ended")
+	}
+}
+
+// With synchronous_commit off, a crash loses the last commits that the server acknowledged.
+func TestPostgresCrashLosesNothingAcknowledged(t *testing.T) {
+	t.Parallel()
+	server := pgtest.New(t, "synchronous_commit = off", "wal_writer_delay = 10s", "default_transaction_isolation = serializable")
+	n := openNode(t, postgresSource(t, server.URL)).serving()
+	var (
+		acknowledged atomic.Int64
+		writing      sync.WaitGroup
+	)
+	for range 16 {
+		writing.Go(func() {
+			for {
+				if err := n.Commit(t.Context(), journal.Change{Transaction: n.sale(journal.Settled)}); err != nil {
+					if !errors.Is(err, journal.ErrAway) {
+						t.Errorf("during the crash: %v", err)
+					}
+					return
+				}
+				acknowledged.Add(1)
+			}
+		})
+	}
+	eventually(t, "some load", func() bool { return acknowledged.Load() > 200 })
+	noError(t, server.Crash())
+	writing.Wait()
+	noError(t, server.Resume())
+	eventually(t, "the journal to come back", func() bool {
+		_, err := n.Count(t.Context(), journal.Filter{})
+		return err == nil
+	})
+	if kept := int64(n.count("transactions")); kept < acknowledged.Load() || kept > acknowledged.Load()+16 {
+		t.Errorf("%d commits were acknowledged, and %d kept", acknowledged.Load(), kept)
+	}
+}
+
+func TestPostgresEvictsANodeThatStallsInMidWrite(t *testing.T) {
+	t.Parallel()
+	source := postgresSource(t, pgtest.Schema(t))
+	n := openNode(t, source)
+	n.commit(balances(credit("b", 5)), nil)
+	stalled, err := pgx.Connect(t.Context(), source.URL)
+	noError(t, err)
+	defer func() { _ = stalled.Close(t.Context()) }()
+	_, err = stalled.Exec(t.Context(), "SET application_name = 'agent-commerce writer'; BEGIN; UPDATE balances SET amount = 0")
+	noError(t, err)
+	n.commit(balances(credit("b", -5)), nil)
+	if _, err := stalled.Exec(t.Context(), "COMMIT"); err == nil {
+		t.Error("the stalled write was committed after all")
+	}
+}
