@@ -3,14 +3,12 @@ package journal_test
 import (
 	"bytes"
 	"context"
-	"path/filepath"
 	"slices"
 	"strconv"
 	"testing"
 	"time"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
-	"github.com/caddyagentcommerce/caddy-agent-commerce/journal/sqlite"
 )
 
 // upkeepWorld is a journal whose clock the test sets, and whose writes it sees.
@@ -21,9 +19,8 @@ type upkeepWorld struct {
 	writes int
 }
 
-func newUpkeepWorld(t *testing.T) *upkeepWorld {
-	t.Parallel()
-	store, err := sqlite.Open(t.Context(), filepath.Join(t.TempDir(), "journal.db"))
+func newUpkeepWorld(t *testing.T, source journal.Source) *upkeepWorld {
+	store, err := source.Open(t.Context())
 	w := &upkeepWorld{t: t, now: time.Now()}
 	w.must(err)
 	w.Journal = journal.New(countingStore{store, &w.writes}, func() time.Time { return w.now })
@@ -84,8 +81,10 @@ func (w *upkeepWorld) sell(body []byte, alter func(*journal.Transaction)) string
 	return tx.ID
 }
 
-func TestPruneKeepsMoneyRecordsAndWhatIsUnfinished(t *testing.T) {
-	w := newUpkeepWorld(t)
+func TestPruneKeepsMoneyRecordsAndWhatIsUnfinished(t *testing.T) { onEachStore(t, testPruneKeepsMoneyRecordsAndWhatIsUnfinished) }
+
+func testPruneKeepsMoneyRecordsAndWhatIsUnfinished(t *testing.T, source journal.Source) {
+	w := newUpkeepWorld(t, source)
 	done := w.sell(nil, func(*journal.Transaction) {})
 	unfinished := map[string]string{
 		"open": w.sell(nil, func(tx *journal.Transaction) { tx.Owner = "a node" }),
@@ -122,8 +121,10 @@ func TestPruneKeepsMoneyRecordsAndWhatIsUnfinished(t *testing.T) {
 	}
 }
 
-func TestPruneWorksInSmallSteps(t *testing.T) {
-	w := newUpkeepWorld(t)
+func TestPruneWorksInSmallSteps(t *testing.T) { onEachStore(t, testPruneWorksInSmallSteps) }
+
+func testPruneWorksInSmallSteps(t *testing.T, source journal.Source) {
+	w := newUpkeepWorld(t, source)
 	var documents []*journal.Document
 	for i := range 3000 {
 		documents = append(documents, &journal.Document{Scope: strconv.Itoa(i % 7), ID: strconv.Itoa(i), ExpiresAt: w.now.Add(time.Duration(i%2*2-1) * time.Hour)})
@@ -143,8 +144,10 @@ func TestPruneWorksInSmallSteps(t *testing.T) {
 	}
 }
 
-func TestEachPagesThroughEverything(t *testing.T) {
-	w := newUpkeepWorld(t)
+func TestEachPagesThroughEverything(t *testing.T) { onEachStore(t, testEachPagesThroughEverything) }
+
+func testEachPagesThroughEverything(t *testing.T, source journal.Source) {
+	w := newUpkeepWorld(t, source)
 	var ids []string
 	for range 1001 {
 		tx := &journal.Transaction{ID: journal.NewID(w.now), Payment: journal.Payment{Status: journal.Settled}}

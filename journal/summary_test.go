@@ -6,7 +6,6 @@ import (
 	"math"
 	"math/big"
 	"math/rand/v2"
-	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -15,7 +14,6 @@ import (
 	"time"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
-	"github.com/caddyagentcommerce/caddy-agent-commerce/journal/sqlite"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/money"
 )
 
@@ -28,12 +26,11 @@ type summaryWorld struct {
 	all    []*journal.Transaction
 }
 
-func newSummaryWorld(t *testing.T) *summaryWorld {
+func newSummaryWorld(t *testing.T, source journal.Source) *summaryWorld {
 	w := &summaryWorld{T: t, random: rand.New(rand.NewPCG(9, 9))}
 	w.clock.Store(time.Date(2026, 12, 29, 0, 0, 0, 0, time.UTC).UnixMilli())
-	path := filepath.Join(t.TempDir(), "journal.db")
 	for i := range w.nodes {
-		store, err := sqlite.Open(t.Context(), path)
+		store, err := source.Open(t.Context())
 		w.must(err)
 		w.nodes[i] = journal.New(store, w.now)
 		t.Cleanup(func() { w.must(w.nodes[i].Close()) })
@@ -199,9 +196,10 @@ func (w *summaryWorld) checkSearches(about *journal.Transaction) {
 	w.checkSearch(f, about.Payment.Payer)
 }
 
-func TestSummaryAgreesWithTheTransactions(t *testing.T) {
-	t.Parallel()
-	w := newSummaryWorld(t)
+func TestSummaryAgreesWithTheTransactions(t *testing.T) { onEachStore(t, testSummaryAgreesWithTheTransactions) }
+
+func testSummaryAgreesWithTheTransactions(t *testing.T, source journal.Source) {
+	w := newSummaryWorld(t, source)
 	for round := range 8 {
 		var batch []*journal.Transaction
 		for _, tx := range w.all {
@@ -225,9 +223,10 @@ func TestSummaryAgreesWithTheTransactions(t *testing.T) {
 	}
 }
 
-func TestSummaryFindsATransactionFromASlowClock(t *testing.T) {
-	t.Parallel()
-	w := newSummaryWorld(t)
+func TestSummaryFindsATransactionFromASlowClock(t *testing.T) { onEachStore(t, testSummaryFindsATransactionFromASlowClock) }
+
+func testSummaryFindsATransactionFromASlowClock(t *testing.T, source journal.Source) {
+	w := newSummaryWorld(t, source)
 	start := w.now()
 	for range 2100 {
 		w.clock.Add(1)
@@ -246,9 +245,10 @@ func TestSummaryFindsATransactionFromASlowClock(t *testing.T) {
 	w.checkSearches(late)
 }
 
-func TestSearchSeesChangesThatTheSummaryHasNot(t *testing.T) {
-	t.Parallel()
-	w := newSummaryWorld(t)
+func TestSearchSeesChangesThatTheSummaryHasNot(t *testing.T) { onEachStore(t, testSearchSeesChangesThatTheSummaryHasNot) }
+
+func testSearchSeesChangesThatTheSummaryHasNot(t *testing.T, source journal.Source) {
+	w := newSummaryWorld(t, source)
 	open, ended := w.begin(w.now()), w.begin(w.now())
 	ended.Owner = ""
 	w.commit(w.all)

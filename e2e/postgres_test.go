@@ -1,0 +1,298 @@
+package e2e
+
+import (
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/buyer"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/fault"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/signing"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/testbed"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/testbed/pgtest"
+)
+
+// The testbed gives every test in this file a PostgreSQL journal, by its name.
+
+var postgresShop = testbed.Shop(`public_url http://shop.localhost
+	rail mpp
+	` + creditRails + `
+	capability order {
+		route POST /order
+		price 0.08 USDC
+		timeout 60s
+	}
+	capability upfront {
+		route POST /upfront
+		price 0.08 USDC
+		flow upfront
+		timeout 60s
+	}
+	capability status {
+		route POST /status
+		price free
+		expose http mcp
+	}`)
+
+// postgresNodes starts three processes on one journal.
+func postgresNodes(bed *testbed.Bed, caddyfile string) []*testbed.Caddy {
+	nodes := []*testbed.Caddy{bed.Caddy, bed.NewCaddy(), bed.NewCaddy()}
+	for _, node := range nodes {
+		node.Start(caddyfile)
+	}
+	return nodes
+}
+
+// buyUntilServed is a stock client, which pays afresh at every attempt.
+func buyUntilServed(bed *testbed.Bed, call buyer.Request) (res *buyer.Response) {
+	bed.Eventually("the result", func() bool {
+		if res = bed.Send(call); res.Status == 402 {
+			res = bed.Buy(call, bed.Wallet.X402)
+		}
+		return res.Status == 200
+	})
+	return res
+}
+
+func TestPostgresNodesSellAsOne(t *testing.T) {
+	t.Parallel()
+	bed := testbed.New(t)
+	nodes := postgresNodes(bed, postgresShop)
+	everywhere := func(each int, call func(*testbed.Caddy) buyer.Request) []*buyer.Response {
+		var calls []buyer.Request
+		for i := range each * len(nodes) {
+			calls = append(calls, call(nodes[i%len(nodes)]))
+		}
+		return bed.SendAll(calls...)
+	}
+
+	for i, pay := range []buyer.Method{bed.Wallet.X402, bed.Wallet.MPP} {
+		// One proof, sent to all at once.
+		proof := bed.Prove(nodes[0].Post("/order", `{"at":"once"}`), pay)
+		served := map[string]bool{}
+		for _, res := range everywhere(5, func(node *testbed.Caddy) buyer.Request { return node.Post("/order", `{"at":"once"}`).With(proof) }) {
+			if res.Status == 200 {
+				served[res.Body.String()] = true
+			} else {
+				bed.Expect(res, 409, "payment_in_flight")
+			}
+		}
+		if len(served) != 1 {
+			t.Fatalf("one proof was served %v", served)
+		}
+
+		// One node's challenge, paid at the second and redelivered by the third.
+		proof = bed.Prove(nodes[0].Post("/order", `{}`), pay)
+		first := bed.Send(nodes[1].Post("/order", `{}`).With(proof))
+		bed.Expect(first, 200, "")
+		expectReplay(t, bed, bed.Send(nodes[2].Post("/order", `{}`).With(proof)), first)
+		bed.ExpectTotals(2*i+2, 2*i+2)
+	}
+
+	// A pack of 1.00 pays for twelve calls of 0.08, wherever they go.
+	account, sent, served := buyCredit(bed, bed.Wallet.X402), 0, 0
+	for _, res := range everywhere(10, func(node *testbed.Caddy) buyer.Request {
+		sent++
+		return account.pays(node.Post("/order", fmt.Sprintf(`{"n":%d}`, sent)))
+	}) {
+		if res.Status == 200 {
+			served++
+		} else {
+			bed.Expect(res, 402, "payment_required")
+		}
+	}
+	bed.ExpectTotals(4+12, 5)
+	if served != 12 {
+		t.Errorf("the pack paid for %d calls", served)
+	}
+
+	keys := everywhere(1, func(node *testbed.Caddy) buyer.Request { return node.Get(signing.JWKSPath) })
+	if first := keys[0].Body.String(); strings.Count(first, `"kid"`) != 1 || keys[1].Body.String() != first || keys[2].Body.String() != first {
+		t.Errorf("the nodes publish %s", keys)
+	}
+
+	// Identical calls that are all still connected are separate purchases, at any nodes.
+	hold, release := fault.Hold()
+	defer release()
+	bed.Backend.Once(hold)
+	held := make(chan *buyer.Response, 1)
+	go func() {
+		res, _ := nodes[0].Post("/order", `{}`).Buy(t.Context(), bed.Wallet.X402)
+		held <- res
+	}()
+	bed.Eventually("the first to run", func() bool { return bed.Backend.Count() == 17 })
+	buyUntilServed(bed, nodes[1].Post("/order", `{}`))
+	release()
+	bed.Expect(<-held, 200, "")
+	bed.ExpectTotals(18, 7)
+}
+
+// The retry comes before the lease has lapsed, when nothing on disk says that the first request is over.
+func TestPostgresRetryOfASilentNodesPurchaseIsChargedOnce(t *testing.T) {
+	t.Parallel()
+	for name, signal := range map[string]syscall.Signal{"killed": syscall.SIGKILL, "paused": syscall.SIGSTOP} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			bed := testbed.New(t)
+			silent := bed.NewCaddy()
+			caddyfile := strings.Replace(postgresShop, "sqlite {$JOURNAL}", "postgres {env.DATABASE_URL} {\nlease 6s\n}", 1)
+			bed.Start(caddyfile)
+			silent.Start(caddyfile)
+
+			hold, release := fault.Hold()
+			defer release()
+			bed.Backend.Once(hold)
+			ctx, giveUp := context.WithCancel(t.Context())
+			go func() { _, _ = silent.Post("/upfront", `{}`).Buy(ctx, bed.Wallet.X402) }()
+			bed.Eventually("the paid run", func() bool { return bed.Backend.Count() == 1 })
+			key := bed.Backend.Last().Header.Get("Idempotency-Key")
+			silent.Signal(signal)
+			giveUp()
+
+			res := buyUntilServed(bed, bed.Post("/upfront", `{}`))
+			if again := bed.Backend.Last().Header.Get("Idempotency-Key"); again != key {
+				t.Errorf("the backend's key went from %q to %q", key, again)
+			}
+			if release(); signal == syscall.SIGSTOP {
+				silent.Signal(syscall.SIGCONT)
+				bed.Eventually("the woken node to be fenced off", func() bool {
+					logs := silent.Logs()
+					return strings.Contains(logs, "changed by someone else") && strings.Contains(logs, "lease had lapsed")
+				})
+			}
+			if receipt := bed.Receipt(res); receipt.Get("delivery.status") != "delivered" || receipt.Get("execution.runs") != "2" {
+				t.Errorf("the receipt is %s", receipt)
+			}
+			bed.ExpectTotals(2, 1)
+		})
+	}
+}
+
+func TestPostgresAwayStopsOnlySales(t *testing.T) {
+	t.Parallel()
+	bed, server := testbed.New(t), pgtest.New(t)
+	bed.UsePostgres(server.URL)
+	must := func(err error) {
+		t.Helper()
+		if err != nil {
+			t.Fatal(err)
+		}
+	}
+	expectFreeTraffic := func() {
+		t.Helper()
+		bed.Expect(bed.Send(bed.Post("/status", `{}`)), 200, "")
+		bed.Expect(bed.Send(buyer.NewRequest("GET", bed.URL2, "")), 200, "")
+		tool := bed.Send(bed.Post("/mcp", `{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"status","arguments":{}}}`).WithHeader("Accept", "application/json, text/event-stream"))
+		if tool.Body.Get("result.structuredContent.path") != "/status" {
+			t.Fatalf("a free tool answered %s", tool)
+		}
+	}
+	order := bed.Post("/order", `{}`)
+
+	must(server.Crash())
+	caddyfile := postgresShop + "{$SITE2} {\nrespond ok\n}\n"
+	bed.Start(caddyfile)
+	expectFreeTraffic()
+	bed.Expect(bed.Send(order), 503, "unavailable")
+	bed.Expect(bed.Send(bed.Get(signing.JWKSPath)), 503, "unavailable")
+	operatorExpect(t, bed.Command("transactions"), 1, "connection refused")
+	must(server.Resume())
+	buyUntilServed(bed, order)
+
+	order = bed.Post("/order", `{"n":2}`)
+	paid := order.With(bed.Prove(order, bed.Wallet.MPP))
+	must(server.Crash())
+	bed.Expect(bed.Send(paid), 503, "unavailable")
+	bed.Reload(caddyfile)
+	expectFreeTraffic()
+	bed.Expect(bed.Send(paid), 503, "unavailable")
+	bed.ExpectTotals(4+1, 1)
+	must(server.Resume())
+	bed.Eventually("the same proof to be taken", func() bool { return bed.Send(paid).Status == 200 })
+	bed.ExpectTotals(4+2, 2)
+
+	config := bed.Send(buyer.NewRequest("GET", bed.AdminURL+"/config/", "")).Body.String()
+	if shown := config + bed.Logs() + bed.Command("doctor").String(); strings.Contains(shown, server.Password) {
+		t.Error("the password is in the configuration, the log or doctor's report")
+	}
+}
+
+func TestPostgresCrashesAndPausesLoseNoPayment(t *testing.T) {
+	t.Parallel()
+	bed, server := testbed.New(t), pgtest.New(t)
+	bed.UsePostgres(server.URL)
+	ledger := newCrashLedger(t, bed)
+	nodes := postgresNodes(bed, crashShop("sqlite {$JOURNAL}"))
+	stop := ledger.buyFrom(nodes...)
+	for round := range crashKills(t) + 1 {
+		time.Sleep(100*time.Millisecond + rand.N(1500*time.Millisecond))
+		switch node := nodes[rand.N(len(nodes))]; round % 5 {
+		case 1: // for about the lease, so sometimes past it
+			node.Signal(syscall.SIGSTOP)
+			time.Sleep(time.Second + rand.N(4*time.Second))
+			node.Signal(syscall.SIGCONT)
+		case 3:
+			if err := server.Crash(); err != nil {
+				t.Fatal(err)
+			}
+			if err := server.Resume(); err != nil {
+				t.Fatal(err)
+			}
+		default:
+			node.Kill()
+			node.Restart()
+		}
+	}
+	paid := len(bed.Transfers())
+	bed.Eventually("sales to go on", func() bool { return len(bed.Transfers()) > paid })
+	stop()
+	ledger.audit(nodes[0])
+}
+
+func TestPostgresTakesOverFromSQLite(t *testing.T) {
+	t.Parallel()
+	bed := testbed.New(t)
+	bed.Start(strings.Replace(postgresShop, "{$JOURNAL}", "old.db", 1))
+	order := bed.Post("/order", `{}`)
+	paid, challenged := order.With(bed.Prove(order, bed.Wallet.X402)), order.With(bed.Prove(order, bed.Wallet.MPP))
+	first, account, keys := bed.Send(paid), buyCredit(bed, bed.Wallet.X402), bed.Send(bed.Get(signing.JWKSPath))
+
+	operatorExpect(t, bed.Command("copy-journal", "old.db"), 1, `needs "journal postgres"`)
+	bed.Configure(postgresShop)
+	operatorExpect(t, bed.Command("copy-journal", "typo.db"), 1, "typo.db is not a journal")
+	operatorExpect(t, bed.Command("copy-journal", "old.db"), 1, "another process is serving")
+	bed.Stop()
+	operatorExpect(t, bed.Command("transactions"), 1, "there is no journal at")
+	operatorExpect(t, bed.Command("copy-journal", "old.db", "--json"), 0, "\"transactions\",\n    \"rows\": 2")
+	operatorExpect(t, bed.Command("copy-journal", "old.db"), 1, "replaces nothing")
+
+	bed.Restart()
+	expectReplay(t, bed, bed.Send(paid), first)
+	bed.Expect(bed.Send(challenged), 200, "")
+	account.expectLeft(t, bed, "1.00 USDC")
+	if now := bed.Send(bed.Get(signing.JWKSPath)); now.Body.String() != keys.Body.String() {
+		t.Errorf("the keys went from %s to %s", keys, now)
+	}
+	bed.ExpectTotals(2, 3)
+}
+
+// A sample of the other tests. AGENT_COMMERCE_JOURNAL=postgres runs them all.
+func TestPostgresRuns(t *testing.T) {
+	t.Parallel()
+	for name, test := range map[string]func(*testing.T){
+		"buyer left": TestRedeliveryAfterTheBuyerLeft,
+		"probation":  TestRedeliveryHoldsARefusedPayerToOneCall,
+		"reconciler": TestReconcilerDecidesUnknownPayments,
+		"listing":    TestOperatorListsFiltersAndExports,
+		"resolve":    TestOperatorResolvesAsSettled,
+		"refund":     TestOperatorRefundsACard,
+		"doctor":     TestDoctorPassesAWorkingSiteAndTouchesNothing,
+		"credit":     TestCreditOperatorCommands,
+	} {
+		t.Run(name, test)
+	}
+}
