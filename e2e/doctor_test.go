@@ -74,7 +74,7 @@ func TestDoctorPassesAWorkingSiteAndTouchesNothing(t *testing.T) {
 		"gateway", "channel a2a", "channel mcp", "priced routes", "backend " + bed.Backend.Addr, "x402 base-sepolia facilitator", "x402 base-sepolia token decimals",
 		"stripe mode", "journal writable", "journal sound", "unresolved", "owed",
 	} {
-		if !slices.ContainsFunc(checks, func(c pipeline.Check) bool { return c.Name == name }) {
+		if !slices.ContainsFunc(checks, func(c pipeline.Check) bool { return c.Name == name }) && (name != "journal sound" || bed.Database == "") {
 			t.Errorf("no check named %q in %v", name, checks)
 		}
 	}

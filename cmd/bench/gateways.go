@@ -6,7 +6,7 @@ import (
 )
 
 // gateway is a program under test. In its command and configuration, $NAME stands for a value of the run:
-// CADDY, CONFIG, DIR, LISTEN, PORT, ADMIN, BACKEND, FACILITATOR and MERCHANT.
+// CADDY, CONFIG, DIR, LISTEN, PORT, ADMIN, BACKEND, FACILITATOR, MERCHANT and DATABASE.
 type gateway struct {
 	command []string
 	config  string

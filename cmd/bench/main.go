@@ -25,6 +25,8 @@ import (
 	"slices"
 	"syscall"
 	"time"
+
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/testbed/pgtest"
 )
 
 // bench is the settings of a session.
@@ -97,7 +99,7 @@ func (b *bench) run(ctx context.Context) error {
 			samples[r.name] = append(samples[r.name], s)
 		}
 	}
-	return errors.Join(report(os.Stdout, selected, samples), b.console.report(os.Stdout))
+	return errors.Join(report(os.Stdout, selected, samples), reportTrips(os.Stdout, selected, samples), b.console.report(os.Stdout))
 }
 
 func (b *bench) selectRows() ([]row, error) {
@@ -109,6 +111,10 @@ func (b *bench) selectRows() ([]row, error) {
 	selected := slices.DeleteFunc(slices.Clone(rows), func(r row) bool {
 		names = append(names, r.name)
 		if !pattern.MatchString(r.name) {
+			return true
+		}
+		if _, err := pgtest.Programs(); r.trips > 0 && err != nil {
+			log.Printf("leaving out %s: %v", r.name, err)
 			return true
 		}
 		if _, err := os.Stat(r.gateway.installed); r.gateway.installed != "" && err != nil {

@@ -14,6 +14,7 @@ import (
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/buyer"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/loopback"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/testbed/pgtest"
 )
 
 const (
@@ -24,6 +25,8 @@ const (
 // sample is the figures of one run.
 type sample struct {
 	callsPerSecond, cpuMicros, p50Millis, p99Millis, peakMB float64
+	// trips is the round trips to PostgreSQL for each call, the warm-up's included.
+	trips float64
 }
 
 // measure runs a row once, on a new process with a journal of its own.
@@ -60,9 +63,20 @@ func (b *bench) measure(ctx context.Context, r row) (sample, error) {
 		}
 	}
 
+	database, before := new(pgtest.Server), int64(0)
+	if r.trips > 0 {
+		if database, err = pgtest.Start(); err != nil {
+			return sample{}, err
+		}
+		defer database.Close()
+		if before, err = transactionsBegun(ctx, database.URL); err != nil {
+			return sample{}, err
+		}
+	}
+
 	command, err := r.gateway.prepare(map[string]string{
 		"CADDY": b.caddy, "DIR": dir, "LISTEN": listen, "PORT": strconv.Itoa(ports[0].Number), "ADMIN": admin,
-		"BACKEND": backend.URL, "FACILITATOR": facilitator.URL, "MERCHANT": buyer.NewWallet().Address.Hex(),
+		"BACKEND": backend.URL, "FACILITATOR": facilitator.URL, "MERCHANT": buyer.NewWallet().Address.Hex(), "DATABASE": database.URL,
 	})
 	if err != nil {
 		return sample{}, err
@@ -80,6 +94,11 @@ func (b *bench) measure(ctx context.Context, r row) (sample, error) {
 	}
 	if runs, settlements := world.runs.Load(), world.settlements.Load(); runs != calls*r.want.runs || settlements != calls*r.want.settlements {
 		return sample{}, fmt.Errorf("%d calls made %d backend runs and %d settlements", calls, runs, settlements)
+	}
+	if r.trips > 0 {
+		after, err := transactionsBegun(ctx, database.URL)
+		s.trips = float64(after-before) / float64(calls)
+		return s, err
 	}
 	return s, nil
 }

@@ -42,5 +42,6 @@ func medians(samples []sample) sample {
 		p50Millis:      median(func(s sample) float64 { return s.p50Millis }),
 		p99Millis:      median(func(s sample) float64 { return s.p99Millis }),
 		peakMB:         median(func(s sample) float64 { return s.peakMB }),
+		trips:          median(func(s sample) float64 { return s.trips }),
 	}
 }

@@ -27,6 +27,8 @@ type row struct {
 	settleTime time.Duration
 	// history rows start on a journal of past sales, and browsed ones have the console read meanwhile.
 	history, browsed bool
+	// trips, if set, is how many commits a call makes to a PostgreSQL server of the row's own.
+	trips int
 	// versus names the row with whose CPU this row's is compared.
 	versus string
 }
@@ -55,6 +57,10 @@ var rows = []row{
 	{name: "x402", gateway: shop("x402", ""), path: "/paid", pay: inHeader(buyer.Wallet.X402), want: sold, versus: "go-middleware/x402"},
 	{name: "mpp", gateway: shop("mpp", ""), path: "/paid", pay: inHeader(buyer.Wallet.MPP), want: sold, versus: "x402"},
 	{name: "credit", gateway: creditShop, path: "/paid", prepaid: true, want: proxied, versus: "go-middleware/x402"},
+
+	{name: "postgres/x402", gateway: shop("x402", "").onPostgres(), trips: 4, path: "/paid", pay: inHeader(buyer.Wallet.X402), want: sold, versus: "x402"},
+	{name: "postgres/mpp", gateway: shop("mpp", "").onPostgres(), trips: 3, path: "/paid", pay: inHeader(buyer.Wallet.MPP), want: sold, versus: "mpp"},
+	{name: "postgres/credit", gateway: creditShop.onPostgres(), trips: 2, path: "/paid", prepaid: true, want: proxied, versus: "credit"},
 
 	{name: "history/x402", gateway: pastShop, history: true, path: "/paid", pay: inHeader(buyer.Wallet.X402), want: sold, versus: "x402"},
 	{name: "history/x402+console", gateway: pastShop, history: true, browsed: true, path: "/paid", pay: inHeader(buyer.Wallet.X402), want: sold, versus: "history/x402"},

@@ -27,8 +27,18 @@ const URLVariable = "AGENT_COMMERCE_POSTGRES_URL"
 // nobody is whom the server runs as for root, which PostgreSQL refuses.
 const nobody = 65534
 
-// ErrNotInstalled says that there are no server programs to run.
-var ErrNotInstalled = errors.New("PostgreSQL's initdb, on the PATH or under /usr/lib/postgresql")
+var errNotInstalled = errors.New("initdb is neither on the PATH nor under /usr/lib/postgresql")
+
+// Programs returns the folder of the server's programs.
+func Programs() (string, error) {
+	if initdb, err := exec.LookPath("initdb"); err == nil {
+		return filepath.Dir(initdb), nil
+	}
+	if debian, _ := filepath.Glob("/usr/lib/postgresql/*/bin/initdb"); debian != nil {
+		return filepath.Dir(debian[len(debian)-1]), nil
+	}
+	return "", errNotInstalled
+}
 
 // Server is a database cluster in a temporary folder. It ends with this process, however that ends.
 type Server struct {
@@ -42,13 +52,10 @@ type Server struct {
 
 // Start makes a cluster and starts it. Settings are lines of postgresql.conf.
 func Start(settings ...string) (_ *Server, err error) {
-	initdb, err := exec.LookPath("initdb")
-	if debian, _ := filepath.Glob("/usr/lib/postgresql/*/bin/initdb"); err != nil && debian == nil {
-		return nil, ErrNotInstalled
-	} else if err != nil {
-		initdb = debian[len(debian)-1]
+	s := &Server{Password: rand.Text()}
+	if s.bin, err = Programs(); err != nil {
+		return nil, err
 	}
-	s := &Server{bin: filepath.Dir(initdb), Password: rand.Text()}
 	if s.port, err = loopback.Reserve(); err != nil {
 		return nil, err
 	}
@@ -164,8 +171,8 @@ func Exec(t testing.TB, url, sql string) {
 
 func check(t testing.TB, err error) {
 	t.Helper()
-	if errors.Is(err, ErrNotInstalled) {
-		need.Missing(t, err.Error())
+	if errors.Is(err, errNotInstalled) {
+		need.Missing(t, "PostgreSQL: "+err.Error())
 	}
 	if err != nil {
 		t.Fatal(err)
