@@ -220,11 +220,13 @@ func TestARefusedChangeWritesNothing(t *testing.T) {
 		before := census()
 
 		for refusal, spoil := range map[error]func(*journal.Change){
-			journal.ErrMarked:        func(c *journal.Change) { c.Unmarked = [][]byte{taken} },
-			journal.ErrClaimed:       func(c *journal.Change) { c.Claims = append(c.Claims, journal.Claim{Key: taken}) },
-			journal.ErrStale:         func(c *journal.Change) { c.Continued = &stale },
-			journal.ErrStaleDocument: func(c *journal.Change) { c.Documents = append(c.Documents, &journal.Document{ID: "absent", Version: 1}) },
-			journal.ErrInsufficient:  func(c *journal.Change) { c.Balances = append(c.Balances, credit("b", -6)) },
+			journal.ErrMarked:  func(c *journal.Change) { c.Unmarked = [][]byte{taken} },
+			journal.ErrClaimed: func(c *journal.Change) { c.Claims = append(c.Claims, journal.Claim{Key: taken}) },
+			journal.ErrStale:   func(c *journal.Change) { c.Continued = &stale },
+			journal.ErrStaleDocument: func(c *journal.Change) {
+				c.Documents = append(c.Documents, &journal.Document{ID: "absent", Version: 1})
+			},
+			journal.ErrInsufficient: func(c *journal.Change) { c.Balances = append(c.Balances, credit("b", -6)) },
 		} {
 			tx := n.sale(journal.Settled)
 			change := journal.Change{

@@ -81,7 +81,9 @@ func (w *upkeepWorld) sell(body []byte, alter func(*journal.Transaction)) string
 	return tx.ID
 }
 
-func TestPruneKeepsMoneyRecordsAndWhatIsUnfinished(t *testing.T) { onEachStore(t, testPruneKeepsMoneyRecordsAndWhatIsUnfinished) }
+func TestPruneKeepsMoneyRecordsAndWhatIsUnfinished(t *testing.T) {
+	onEachStore(t, testPruneKeepsMoneyRecordsAndWhatIsUnfinished)
+}
 
 func testPruneKeepsMoneyRecordsAndWhatIsUnfinished(t *testing.T, source journal.Source) {
 	w := newUpkeepWorld(t, source)

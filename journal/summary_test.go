@@ -196,7 +196,9 @@ func (w *summaryWorld) checkSearches(about *journal.Transaction) {
 	w.checkSearch(f, about.Payment.Payer)
 }
 
-func TestSummaryAgreesWithTheTransactions(t *testing.T) { onEachStore(t, testSummaryAgreesWithTheTransactions) }
+func TestSummaryAgreesWithTheTransactions(t *testing.T) {
+	onEachStore(t, testSummaryAgreesWithTheTransactions)
+}
 
 func testSummaryAgreesWithTheTransactions(t *testing.T, source journal.Source) {
 	w := newSummaryWorld(t, source)
@@ -223,7 +225,9 @@ func testSummaryAgreesWithTheTransactions(t *testing.T, source journal.Source) {
 	}
 }
 
-func TestSummaryFindsATransactionFromASlowClock(t *testing.T) { onEachStore(t, testSummaryFindsATransactionFromASlowClock) }
+func TestSummaryFindsATransactionFromASlowClock(t *testing.T) {
+	onEachStore(t, testSummaryFindsATransactionFromASlowClock)
+}
 
 func testSummaryFindsATransactionFromASlowClock(t *testing.T, source journal.Source) {
 	w := newSummaryWorld(t, source)
@@ -245,7 +249,9 @@ func testSummaryFindsATransactionFromASlowClock(t *testing.T, source journal.Sou
 	w.checkSearches(late)
 }
 
-func TestSearchSeesChangesThatTheSummaryHasNot(t *testing.T) { onEachStore(t, testSearchSeesChangesThatTheSummaryHasNot) }
+func TestSearchSeesChangesThatTheSummaryHasNot(t *testing.T) {
+	onEachStore(t, testSearchSeesChangesThatTheSummaryHasNot)
+}
 
 func testSearchSeesChangesThatTheSummaryHasNot(t *testing.T, source journal.Source) {
 	w := newSummaryWorld(t, source)
