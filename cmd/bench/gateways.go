@@ -10,6 +10,8 @@ import (
 type gateway struct {
 	command []string
 	config  string
+	// files are written into DIR.
+	files map[string][]byte
 	// installed is a path that exists once a peer is installed. It is empty for Caddy.
 	installed string
 }
@@ -109,6 +111,11 @@ resources:
 func (g gateway) prepare(values map[string]string) ([]string, error) {
 	values["CONFIG"] = filepath.Join(values["DIR"], "config")
 	expand := func(text string) string { return os.Expand(text, func(name string) string { return values[name] }) }
+	for name, content := range g.files {
+		if err := os.WriteFile(filepath.Join(values["DIR"], name), content, 0o600); err != nil {
+			return nil, err
+		}
+	}
 	var command []string
 	for _, word := range g.command {
 		command = append(command, expand(word))

@@ -68,6 +68,10 @@ var rows = []row{
 	{name: "100-in-turn/x402", gateway: creditShop, path: "/paid", sequence: 100, settleTime: time.Second, want: sold},
 	{name: "100-in-turn/credit", gateway: creditShop, path: "/paid", sequence: 100, settleTime: time.Second, prepaid: true, want: proxied, versus: "100-in-turn/x402"},
 
+	asSkill("paid", row{name: "a2a/challenge", gateway: a2aShop, want: outcome{status: http.StatusOK}, versus: "402"}),
+	asSkill("paid", row{name: "a2a/x402", gateway: a2aShop, pay: onTask, want: sold, versus: "x402"}),
+	{name: "ap2/x402", gateway: ap2Shop, path: "/consented", pay: withMandate, want: sold, versus: "x402"},
+
 	asTool("free", row{name: "mcp/free", gateway: mcpShop, want: proxied, versus: "typescript/mcp/free"}),
 	asTool("paid", row{name: "mcp/x402", gateway: mcpShop, pay: inMeta, want: sold, versus: "x402"}),
 	asTool("theirs", row{name: "mcp/gate/x402", gateway: mcpGate, pay: inMeta, want: sold, versus: "x402"}),
