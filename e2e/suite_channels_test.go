@@ -15,6 +15,7 @@ import (
 var (
 	suiteChannels = []suiteChannel{
 		{name: "http", connect: connectHTTP},
+		{name: "a2a", connect: connectA2A},
 		{name: "mcp", connect: connectMCP},
 		{name: "mcp-gate", declare: declareMCPGate, connect: connectMCPGate},
 	}

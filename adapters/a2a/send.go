@@ -46,7 +46,8 @@ func (x *exchange) send(ctx context.Context, message *sdk.Message) (sdk.SendMess
 		t.Input = o.input
 	}
 	// A standing credential, such as credit, would pay again for a message that is sent twice.
-	if req.IdempotencyKey == "" && message.ID != "" && len(o.meta) == 0 {
+	// An x402 payment is left its own identifier.
+	if req.IdempotencyKey == "" && message.ID != "" && o.meta[x402PayloadKey] == nil {
 		req.IdempotencyKey = "a2a message " + message.ID
 	}
 	return x.sell(ctx, t, nil, req)
