@@ -1,4 +1,4 @@
-// Package accesslog keeps payment headers out of Caddy's access and error logs.
+// Package accesslog keeps payment headers and secret ids out of Caddy's access and error logs.
 package accesslog
 
 import (
@@ -6,6 +6,7 @@ import (
 	"maps"
 	"net/http"
 	"reflect"
+	"regexp"
 	"slices"
 
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
@@ -37,6 +38,9 @@ func Redact(server *caddyhttp.Server, headers []string) error {
 	}
 	return nil
 }
+
+// secretID finds the ids in a path that let their holder read a receipt or a task.
+var secretID = regexp.MustCompile(`(/receipts/|/tasks/)[0-9a-v]{32}\b`)
 
 type redacting struct {
 	zapcore.Core
@@ -73,6 +77,7 @@ func (r redacting) redact(fields []zapcore.Field) []zapcore.Field {
 		case caddyhttp.LoggableHTTPRequest:
 			request := *value.Request
 			request.Header, value.Request = r.without(request.Header), &request
+			request.RequestURI = secretID.ReplaceAllString(request.RequestURI, "${1}REDACTED")
 			fields[i].Interface = value
 		case caddyhttp.LoggableHTTPHeader:
 			value.Header = r.without(value.Header)
