@@ -271,6 +271,19 @@ func TestOperatorResolvesAsRefusedOnlyWhatCannotBePaid(t *testing.T) {
 	}
 }
 
+func TestOperatorCannotRefuseACardPaymentThatMayComplete(t *testing.T) {
+	t.Parallel()
+	bed := testbed.New(t)
+	bed.Start(testbed.Shop(operatorShop))
+	processing := bed.Buy(bed.Post("/v1/work", `{}`), bed.Card.Using(stripe.CardProcessing).MPP)
+	bed.Stripe.Charge.Set(fault.Status(500))
+	unheard := bed.Buy(bed.Post("/v1/work", `{}`), bed.Card.MPP)
+	for _, res := range []*buyer.Response{processing, unheard} {
+		bed.Expect(res, 503, "payment_unknown")
+		operatorExpect(t, bed.Command("resolve", res.Receipt(), "--status", "refused", "--reason", "a guess"), 1, "may still complete")
+	}
+}
+
 func TestOperatorRefundsACard(t *testing.T) {
 	t.Parallel()
 	bed := testbed.New(t)

@@ -84,6 +84,8 @@ func decide(ctx context.Context, p *pipeline.Pipeline, tx *journal.Transaction, 
 		return fmt.Errorf("evidence shows that it was paid, in %s: reconcile records that", evidence.Reference)
 	case evidence.Reference != "":
 		return fmt.Errorf("payment %s may still complete (%s): wait for it, or cancel it at the provider", evidence.Reference, evidence.Reason)
+	case err == nil && until.IsZero(): // with no expiry to go by, the rail knows best
+		return fmt.Errorf("the payment may still complete (%s): the reconciler will decide it", evidence.Reason)
 	case p.Now().Before(until):
 		return fmt.Errorf("the proof can still be paid until %s: try again after that", until.UTC().Format(time.RFC3339))
 	}
