@@ -52,7 +52,8 @@ var prunables = []prunable{
 func (j *Journal) Prune(ctx context.Context) (pruned int, err error) {
 	for _, p := range prunables {
 		for after, more := []any(nil), true; more; more = after != nil {
-			start, found := time.Now(), 0
+			var found int
+			start := time.Now()
 			if after, found, err = j.pruneStep(ctx, p, after); err != nil {
 				return pruned, fmt.Errorf("pruning %s: %w", p.table, err)
 			}

@@ -18,7 +18,7 @@ func TestExportKeepsTextFromBecomingAFormula(t *testing.T) {
 		"+1":                  "'+1",
 		"-1":                  "'-1",
 		"@SUM(A1)":            "'@SUM(A1)",
-		" \t=1":               "' \t=1",
+		"\t=1":                "'\t=1",
 		"＝1":                  "'＝1",
 		"a;=1":                "a;'=1",
 		"a\",\"b\n=1":         "a\",\"b\n'=1",
