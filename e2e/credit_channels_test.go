@@ -140,3 +140,28 @@ func TestCreditByCardInTheStore(t *testing.T) {
 	account.expectLeft(t, bed, "0.97 USD")
 	bed.ExpectTotals(3, 1)
 }
+
+func TestCreditOverA2A(t *testing.T) {
+	t.Parallel()
+	bed := testbed.New(t)
+	bed.Start(withAccessLog(testbed.Shop("expose a2a\n" + creditSite)))
+	agent := bed.URL + "/a2a"
+	unpaid := bed.Send(buyer.NewSkillCall(agent, "credit.starter", `{}`))
+	proof, err := bed.Wallet.X402(unpaid.UnwrappedTask())
+	if err != nil {
+		t.Fatal(err)
+	}
+	token := bed.Send(buyer.NewTaskMessage(agent, unpaid.Task().Get("id")).WithMessageProof(proof)).UnwrappedTask().Body.Get("token")
+
+	// The token comes with an unpaid task, whose input is stored, as well as with a paid one.
+	bed.Send(buyer.NewSkillCall(agent, "credit.starter", `{}`).WithMessageProof(buyer.Credit(token)))
+	paid := bed.Send(buyer.NewSkillCall(agent, "lookup", `{}`).WithMessageProof(buyer.Credit(token)))
+	mcpExpect(t, paid.TaskMeta("agent-commerce/credit-balance"), "balance", "0.99")
+	bed.Receipt(paid.UnwrappedTask()) // waits for the record of its delivery
+	if later := bed.Send(buyer.NewA2A(agent, "GetTask", `{"id":"`+paid.Task().Get("id")+`"}`)); later.UnwrappedTask().Body.Get("run") != "1" {
+		t.Errorf("the task lost its result: %s", later)
+	}
+	bed.ExpectTotals(1, 1)
+	bed.Stop()
+	expectTokenUnseen(t, bed, token)
+}
