@@ -234,3 +234,23 @@ func TestDoctorFindsABrokenJournal(t *testing.T) {
 	bed.WriteFile("commerce.db", "not a database, but long enough to have been one")
 	doctorExpect(t, bed.Caddy, nil, "fail gateway", "fail journal")
 }
+
+func TestDoctorTriesTheCheckoutChannels(t *testing.T) {
+	t.Parallel()
+	bed := testbed.New(t)
+	file := testbed.Shop("{$RAIL_STRIPE}\ncheckout {\nquote POST /quote\norder POST /order\nexpose acp ucp\n}\nadapter acp {\ntoken doctor-token\n}")
+	expect := func(want pipeline.Health) {
+		t.Helper()
+		bed.Configure(file)
+		checks := operatorJSON[[]pipeline.Check](t, bed.Command("doctor", "--json"))
+		for _, name := range []string{"channel acp", "channel ucp"} {
+			if !slices.ContainsFunc(checks, func(c pipeline.Check) bool { return c.Name == name && c.Result == want }) {
+				t.Errorf("want %s to %s, got %v", name, want, checks)
+			}
+		}
+	}
+	bed.Start(file)
+	expect(pipeline.Pass)
+	bed.Reload(testbed.Shop(operatorShop))
+	expect(pipeline.Fail)
+}
