@@ -31,6 +31,8 @@ type cartRequest struct {
 	Buyer        patch[buyer]              `json:"buyer"`
 	Fulfillment  patch[fulfillmentDetails] `json:"fulfillment_details"`
 	Options      patch[[]selectedOption]   `json:"selected_fulfillment_options"`
+	Groups       []struct{}                `json:"fulfillment_groups"`
+	Notes        patch[string]             `json:"order_notes"`
 	Coupons      patch[[]string]           `json:"coupons"`
 	Discounts    patch[struct {
 		Codes []string `json:"codes"`
@@ -103,6 +105,9 @@ func (r *cartRequest) apply(cart *checkout.Cart) {
 			cart.OptionID = option.OptionID
 		}
 	}
+	if r.Notes.present {
+		cart.Notes = r.Notes.value
+	}
 	if r.Discounts.present {
 		cart.DiscountCodes = r.Discounts.value.Codes
 	} else if r.Coupons.present {
@@ -120,8 +125,8 @@ func parseCart(body []byte) (*cartRequest, *pipeline.Problem) {
 		return nil, invalid(err)
 	}
 	options := r.Options.value
-	if slices.ContainsFunc(options, func(o selectedOption) bool { return o.OptionID != options[0].OptionID }) {
-		return nil, invalid("an order has one fulfillment option for all of its items")
+	if len(r.Groups) > 0 || slices.ContainsFunc(options, func(o selectedOption) bool { return o.OptionID != options[0].OptionID }) {
+		return nil, invalid("an order has one address and one fulfillment option for all of its items, and no fulfillment_groups")
 	}
 	return r, nil
 }
@@ -153,7 +158,8 @@ func (a *Adapter) update(call *checkout.Call, id string, body []byte) (checkout.
 
 func (a *Adapter) complete(call *checkout.Call, id string, body []byte) (checkout.Answer, *pipeline.Problem) {
 	var r struct {
-		Buyer   buyer `json:"buyer"`
+		Buyer   buyer  `json:"buyer"`
+		Notes   string `json:"order_notes"`
 		Payment struct {
 			HandlerID  string `json:"handler_id"`
 			Instrument struct {
@@ -171,7 +177,9 @@ func (a *Adapter) complete(call *checkout.Call, id string, body []byte) (checkou
 	if r.Payment.HandlerID != handlerID || credential.Type != pipeline.InstrumentSharedToken || credential.Token == "" {
 		return checkout.Answer{}, invalid("payment_data needs the handler_id " + handlerID + ", and an instrument whose credential has the type spt and a token")
 	}
-	return a.checkout.Complete(call, id, credential.Token, r.Buyer.person())
+	return a.checkout.Complete(call, id, credential.Token, func(cart *checkout.Cart) {
+		cart.Buyer, cart.Notes = cmp.Or(r.Buyer.person(), cart.Buyer), cmp.Or(r.Notes, cart.Notes)
+	})
 }
 
 func (a *Adapter) cancel(call *checkout.Call, id string, _ []byte) (checkout.Answer, *pipeline.Problem) {

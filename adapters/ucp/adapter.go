@@ -27,7 +27,7 @@ import (
 
 const version = "2026-08-25"
 
-func init() { caddy.RegisterModule(Adapter{}) }
+func init() { caddy.RegisterModule(new(Adapter)) }
 
 // Adapter is the UCP channel.
 type Adapter struct {
@@ -47,7 +47,7 @@ type Adapter struct {
 	keys     *signing.Keys
 	fetcher  *fetcher
 	// strangers limits, for each address, the work that can be asked for without proof.
-	strangers *cache[*rate.Limiter]
+	strangers cache[*rate.Limiter]
 	handlers  registry
 	links     []checkout.Link
 }
@@ -64,7 +64,7 @@ type Platform struct {
 }
 
 // CaddyModule implements caddy.Module.
-func (Adapter) CaddyModule() caddy.ModuleInfo {
+func (*Adapter) CaddyModule() caddy.ModuleInfo {
 	return caddy.ModuleInfo{ID: "http.agent_commerce.adapters." + checkout.UCP, New: func() caddy.Module { return new(Adapter) }}
 }
 
@@ -106,7 +106,7 @@ func (a *Adapter) parsePlatform(d *caddyfile.Dispenser) error {
 
 // Provision implements caddy.Provisioner.
 func (a *Adapter) Provision(ctx caddy.Context) error {
-	a.fetcher, a.strangers = newFetcher(a.AllowLoopback), new(cache[*rate.Limiter])
+	a.fetcher = newFetcher(a.AllowLoopback)
 	if a.ListedOnly && len(a.Platforms) == 0 {
 		return errors.New(`listed_only would refuse everyone: add "platform URL"`)
 	}

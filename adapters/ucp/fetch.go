@@ -49,7 +49,7 @@ func prefixes(texts ...string) (all []netip.Prefix) {
 
 // isPublic reports whether an address is an ordinary one on the internet.
 func isPublic(addr netip.Addr) bool {
-	addr = addr.Unmap()
+	addr = addr.Unmap().WithZone("")
 	return (addr.Is4() || globalIPv6.Contains(addr)) && !slices.ContainsFunc(specialUse, func(p netip.Prefix) bool { return p.Contains(addr) })
 }
 

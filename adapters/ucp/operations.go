@@ -103,7 +103,7 @@ func readComplete(_ *agent, body []byte) (step, *pipeline.Problem) {
 		return nil, invalid("payment.instruments needs one selected instrument, with the handler_id " + handlerID + " and a shared payment token in its credential")
 	}
 	return func(s *checkout.Service, call *checkout.Call, id string) (checkout.Answer, *pipeline.Problem) {
-		return s.Complete(call, id, chosen[0].Credential.Token, checkout.Person{})
+		return s.Complete(call, id, chosen[0].Credential.Token, func(*checkout.Cart) {})
 	}, nil
 }
 
@@ -111,7 +111,11 @@ func readComplete(_ *agent, body []byte) (step, *pipeline.Problem) {
 type cartRequest struct {
 	Lines []struct {
 		Item struct {
-			ID string `json:"id"`
+			ID    string `json:"id"`
+			Basis struct {
+				Unit  string `json:"unit"`
+				Scale int    `json:"scale"`
+			} `json:"quantity_unit"`
 		} `json:"item"`
 		Quantity int64 `json:"quantity"`
 	} `json:"line_items"`
@@ -142,6 +146,12 @@ func parseCart(who *agent, body []byte) (*cartRequest, *pipeline.Problem) {
 	}
 	if !who.has(discountCapability) {
 		r.Discounts.Codes = nil
+	}
+	for _, line := range r.Lines {
+		const each = "C62"
+		if basis := line.Item.Basis; basis.Scale != 0 || basis.Unit != "" && basis.Unit != each {
+			return nil, invalid("items are sold by the piece, not by measure")
+		}
 	}
 	for i, method := range r.Fulfillment.Methods {
 		if i > 0 || len(method.Groups) > 1 || !slices.Contains([]string{"", checkout.Shipping, checkout.Digital}, method.Type) {

@@ -24,6 +24,7 @@ type Cart struct {
 	ShipTo        Address  `json:"ship_to,omitzero"`
 	OptionID      string   `json:"option_id,omitzero"`
 	DiscountCodes []string `json:"discount_codes,omitempty"`
+	Notes         string   `json:"notes,omitzero"`
 }
 
 // Item is a quantity of one of the shop's products.
@@ -64,8 +65,8 @@ func (c *Cart) Normalize() *pipeline.Problem {
 	switch {
 	case c.Currency != "" && !currencySyntax.MatchString(c.Currency):
 		return invalid("The currency must be a three-letter ISO 4217 code.")
-	case len(c.Items) == 0 || len(c.Items) > maxItems:
-		return invalid("A checkout takes from 1 to %d line items.", maxItems)
+	case len(c.Items) == 0:
+		return invalid("A checkout needs a line item.")
 	case len(c.DiscountCodes) > maxDiscountCodes:
 		return invalid("A checkout takes at most %d discount codes.", maxDiscountCodes)
 	}
@@ -74,6 +75,9 @@ func (c *Cart) Normalize() *pipeline.Problem {
 		i := slices.IndexFunc(items, func(other Item) bool { return other.ID == item.ID })
 		if i < 0 {
 			i, items = len(items), append(items, Item{ID: item.ID})
+		}
+		if len(items) > maxItems {
+			return invalid("A checkout takes at most %d different items.", maxItems)
 		}
 		if item.ID == "" || item.Quantity < 1 || item.Quantity > maxQuantity-items[i].Quantity {
 			return invalid("Each line item needs an id, and a quantity from 1 to %d.", maxQuantity)

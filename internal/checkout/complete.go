@@ -18,9 +18,9 @@ import (
 )
 
 // Complete prices a session once more, charges the shared payment token and places the order.
-// The buyer, unless zero, replaces the cart's. The answer's session is Completed, still
+// amend makes the request's last changes to the cart. The answer's session is Completed, still
 // Completing, or Open with the reason among its Problems.
-func (s *Service) Complete(call *Call, id, token string, buyer Person) (Answer, *pipeline.Problem) {
+func (s *Service) Complete(call *Call, id, token string, amend func(*Cart)) (Answer, *pipeline.Problem) {
 	var agreed *Quote // as it stood when the request came, whatever races follow
 	return s.perform(call, func(o *operation) (Answer, error) {
 		session, err := s.owned(call, id)
@@ -38,12 +38,7 @@ func (s *Service) Complete(call *Call, id, token string, buyer Person) (Answer, 
 			agreed = new(session.Quote)
 		}
 
-		err = o.reprice(session, func(cart *Cart) {
-			if buyer != (Person{}) {
-				cart.Buyer = buyer
-			}
-		})
-		if err != nil {
+		if err := o.reprice(session, amend); err != nil {
 			return Answer{}, err
 		}
 		if !session.Quote.sameTerms(agreed) {

@@ -132,7 +132,7 @@ func (o *operation) recall() error {
 	if o.Key == "" {
 		return nil
 	}
-	o.request = request{Digest: o.Digest, id: hex.EncodeToString(journal.Key(o.Client.Adapter, o.Client.Owner, o.Key))}
+	o.request = request{id: hex.EncodeToString(journal.Key(o.Client.Adapter, o.Client.Owner, o.Key))}
 	doc, err := o.read(o.context(), requestKind, o.request.id, &o.request)
 	switch {
 	case errors.Is(err, journal.ErrNotFound):

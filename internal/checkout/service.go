@@ -210,6 +210,11 @@ func (s *Service) Bind(p *pipeline.Pipeline) error {
 
 // Mount implements pipeline.Mounter.
 func (s *Service) Mount(p *pipeline.Pipeline) error {
+	for _, c := range p.Capabilities() {
+		if c != s.purchase && (slices.Contains(c.Expose, ACP) || slices.Contains(c.Expose, UCP)) {
+			return c.Errorf("expose names acp or ucp, which carries only a checkout: remove it")
+		}
+	}
 	if s.CallbackToken == "" {
 		return nil
 	}
