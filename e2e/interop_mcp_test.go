@@ -115,7 +115,7 @@ func TestInteropMCPGateSellsTheTypeScriptServer(t *testing.T) {
 	order := newMCPOrder(bed, "company_verify", "mppx")
 	byMPP, byX402 := order.place(t, mcpNodeClient(t)), order.place(t, goClient)
 	order.Body = `{"company_id":"absent"}`
-	failed := order.place(t, mcpGoClient(t))
+	failed := order.place(t, mcpNodeClient(t))
 
 	if byMPP.Texts[0] != `{"run":1}` || byX402.Texts[0] != `{"run":2}` || !failed.IsError || failed.Texts[0] != "no such company" {
 		t.Errorf("got %+v, %+v and %+v", byMPP, byX402, failed)

@@ -26,7 +26,9 @@ const mcpGateShop = `
 		gate /rpc {
 			price 0.01 USDC
 			forward_meta com.example/tenant
-			tool search 0.05 USDC
+			tool search 0.05 USDC {
+				flow upfront
+			}
 			tool status free
 		}
 	}
@@ -143,7 +145,7 @@ func TestMCPGateSellsEachKindOfServer(t *testing.T) {
 			mcpExpect(t, again.Body, "id", "retry", "result.content", first.Body.Get("result.content"), "result._meta.agent-commerce/replayed", "true")
 
 			g.Expect(g.Send(g.paid(t, g.tool("other"), g.Wallet.MPP)).Unwrapped(), 200, "")
-			broken := g.Send(g.paid(t, g.tool("broken"), g.Wallet.X402))
+			broken := g.Send(g.paid(t, g.tool("broken"), g.Wallet.MPP))
 			mcpExpect(t, broken.Body, "id", "1", "result.isError", "true")
 			mcpExpect(t, g.Receipt(broken.Unwrapped()), "payment.status", "released", "resourceId", "mcp.other")
 			mcpExpect(t, g.Send(g.paid(t, g.tool("absent"), g.Wallet.X402)).Body, "id", "1", "error.code", "-32602")
@@ -193,6 +195,51 @@ func TestMCPGateKeepsSessions(t *testing.T) {
 	g.open()
 	g.Expect(g.Send(g.tool("search").WithMetaProof(proof)).Unwrapped(), 200, "")
 	g.expectTotals(t, 2, 10_000, 50_000)
+}
+
+func TestMCPGateDoesNotWaitForAStreamToEnd(t *testing.T) {
+	g := newMCPGate(t, &sdk.StreamableHTTPOptions{Stateless: true})
+	g.Backend.Once(func(w http.ResponseWriter, r *http.Request, work http.HandlerFunc) {
+		w.Header().Set("Content-Type", "text/event-stream")
+		fmt.Fprintf(w, "data: {\"id\":\"another\",\"result\":{}}\r\n\r\ndata: {\"id\":%s,\r\ndata: \"result\":{\"ours\":1}}\r\n\r\n", buyer.JSON(g.Backend.Last().Body).At("id"))
+		_ = http.NewResponseController(w).Flush()
+		fault.Hang(w, r, work)
+	})
+	mcpExpect(t, g.Send(g.paid(t, g.tool("other"), g.Wallet.X402)).Body, "result.ours", "1")
+	g.expectTotals(t, 0, 10_000)
+}
+
+func TestMCPGateDoctorFindsAMisspeltTool(t *testing.T) {
+	g := newMCPGate(t, nil)
+	if out := g.Command("doctor"); out.Exit != 0 || !strings.Contains(out.Stdout, "5 tools, 3 of them on the default terms") {
+		t.Errorf("the doctor says: %s", out)
+	}
+	g.server.RemoveTools("search")
+	if out := g.Command("doctor"); out.Exit == 0 || !strings.Contains(out.Stdout, "the server has no tool search") {
+		t.Errorf("the doctor says: %s", out)
+	}
+	g.expectTotals(t, 0)
+}
+
+func TestMCPGateTakesCreditAndSellsPacks(t *testing.T) {
+	g := newMCPGate(t, nil)
+	g.Reload(testbed.Shop(mcpGateShop + "\nrail credit {\npack starter 1.00 USDC\n}"))
+	pack := g.rpc("tools/call", `{"name":"credit_starter"}`)
+	token := g.Send(g.paid(t, pack, g.Wallet.X402)).Body.Get("result.structuredContent.token")
+	if token == "" {
+		t.Fatal("the pack gave no token")
+	}
+	for _, call := range []buyer.Request{g.tool("search"), g.tool("broken"), g.tool("status"), g.rpc("ping", ""), g.rpc("tools/list", "")} {
+		g.Send(call.WithHeader("Authorization", "Bearer "+token).WithMeta("agent-commerce/credit", token))
+		if seen := g.Backend.Last(); strings.Contains(fmt.Sprintf("%s %v", seen.Body, seen.Header), token) {
+			t.Errorf("the token reached the server: %s with %v", seen.Body, seen.Header)
+		}
+	}
+	last := g.Send(g.tool("other").WithHeader("Authorization", "Bearer "+token))
+	if balance := last.Header.Get("Agent-Credit-Balance"); balance != "0.94 USDC" {
+		t.Errorf("the balance is %q after %s", balance, last)
+	}
+	g.expectTotals(t, 4, 1_000_000)
 }
 
 func TestMCPGateServesTheStatelessEra(t *testing.T) {
@@ -273,7 +320,7 @@ func TestMCPGateLetsNothingThroughUnpaid(t *testing.T) {
 	}
 
 	g.Facilitator.Settle.Once(facilitator.Refuse("insufficient_funds"))
-	if refused := g.Send(g.paid(t, g.tool("search"), g.Wallet.X402)); refused.Unwrapped().Code() != "payment_refused" || strings.Contains(refused.Body.String(), "run 1") {
+	if refused := g.Send(g.paid(t, g.tool("other"), g.Wallet.X402)); refused.Unwrapped().Code() != "payment_refused" || strings.Contains(refused.Body.String(), "run 1") {
 		t.Errorf("a refused payment gave %s", refused)
 	}
 	for _, noResponse := range []fault.Fault{fault.Answer(202, ""), fault.Answer(200, `{"jsonrpc":"2.0","id":1}`), fault.Answer(200, "<html>")} {

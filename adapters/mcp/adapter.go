@@ -69,22 +69,12 @@ func (a *Adapter) UnmarshalCaddyfile(d *caddyfile.Dispenser) error {
 	return settings.Block{
 		"path":    settings.Strings(&a.Path),
 		"unpaid":  settings.Strings(&a.Unpaid),
-		"origins": list(&a.Origins),
+		"origins": settings.List(&a.Origins),
 		"gate": settings.Once(func(d *caddyfile.Dispenser) error {
 			a.Gate = new(Gate)
 			return a.Gate.unmarshal(d)
 		}),
 	}.ParseModule(d)
-}
-
-func list(into *[]string) settings.Setting {
-	return settings.Repeated(func(d *caddyfile.Dispenser) error {
-		if d.CountRemainingArgs() == 0 {
-			return d.Errf("%s needs at least one value", d.Val())
-		}
-		*into = append(*into, d.RemainingArgs()...)
-		return nil
-	})
 }
 
 // Protocol implements pipeline.Adapter.

@@ -141,8 +141,9 @@ func (g *Gate) failed(w http.ResponseWriter, caller *pipeline.Caller, id raw, ca
 func (g *Gate) freeHeader(caller *pipeline.Caller) http.Header {
 	h := maps.Clone(g.pipeline.Scrub(caller.HTTP.Header))
 	maps.DeleteFunc(h, func(name string, _ []string) bool {
-		return strings.HasPrefix(name, "Content-") || strings.Contains(name, "_") || // some servers read _ as -
-			slices.Contains([]string{"Last-Event-Id", "Upgrade", "Connection", "Expect", "Accept-Encoding", "Origin"}, name)
+		read := http.CanonicalHeaderKey(strings.ReplaceAll(name, "_", "-")) // as CGI and its heirs do
+		return strings.HasPrefix(read, "Content-") || strings.HasPrefix(read, "Mcp-") && read != name ||
+			slices.Contains([]string{"Last-Event-Id", "Upgrade", "Connection", "Expect", "Accept-Encoding", "Origin"}, read)
 	})
 	maps.Copy(h, g.other.BackendHeader)
 	return h

@@ -80,7 +80,7 @@ func (t gatedTool) Execute(ctx context.Context, run *pipeline.Run, w http.Respon
 			run.Header[name] = values
 		}
 	}
-	run.Header["Accept"] = []string{pipeline.JSONBody + ", " + eventStream}
+	run.Header["Accept"] = []string{acceptBoth}
 	req := t.gate.request(caller, run.Header, raw{})
 	req.Capability = run.Request.Capability.ID
 	if run.Request.Capability.Free() {
@@ -97,6 +97,7 @@ func (t gatedTool) Execute(ctx context.Context, run *pipeline.Run, w http.Respon
 			return err
 		}
 	}
+	delete(answer.Header, sessionHeader) // the result may be redelivered in another session
 	maps.Copy(w.Header(), answer.Header)
 	w.WriteHeader(answer.Status)
 	_, err = w.Write(answer.Body)

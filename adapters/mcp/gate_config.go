@@ -63,7 +63,7 @@ func (g *Gate) unmarshal(d *caddyfile.Dispenser) error {
 		return d.Err("write: gate [/PATH] { … }")
 	}
 	block := g.settings()
-	block["forward_meta"] = list(&g.ForwardMeta)
+	block["forward_meta"] = settings.List(&g.ForwardMeta)
 	block["tool"] = settings.Repeated(g.unmarshalTool)
 	g.Tools = map[string]Terms{}
 	return block.Parse(d)
@@ -91,7 +91,7 @@ func (g *Gate) unmarshalTool(d *caddyfile.Dispenser) error {
 func (t *Terms) settings() settings.Block {
 	return settings.Block{
 		"price":    settings.Repeated(t.unmarshalPrice),
-		"payments": list(&t.Payments),
+		"payments": settings.List(&t.Payments),
 		"flow":     settings.Strings((*string)(&t.Flow)),
 		"timeout":  settings.Duration(&t.Timeout),
 	}
@@ -141,6 +141,8 @@ func (g *Gate) bind(p *pipeline.Pipeline, publicPath string) error {
 
 	defaults := p.Config().Defaults
 	defaults.Expose, defaults.Source = []string{channel}, "adapter mcp's gate"
+	// Only the server can tell a wrong name or argument, and its refusal must cost nothing.
+	defaults.Flow = cmp.Or(defaults.Flow, pipeline.Authorization)
 	if err := g.apply(&defaults); err != nil {
 		return err
 	}

@@ -48,7 +48,7 @@ func (g *Gate) exchange(ctx context.Context, req *pipeline.BackendRequest, m *me
 	err := g.pipeline.Backend().Send(ctx, req, held)
 
 	answer := &pipeline.Result{Status: held.status, Header: http.Header{}, Body: bytes.TrimPrefix(held.body, []byte(byteOrderMark))}
-	for _, name := range []string{"Content-Type", "Www-Authenticate", "Retry-After", "Set-Cookie"} {
+	for _, name := range []string{"Content-Type", "Www-Authenticate", "Retry-After", "Set-Cookie", sessionHeader} {
 		if values := held.header[name]; values != nil {
 			answer.Header[name] = values
 		}

@@ -30,6 +30,7 @@ const (
 	sessionHeader = "Mcp-Session-Id"
 
 	eventStream = "text/event-stream"
+	acceptBoth  = pipeline.JSONBody + ", " + eventStream
 
 	// statelessEra is the first revision that has no handshake.
 	statelessEra = "2026-07-28"

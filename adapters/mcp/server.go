@@ -7,9 +7,11 @@ import (
 	"math"
 	"net/http"
 	"slices"
+	"strings"
 	"sync/atomic"
 
 	"github.com/go-json-experiment/json/jsontext"
+	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
@@ -17,7 +19,7 @@ import (
 
 // server is the official SDK's, which answers the handshake, the listing and
 // protocol errors. It runs no tool: its session for each request costs more
-// than a whole paid call, and it could not tell us whether an answer was sent.
+// than the rest of a free call, and it could not tell us whether an answer was sent.
 type server struct {
 	http.Handler
 	sdk *sdk.Server
@@ -34,12 +36,23 @@ func newServer(p *pipeline.Pipeline) *server {
 		Capabilities: &sdk.ServerCapabilities{Tools: &sdk.ToolCapabilities{}},
 		PageSize:     math.MaxInt32 - 1, // many clients read only the first page
 	})}
+	s.sdk.AddReceivingMiddleware(onlyTools)
 	s.Handler = sdk.NewStreamableHTTPHandler(func(*http.Request) *sdk.Server { return s.sdk }, &sdk.StreamableHTTPOptions{
 		Stateless: true, JSONResponse: true,
 		DisableLocalhostProtection: true, // it would refuse every request through a local tunnel; see origins
 		MaxRequestBodyBytes:        -1,   // the body has been read within our own limit
 	})
 	return s
+}
+
+// onlyTools refuses the features that the SDK would answer for although they are not declared.
+func onlyTools(next sdk.MethodHandler) sdk.MethodHandler {
+	return func(ctx context.Context, method string, req sdk.Request) (sdk.Result, error) {
+		if strings.HasPrefix(method, "prompts/") || strings.HasPrefix(method, "resources/") {
+			return nil, &jsonrpc.Error{Code: jsonrpc.CodeMethodNotFound, Message: "This server has only tools."}
+		}
+		return next(ctx, method, req)
+	}
 }
 
 func (s *server) add(t *tool) (err error) {
