@@ -153,7 +153,7 @@ func TestMCPGateSellsEachKindOfServer(t *testing.T) {
 			// One proof at the default price buys one of those tools, not each.
 			other := g.tool("other")
 			proof := mcpProve(t, g.Bed, other, g.Wallet.X402)
-			g.Expect(g.Send(other.WithMetaProof(proof)).Unwrapped(), 200, "")
+			mcpExpect(t, g.Receipt(g.Send(other.WithMetaProof(proof)).Unwrapped()), "delivery.status", "delivered")
 			g.Expect(g.Send(g.tool("asks").WithMetaProof(proof)).Unwrapped(), 409, "payment_replayed")
 
 			g.Backend.Once(fault.Answer(200, `{"own":true}`))
