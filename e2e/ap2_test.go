@@ -210,6 +210,47 @@ func TestAP2HoldFollowsThePayment(t *testing.T) {
 	s.ExpectTotals(3, 1)
 }
 
+func TestAP2KeepsMandatesOnlyWhenAsked(t *testing.T) {
+	s := startAP2(t)
+	kept := func(res *buyer.Response) *buyer.Response {
+		return s.Send(s.Get("/.well-known/agent-commerce/receipts/" + res.Receipt() + "/mandates"))
+	}
+	s.Expect(kept(s.pay(s.direct(s.call))), 404, "not_found")
+
+	s.Reload(testbed.Shop(strings.Replace(ap2Site, "autonomous", "autonomous\nkeep_mandates 120d", 1)))
+	open := s.openCheckout(ap2Items("order"))
+	call := s.autonomous(open, s.openPayment(open, ap2Range))
+	s.Backend.Once(fault.Status(500))
+	s.Expect(kept(s.pay(call)), 404, "not_found") // they could still be used
+	res := kept(s.pay(call))
+	if res.Body.Get("checkoutMandate") != call.Header.Get("AP2-Checkout-Mandate") || res.Body.Get("paymentMandate") != call.Header.Get("AP2-Payment-Mandate") {
+		t.Errorf("want both mandates as presented: %s", res)
+	}
+}
+
+func TestAP2ChallengeFitsItsHeaders(t *testing.T) {
+	s := startAP2(t)
+	prices := "price 0.08 USDC\nprice 0.50 USD\nprice 0.50 EUR\nprice 0.50 GBP\ndescription " + strings.Repeat("x", 500)
+	s.Reload(testbed.Shop("rail mpp\n{$RAIL_STRIPE}" + strings.Replace(ap2Site, "price 0.08 USDC", prices, 1)))
+	res := s.Send(s.call)
+	var head strings.Builder
+	if err := res.Header.Write(&head); err != nil || head.Len() > 8<<10 || res.Body.Get("ap2.3.price.currency") != "GBP" {
+		t.Errorf("want every checkout in the body, and headers under 8 KB, not %d bytes: %s", head.Len(), res.Body)
+	}
+	s.Expect(s.Buy(s.with(s.provider.Issue(mandate.Checkout(res.Body.Get("ap2.1.checkout_jwt")))), s.Card.MPP), 200, "")
+}
+
+func TestAP2AndA2AInTheDoctor(t *testing.T) {
+	s := startAP2(t)
+	s.Send(buyer.NewSkillCall(s.URL+"/a2a", "order", "{}"))
+	report := s.Command("doctor").Stdout
+	for _, want := range []string{"capabilities that need a mandate: 2", "2 at /a2a", "1 of at most 10000 wait"} {
+		if !strings.Contains(report, want) {
+			t.Errorf("want %q in:\n%s", want, report)
+		}
+	}
+}
+
 // race sends calls at once, each with its own payment.
 func (s *ap2Shop) race(count int, call func() buyer.Request) {
 	var calls []buyer.Request

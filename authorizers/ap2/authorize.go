@@ -28,6 +28,9 @@ func (a *Authorizer) Authorize(req *pipeline.Request, payment *journal.Payment, 
 	if err == nil {
 		consent, err = a.consent(req, p)
 	}
+	if err == nil && a.KeepMandates > 0 {
+		err = a.keepEvidence(req.Context(), p, consent)
+	}
 	if refused, ok := errors.AsType[*refusal](err); ok {
 		a.Challenge(req, to)
 		a.addRefusal(req, p.checkouts, refused, to)

@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"time"
 
 	"github.com/caddyserver/caddy/v2"
@@ -15,6 +16,7 @@ import (
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/settings"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/signing"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/route"
 )
 
 const defaultLifetime = 10 * time.Minute
@@ -33,6 +35,8 @@ type Authorizer struct {
 	Autonomous bool `json:"autonomous,omitempty"`
 	// Lifetime is how long a checkout can be approved and paid. The default is 10m.
 	Lifetime caddy.Duration `json:"lifetime,omitempty"`
+	// KeepMandates is how long accepted mandates are kept whole, for disputes. By default only their hashes are.
+	KeepMandates caddy.Duration `json:"keep_mandates,omitempty"`
 
 	pipeline *pipeline.Pipeline
 	keys     *signing.Keys
@@ -46,11 +50,12 @@ func (Authorizer) CaddyModule() caddy.ModuleInfo {
 // UnmarshalCaddyfile reads:
 //
 //	authorizer ap2 {
-//		issuer      <iss> <key file>
-//		merchant_id <id>
-//		audience    <aud>
+//		issuer        <iss> <key file>
+//		merchant_id   <id>
+//		audience      <aud>
 //		autonomous
-//		lifetime    <duration>
+//		lifetime      <duration>
+//		keep_mandates <duration>
 //	}
 func (a *Authorizer) UnmarshalCaddyfile(d *caddyfile.Dispenser) error {
 	return settings.Block{
@@ -59,17 +64,18 @@ func (a *Authorizer) UnmarshalCaddyfile(d *caddyfile.Dispenser) error {
 			a.Issuers = append(a.Issuers, issuer)
 			return settings.Args(d, &issuer.Name, &issuer.KeyFile)
 		}),
-		"merchant_id": settings.Strings(&a.MerchantID),
-		"audience":    settings.Strings(&a.Audience),
-		"autonomous":  settings.Flag(&a.Autonomous),
-		"lifetime":    settings.Duration(&a.Lifetime),
+		"merchant_id":   settings.Strings(&a.MerchantID),
+		"audience":      settings.Strings(&a.Audience),
+		"autonomous":    settings.Flag(&a.Autonomous),
+		"lifetime":      settings.Duration(&a.Lifetime),
+		"keep_mandates": settings.Duration(&a.KeepMandates),
 	}.ParseModule(d)
 }
 
 // Provision implements caddy.Provisioner.
 func (a *Authorizer) Provision(caddy.Context) error {
-	if a.Lifetime = cmp.Or(a.Lifetime, caddy.Duration(defaultLifetime)); a.Lifetime < 0 {
-		return errors.New("lifetime must be above zero")
+	if a.Lifetime = cmp.Or(a.Lifetime, caddy.Duration(defaultLifetime)); a.Lifetime < 0 || a.KeepMandates < 0 {
+		return errors.New("lifetime and keep_mandates must be above zero")
 	}
 	if len(a.Issuers) == 0 {
 		return errors.New(`it trusts nobody: add "issuer NAME KEY_FILE" for each provider of mandates`)
@@ -87,7 +93,7 @@ func (a *Authorizer) Mount(p *pipeline.Pipeline) error {
 	a.pipeline, a.keys = p, signing.Of(p)
 	a.MerchantID = cmp.Or(a.MerchantID, p.Config().Site)
 	a.Audience = cmp.Or(a.Audience, a.MerchantID)
-	return nil
+	return p.Handle(pipeline.Endpoint{Route: route.MustParse(http.MethodGet, pipeline.WellKnown+"/receipts/{id}/mandates"), Serve: a.serveEvidence})
 }
 
 // Check implements pipeline.Checker.
