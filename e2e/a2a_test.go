@@ -196,8 +196,12 @@ func TestA2ATaskBuysOnce(t *testing.T) {
 	if shown := a.Send(a.about("GetTask", task)); strings.Contains(shown.String(), signature) {
 		t.Errorf("the task shows the proof: %s", shown)
 	}
+	a.Expect(a.Send(a.Get("/a2a/tasks/"+task)), 200, "")
 	a.Stop()
 	expectTokenUnseen(t, a.Bed, signature)
+	if strings.Contains(a.Logs(), task) {
+		t.Error("the task's id is in the log")
+	}
 }
 
 func TestA2APaymentsRaceForOneTask(t *testing.T) {
@@ -207,7 +211,11 @@ func TestA2APaymentsRaceForOneTask(t *testing.T) {
 	for range 12 {
 		payments = append(payments, a.payment(challenge, a.Wallet.X402))
 	}
-	a.SendAll(payments...)
+	for _, res := range a.SendAll(payments...) {
+		if state := a2aState(res); state != "WORKING" && state != "COMPLETED" {
+			t.Errorf("a task that is being paid asks for more: %s", res)
+		}
+	}
 	a.expect(a.about("GetTask", task), "COMPLETED", "")
 	a.ExpectTotals(1, 1)
 }

@@ -134,6 +134,10 @@ func (x *exchange) sell(ctx context.Context, t *task, tx *journal.Transaction, r
 		return x.standing(ctx, t, tx) // whatever was wrong with this message, it gets no challenge
 	case out.Transaction != nil && !req.RetryOnly:
 		x.adopt(ctx, t, out.Transaction)
+	case t.stored() && req.Rail != "" && out.Transaction == nil: // another message may have paid meanwhile
+		if t, tx, err := x.load(ctx, sdk.TaskID(t.doc.ID)); err == nil && mayBePaid(tx) {
+			return x.standing(ctx, t, tx)
+		}
 	case !t.stored() && wantsMore(out.Problem):
 		if problem := x.keep(ctx, t); problem != nil {
 			return x.present(t, &pipeline.Outcome{Problem: problem}), nil
