@@ -32,12 +32,12 @@ type sample struct {
 // measure runs a row once, on a new process with a journal of its own.
 func (b *bench) measure(ctx context.Context, r row) (sample, error) {
 	world := &services{settleTime: r.settleTime}
-	backend, err := loopback.Serve(0, http.HandlerFunc(world.backend))
+	backend, err := loopback.Serve(0, world.handler(r, world.backend))
 	if err != nil {
 		return sample{}, err
 	}
 	defer backend.Close()
-	facilitator, err := loopback.Serve(0, http.HandlerFunc(world.facilitator))
+	facilitator, err := loopback.Serve(0, world.handler(r, world.facilitator))
 	if err != nil {
 		return sample{}, err
 	}

@@ -76,6 +76,9 @@ var rows = []row{
 	asTool("paid", row{name: "mcp/x402", gateway: mcpShop, pay: inMeta, want: sold, versus: "x402"}),
 	asTool("theirs", row{name: "mcp/gate/x402", gateway: mcpGate, pay: inMeta, want: sold, versus: "x402"}),
 
+	asCheckout(row{name: "checkout/create", pay: openSession, want: sessionOpened, versus: "x402"}),
+	asCheckout(row{name: "checkout/complete", pay: completeSession, want: sold, versus: "x402"}),
+
 	{name: "go-middleware/free", gateway: goMiddleware, path: "/free", want: proxied},
 	{name: "go-middleware/402", gateway: goMiddleware, path: "/paid", want: challenged},
 	{name: "go-middleware/x402", gateway: goMiddleware, path: "/paid", pay: inHeader(buyer.Wallet.X402), want: sold},
