@@ -32,6 +32,19 @@ func TestRateLimitByDefaultStopsABurstOfBadProofs(t *testing.T) {
 	bed.ExpectTotals(0, 0)
 }
 
+func TestRateLimitByDefaultLetsThousandsOfGoodCallsBy(t *testing.T) {
+	const crowd = 2000
+	bed := x402Shop(t, "rail credit {\npack starter 5 USDC\n}\ncapability a {\nroute GET /a\nprice 0.001 USDC\n}")
+	account, calls := buyCredit(bed, bed.Wallet.X402), make([]buyer.Request, crowd)
+	for i := range calls {
+		calls[i] = account.pays(bed.Get("/a"))
+	}
+	for _, res := range bed.SendAll(calls...) {
+		bed.Expect(res, 200, "")
+	}
+	bed.ExpectTotals(crowd, 1)
+}
+
 func TestRateLimitNeverStopsGoodProofs(t *testing.T) {
 	const crowd = 40
 	bed := x402Shop(t, "rate_limit {\nfailed_proofs 2 1h\n}\ncapability a {\nroute GET /a\n}")

@@ -22,7 +22,7 @@ func (s *Service) guidance() string {
 		return "Every call is free."
 	}
 	text := "Call a paid route to get 402 with its payment challenges (" + strings.Join(ways, ", ") + "), then send the same request with a proof of payment. " +
-		"If the answer is lost, or is 503 payment_unknown, send that request again with the same proof: it is not charged twice. " +
+		"Give each purchase its own Idempotency-Key. If the answer is lost, or is 503 payment_unknown, send that request again unchanged: it is not charged twice. " +
 		"Errors are problem documents with a code."
 	if s.pipeline.Mode() == journal.Test {
 		text += " This site takes test money only."
@@ -33,7 +33,7 @@ func (s *Service) guidance() string {
 // llms renders the site for language models, in the Markdown of llmstxt.org.
 func (s *Service) llms() ([]byte, error) {
 	var b bytes.Buffer
-	fmt.Fprintf(&b, "# %s\n\n> An API that agents can use without an account, paying by the call.\n\n%s\n", prose(s.pipeline.Config().Merchant), s.guidance())
+	fmt.Fprintf(&b, "# %s\n\n> An API that agents pay for by the call.\n\n%s\n", prose(s.pipeline.Config().Merchant), s.guidance())
 
 	b.WriteString("\n## Capabilities\n\n")
 	addresses := map[string]string{}
