@@ -172,6 +172,7 @@ func TestTelemetryOfWhatNeedsAttention(t *testing.T) {
 	card := bed.Buy(bed.Get("/a?refund"), bed.Card.Using(stripe.CardRefundPending).MPP)
 	bed.Receipt(card)
 	operatorExpect(t, bed.Command("refund", card.Receipt()), 1, "not known yet")
+	bed.Stripe.Finish()
 	mcpExpect(t, telemetryAwait(bed, "agent_commerce_refund", 1), "payment", "refunded", "amount", "0.50")
 	telemetryMetrics(bed, "refunds_total{capability=a,channel=http,currency=USD,rail=stripe,} 0.5")
 	if strings.Contains(bed.Logs(), unknown.Receipt()) {
