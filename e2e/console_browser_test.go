@@ -41,6 +41,7 @@ func (v consoleVisit) run(t *testing.T) string {
 func TestConsoleBrowserResolvesAnUnknownPayment(t *testing.T) {
 	t.Parallel()
 	bed := testbed.New(t)
+	bed.NeedSQLite()
 	for _, past := range []history.History{
 		{Mode: journal.Test, Sales: 6000, Capabilities: []string{"company.verify", "company.report", "filings.search", "vat.check"}},
 		{Mode: journal.Live, Sales: 20, Capabilities: []string{"sold.live"}},

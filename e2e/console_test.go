@@ -2,7 +2,6 @@ package e2e
 
 import (
 	"bufio"
-	"database/sql"
 	"errors"
 	"net/http"
 	"net/url"
@@ -70,14 +69,15 @@ func TestConsoleCountsEachPaymentOnce(t *testing.T) {
 		bed.Eventually("the delivery to be recorded", func() bool { return bed.Receipt(res).Get("delivery.status") == "delivered" })
 	}
 
-	db, err := sql.Open("sqlite", bed.Journal)
+	j := bed.OpenJournal()
+	defer j.Close()
+	written, err := j.Store().Query(t.Context(), "SELECT version FROM summary_changes UNION ALL SELECT version FROM summary_blocks")
 	if err != nil {
 		t.Fatal(err)
 	}
-	defer db.Close()
-	var written int
-	if err := db.QueryRow("SELECT (SELECT count(*) FROM summary_changes) + (SELECT count(*) FROM summary_blocks)").Scan(&written); err != nil || written != 0 {
-		t.Errorf("ordinary sales wrote %d rows for reports (%v)", written, err)
+	defer written.Close()
+	if written.Next() || written.Err() != nil {
+		t.Errorf("ordinary sales wrote rows for reports (%v)", written.Err())
 	}
 
 	consoleExpect(t, consoleGet(bed, "/revenue?period=24h"), map[string]string{

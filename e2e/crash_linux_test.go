@@ -40,6 +40,7 @@ func TestCrashFullDiskStopsSalesAndLosesNothing(t *testing.T) {
 		t.Run(c.name, func(t *testing.T) {
 			t.Parallel()
 			bed := testbed.New(t)
+			bed.NeedSQLite()
 			bed.Start(testbed.Shop(operatorShop))
 			call := bed.Post("/v1/work", `{"n":1}`)
 			paid := call.With(bed.Prove(call, bed.Wallet.X402))

@@ -199,6 +199,7 @@ func TestDoctorFindsWhatIsUnfinished(t *testing.T) {
 func TestDoctorFindsABrokenJournal(t *testing.T) {
 	t.Parallel()
 	bed := testbed.New(t)
+	bed.NeedSQLite()
 	bed.Configure(testbed.Shop(doctorGoods))
 	if report := doctorExpect(t, bed.Caddy, nil, "fail gateway", "fail journal"); len(report) < 10 {
 		t.Errorf("want the providers checked before the first start, got %v", report)

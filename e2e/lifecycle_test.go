@@ -152,6 +152,7 @@ func TestLifecycleSIGTERMFinishesOpenPurchases(t *testing.T) {
 func TestLifecycleSecondServerIsRefused(t *testing.T) {
 	t.Parallel()
 	bed := testbed.New(t)
+	bed.NeedSQLite()
 	bed.Start(lifecycleShop(0))
 
 	second := bed.NewCaddy()
@@ -175,6 +176,7 @@ func TestLifecycleSecondServerIsRefused(t *testing.T) {
 func TestLifecycleValidateLeavesTheJournalAlone(t *testing.T) {
 	t.Parallel()
 	bed := testbed.New(t)
+	bed.NeedSQLite()
 	validate := func() {
 		t.Helper()
 		if out := bed.Validate(lifecycleShop(0)); out.Exit != 0 {

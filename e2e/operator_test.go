@@ -17,7 +17,6 @@ import (
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/token"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/testbed"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
-	"github.com/caddyagentcommerce/caddy-agent-commerce/journal/sqlite"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/money"
 )
 
@@ -140,11 +139,7 @@ func TestOperatorExportKeepsTestAndRealMoneyApart(t *testing.T) {
 // operatorSeed writes delivered sales of 1.00 USD, each altered, into the journal.
 func operatorSeed(t *testing.T, bed *testbed.Bed, alterations ...func(*journal.Transaction)) {
 	t.Helper()
-	store, err := sqlite.Open(t.Context(), bed.Journal)
-	if err != nil {
-		t.Fatal(err)
-	}
-	j := journal.New(store, time.Now)
+	j := bed.OpenJournal()
 	defer j.Close()
 	for _, alter := range alterations {
 		tx := &journal.Transaction{
@@ -161,6 +156,7 @@ func operatorSeed(t *testing.T, bed *testbed.Bed, alterations ...func(*journal.T
 func TestOperatorCommandsCreateNoJournalAndReadEnvFiles(t *testing.T) {
 	t.Parallel()
 	bed := testbed.New(t)
+	bed.NeedSQLite()
 	logged := "{\nlog {\noutput file {$DIR}/server.log\n}\n}\n"
 	bed.Configure(logged + strings.Replace(testbed.Shop(operatorShop), "{$JOURNAL}", "{$BOOKS:elsewhere/commerce.db}", 1))
 	for _, command := range []string{"transactions", "reconcile", "export", "doctor", "backup copy.db", "refund x"} {
@@ -192,6 +188,7 @@ func TestOperatorReconcilesWithTheServerStopped(t *testing.T) {
 	go func() { _, _ = call.Send(t.Context()) }() // dies with the server
 	bed.Eventually("the transfer", func() bool { return len(bed.Transfers()) == 1 })
 	bed.Kill()
+	bed.OutlastLease()
 
 	operatorExpect(t, bed.Command("reconcile", "--dry-run"), 1, "502", "1 need attention")
 	bed.RPC.Heal()
@@ -330,6 +327,7 @@ func TestOperatorRecordsARefundOnChain(t *testing.T) {
 func TestOperatorBacksUpALiveJournalAndRestoresIt(t *testing.T) {
 	t.Parallel()
 	bed := testbed.New(t)
+	bed.NeedSQLite()
 	bed.Start(testbed.Shop(operatorShop))
 	call := bed.Post("/v1/work", `{}`)
 	call = call.With(bed.Prove(call, bed.Card.MPP))
