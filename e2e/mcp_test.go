@@ -194,7 +194,7 @@ func TestMCPRefusesBadMessages(t *testing.T) {
 		"batch":             {with("[" + string(get.Body) + "]"), 400, "error.code", "-32600"},
 		"no id":             {with(`{"jsonrpc":"2.0","method":"tools/call","params":{"name":"company_get"}}`), 400, "error.code", "-32602"},
 		"unknown tool":      {mcpCall(bed, "company.get", ""), 200, "error.code", "-32602"},
-		"prompts":           {buyer.NewMCP(bed.URL+"/mcp", "prompts/list", ""), 200, "error.code", "-32601"},
+		"unknown prompt":    {buyer.NewMCP(bed.URL+"/mcp", "prompts/get", `{"name":"a"}`), 200, "error.code", "-32602"},
 		"repeated argument": {mcpCall(bed, "company_get", `{"id":"a","id":"b"}`), 200, problem, "input_invalid"},
 		"wrong argument":    {mcpCall(bed, "company_verify", `{"company_id":1}`), 200, "result.structuredContent.fields.0.field", "company_id"},
 		"path in argument":  {mcpCall(bed, "company_get", `{"id":"../reports"}`), 200, problem, "input_invalid"},

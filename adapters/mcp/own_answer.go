@@ -8,7 +8,7 @@ import (
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
 )
 
-// OwnAnswer, as the Cause of a Guard's problem, is that problem in the words of a
+// OwnAnswer is a Cause that restates a Guard's problem in the words of a
 // protocol that is built on MCP.
 type OwnAnswer struct {
 	// Code is the JSON-RPC error's, whose data is then Body. If it is zero, Body is the tool's result.

@@ -7,11 +7,9 @@ import (
 	"math"
 	"net/http"
 	"slices"
-	"strings"
 	"sync/atomic"
 
 	"github.com/go-json-experiment/json/jsontext"
-	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
@@ -32,27 +30,17 @@ func newServer(p *pipeline.Pipeline) *server {
 	s := &server{info: encode(info), sdk: sdk.NewServer(info, &sdk.ServerOptions{
 		Instructions: "Each tool's description ends with its price, if it has one. Such a tool answers an unpaid call with " +
 			"the ways to pay, and does nothing else; repeat the call with a payment.",
-		// Without listChanged, no client keeps a stream open.
-		Capabilities: &sdk.ServerCapabilities{Tools: &sdk.ToolCapabilities{}},
+		// Without listChanged, no client keeps a stream open. The SDK answers
+		// for prompts and resources with empty lists, so they must be declared too.
+		Capabilities: &sdk.ServerCapabilities{Tools: &sdk.ToolCapabilities{}, Prompts: &sdk.PromptCapabilities{}, Resources: &sdk.ResourceCapabilities{}},
 		PageSize:     math.MaxInt32 - 1, // many clients read only the first page
 	})}
-	s.sdk.AddReceivingMiddleware(onlyTools)
 	s.Handler = sdk.NewStreamableHTTPHandler(func(*http.Request) *sdk.Server { return s.sdk }, &sdk.StreamableHTTPOptions{
 		Stateless: true, JSONResponse: true,
 		DisableLocalhostProtection: true, // it would refuse every request through a local tunnel; see origins
 		MaxRequestBodyBytes:        -1,   // the body has been read within our own limit
 	})
 	return s
-}
-
-// onlyTools refuses the features that the SDK would answer for although they are not declared.
-func onlyTools(next sdk.MethodHandler) sdk.MethodHandler {
-	return func(ctx context.Context, method string, req sdk.Request) (sdk.Result, error) {
-		if strings.HasPrefix(method, "prompts/") || strings.HasPrefix(method, "resources/") {
-			return nil, &jsonrpc.Error{Code: jsonrpc.CodeMethodNotFound, Message: "This server has only tools."}
-		}
-		return next(ctx, method, req)
-	}
 }
 
 func (s *server) add(t *tool) (err error) {
