@@ -42,7 +42,7 @@ func translateX402(metadata map[string]any, out *pipeline.Outcome) {
 		metadata[x402RequiredKey] = challenge
 	}
 	if receipt != nil {
-		metadata[x402ReceiptsKey] = raw(slices.Concat([]byte("["), receipt, []byte("]")))
+		metadata[x402ReceiptsKey] = slices.Concat(raw("["), receipt, raw("]"))
 	}
 
 	switch tx, problem := out.Transaction, out.Problem; {

@@ -101,7 +101,7 @@ func (p *purchase) read(from *pipeline.Wire) (err error) {
 
 // find returns the mandate in a place or among the others, or nil if there is none.
 func (at place) find(from *pipeline.Wire, others []string) (chain, error) {
-	texts := append(others, from.Header[at.header]...)
+	texts := slices.Concat(others, from.Header[at.header])
 	if value := from.Meta[at.key]; value != nil {
 		var text string
 		if json.Unmarshal(value, &text) != nil {
