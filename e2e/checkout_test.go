@@ -1,7 +1,7 @@
 package e2e
 
 import (
-	"database/sql"
+	"errors"
 	"fmt"
 	"net/http"
 	"slices"
@@ -81,19 +81,26 @@ func TestCheckoutSells(t *testing.T) {
 // checkoutExpectForgetful checks that the journal has no card token, and no address that outlives the sessions.
 func checkoutExpectForgetful(t *testing.T, b *checkoutBed, token string) {
 	t.Helper()
-	db, err := sql.Open("sqlite", "file:"+b.Journal+"?mode=ro&_pragma=busy_timeout(5000)")
+	j := b.OpenJournal()
+	defer j.Close()
+	rows, err := j.Store().Query(t.Context(), "SELECT data, expires_at, (SELECT count(*) FROM results) FROM documents")
 	if err != nil {
 		t.Fatal(err)
 	}
-	defer db.Close()
-	const holds = "instr(CAST(data AS TEXT), ?) > 0"
+	defer rows.Close()
 	var addresses, lasting, tokens, results int
-	err = db.QueryRowContext(t.Context(), `SELECT
-		(SELECT count(*) FROM documents WHERE `+holds+`),
-		(SELECT count(*) FROM documents WHERE `+holds+` AND expires_at NOT BETWEEN 1 AND ?),
-		(SELECT count(*) FROM documents WHERE `+holds+`),
-		(SELECT count(*) FROM results)`, "Secret Lane", "Secret Lane", time.Now().Add(30*time.Hour).UnixMilli(), token).Scan(&addresses, &lasting, &tokens, &results)
-	if err != nil || addresses == 0 || lasting+tokens+results != 0 {
+	for err == nil && rows.Next() {
+		var data []byte
+		var expires int64
+		err = rows.Scan(&data, &expires, &results)
+		tokens += strings.Count(string(data), token)
+		if strings.Contains(string(data), "Secret Lane") {
+			if addresses++; expires == 0 || expires > time.Now().Add(30*time.Hour).UnixMilli() {
+				lasting++
+			}
+		}
+	}
+	if err = errors.Join(err, rows.Err()); err != nil || addresses == 0 || lasting+tokens+results != 0 {
 		t.Errorf("the journal has %d addresses, %d of them lasting, %d tokens and %d results: %v", addresses, lasting, tokens, results, err)
 	}
 }

@@ -292,6 +292,10 @@ func TestPostgresRuns(t *testing.T) {
 		"refund":     TestOperatorRefundsACard,
 		"doctor":     TestDoctorPassesAWorkingSiteAndTouchesNothing,
 		"credit":     TestCreditOperatorCommands,
+		"console":    TestConsoleCountsEachPaymentOnce,
+		"a2a":        TestA2APaymentsRaceForOneTask,
+		"ap2":        TestAP2HoldFollowsThePayment,
+		"checkout":   TestCheckoutSells,
 	} {
 		t.Run(name, test)
 	}

@@ -62,7 +62,7 @@ func TestNodesThatStartTogetherMigrateOnce(t *testing.T) {
 			}
 		}
 		starting.Wait()
-		noError(t, errors.Join(append(errs, finder.Find(t.Context()))...))
+		noError(t, errors.Join(errors.Join(errs...), finder.Find(t.Context())))
 		if secrets = slices.Compact(secrets); len(secrets) != 1 {
 			t.Errorf("the nodes have the secrets %q", secrets)
 		}
