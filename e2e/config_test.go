@@ -44,14 +44,15 @@ func TestConfigMistakesFailValidation(t *testing.T) {
 		"route GET /a; price free; input {; id string requierd; }":          "[required]",
 		"route GET /a; price free; description " + strings.Repeat("x", 501): "500 characters",
 
-		"route GET /a/{x}; price 1 USDC | capability b {; route GET /a/{y}; price 2 USDC; }":           "overlaps",
-		"route GET /a; price 1 USDC | capability b {; route GET /A/; price free; }":                    "same backend route",
-		"route GET /a; price 1 USDC | capability b {; route GET /b; backend GET /a; price free; }":     "same backend route",
-		"route GET /a; price 1 USDC | capability a {; route GET /b; price free; }":                     "id is taken",
-		"route GET /a; price 1 USDC | pass @undefined":                                                 "undefined",
-		"route GET /a; price 1 USDC | rail paypal":                                                     "x402",
-		"route GET /a; price 1 USDC | public_url api.example.com":                                      "https://",
-		"route GET /a; price 1 USDC | rail stripe {; secret_key sk_live_x; profile profile_1; live; }": "test money would buy",
+		"route GET /a/{x}; price 1 USDC | capability b {; route GET /a/{y}; price 2 USDC; }":                                                     "overlaps",
+		"route GET /a; price 1 USDC | capability b {; route GET /A/; price free; }":                                                              "same backend route",
+		"route GET /a; price 1 USDC | capability b {; route GET /b; backend GET /a; price free; }":                                               "same backend route",
+		"route GET /a; price 1 USDC | capability a {; route GET /b; price free; }":                                                               "id is taken",
+		"route GET /a; price 1 USDC; input {; n integer; } | capability b {; route GET /b; backend GET /a; price free; input {; n integer; }; }": "same backend route",
+		"route GET /a; price 1 USDC | pass @undefined":                                                                                           "undefined",
+		"route GET /a; price 1 USDC | rail paypal":                                                                                               "x402",
+		"route GET /a; price 1 USDC | public_url api.example.com":                                                                                "https://",
+		"route GET /a; price 1 USDC | rail stripe {; secret_key sk_live_x; profile profile_1; live; }":                                           "test money would buy",
 	} {
 		capability, site, _ := strings.Cut(strings.NewReplacer(";", "\n", "'", "`").Replace(lines), "|")
 		out := bed.Validate(testbed.Shop("{$RAIL_X402}\ncapability a {\n" + capability + "\n}\n" + site))

@@ -1,6 +1,7 @@
 package pipeline
 
 import (
+	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
@@ -148,10 +149,8 @@ func (p *Pipeline) Seal() error {
 			p.priced.Add(c.Backend, c)
 		}
 		call := strings.Replace(c.Backend.Method, http.MethodHead, http.MethodGet, 1) + strings.ToLower(strings.TrimSuffix(c.Backend.Shape(), "/"))
-		if twin := byCall[call]; twin != nil && twin.Free() != c.Free() && twin.Route.Shape() == c.Route.Shape() {
-			errs = append(errs, c.Errorf("%s overlaps capability %s, and only one of them has a price: remove one, or price both", c.Backend, twin.ID))
-		} else if twin != nil && twin.Free() != c.Free() && (twin.Free() && twin.Input == nil || c.Free() && c.Input == nil) {
-			errs = append(errs, c.Errorf("it calls the same backend route as capability %s, and the free one accepts any input: price it, or limit it with an input schema", twin.ID))
+		if twin := byCall[call]; twin != nil && (givesAway(c, twin) || givesAway(twin, c)) {
+			errs = append(errs, c.Errorf("it calls the same backend route as capability %s, so the free one gives the other away: price both, or give the free one its own route and a narrower input", twin.ID))
 		}
 		byCall[call] = c
 	}
@@ -159,6 +158,13 @@ func (p *Pipeline) Seal() error {
 		return errors.Join(errs...)
 	}
 	return p.mount()
+}
+
+// givesAway reports whether a free capability opens a priced one's backend call.
+// It may offer a part, such as a free tier, by an input schema of its own.
+func givesAway(free, priced *Capability) bool {
+	return free.Free() && !priced.Free() &&
+		(free.Input == nil || bytes.Equal(free.Input, priced.Input) || free.Route.Shape() == priced.Route.Shape())
 }
 
 // chooseRails settles which rails sell c. Every price needs a rail, and every

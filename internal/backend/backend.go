@@ -80,7 +80,7 @@ func (b *Backend) prepare(ctx context.Context, req *pipeline.BackendRequest, w h
 	} else if key, keyed := r.Header["Idempotency-Key"]; keyed && r.Method != http.MethodGet {
 		// Go resends a bodiless request when it sees this header by its canonical name.
 		delete(r.Header, "Idempotency-Key")
-		r.Header["idempotency-key"] = key //nolint:staticcheck // not canonical on purpose
+		r.Header["idempotency-key"] = key
 	}
 
 	if req.Caller != nil {
