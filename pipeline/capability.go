@@ -29,7 +29,7 @@ const (
 	MaxDescription = 500
 )
 
-// EveryChannel, in Capability.Expose, stands for every adapter that the site has.
+// EveryChannel stands, in Capability.Expose, for every adapter that the site has.
 const EveryChannel = "*"
 
 // Capability is one thing that a site sells or gives away. Register fills in

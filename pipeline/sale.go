@@ -394,7 +394,7 @@ func (s *sale) finish(err error) (record func()) {
 	}
 	if !s.out.Streamed && (err != nil || s.leftEarly) {
 		s.note("undelivered", "the buyer's connection closed")
-		s.conclude()
+		_ = s.conclude() // it has logged any failure, and the buyer is gone
 		return nil
 	}
 	if s.nameless() {
