@@ -124,6 +124,13 @@ func checkoutSite(checkout, ucp, site string) string {
 		` + site)
 }
 
+// reconfigure restarts, since a reload may close the connection under the next request.
+func (b *checkoutBed) reconfigure(caddyfile string) {
+	b.t.Helper()
+	b.Stop()
+	b.Start(caddyfile)
+}
+
 // call makes a request under a new idempotency key.
 func (b *checkoutBed) call(method, path, body string) buyer.Request {
 	r := b.Request(method, b.sessions+path, body).WithHeader("Idempotency-Key", rand.Text())

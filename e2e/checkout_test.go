@@ -141,6 +141,36 @@ func TestCheckoutConcurrentCompletions(t *testing.T) {
 	})
 }
 
+func TestPostgresCheckoutOnThreeNodes(t *testing.T) {
+	t.Parallel()
+	b := newCheckoutBed(t, checkoutACP)
+	nodes := postgresNodes(b.Bed, checkoutSite("", "", ""))
+	const sessions = 4
+	b.orders.Once(slices.Repeat([]fault.Fault{fault.WorkThen(fault.Status(500))}, sessions)...) // every node then wants to retry
+	b.orders.Set(fault.Delay(time.Second))
+	b.webhooks.Set(fault.Delay(time.Second))
+	var calls []buyer.Request
+	for range sessions {
+		session := b.open()
+		for i := range 12 {
+			call := b.completion(session, b.grant(stripe.CardVisa))
+			call.URL = strings.Replace(call.URL, b.URL, nodes[i%len(nodes)].URL, 1)
+			calls = append(calls, call)
+		}
+	}
+	for _, res := range b.SendAll(calls...) {
+		b.valid(res)
+	}
+	b.Eventually("the webhooks", func() bool { return b.webhooks.Count() >= sessions })
+	for _, node := range nodes {
+		node.Stop()
+	}
+	b.expectBooks(sessions, sessions, sessions*checkoutTotal)
+	if b.orders.Count() != 2*sessions || b.webhooks.Count() != sessions {
+		t.Errorf("%d orders took %d calls and %d webhooks", sessions, b.orders.Count(), b.webhooks.Count())
+	}
+}
+
 func TestCheckoutDeclines(t *testing.T) {
 	checkoutEach(t, func(t *testing.T, b *checkoutBed) {
 		session := b.open()
@@ -320,7 +350,7 @@ func TestCheckoutEnds(t *testing.T) {
 		cancel := b.call(http.MethodPost, canceled+"/cancel", "")
 		b.expect(b.send(cancel), "canceled", "")
 		b.expect(b.send(cancel), "canceled", "")
-		b.Reload(checkoutSite("lifetime 1s", "", ""))
+		b.reconfigure(checkoutSite("lifetime 1s", "", ""))
 		expired := b.open()
 		b.await(expired, map[string]string{"acp": "expired", "ucp": "canceled"}[b.name])
 		for _, session := range []string{canceled, expired} {

@@ -153,7 +153,7 @@ func TestCheckoutUCPProfiles(t *testing.T) {
 		t.Error("by default, the gateway fetched from its own machine")
 	}
 
-	b.Reload(checkoutSite("", "", ""))
+	b.reconfigure(checkoutSite("", "", ""))
 	b.expectError(b.send(as("")), 400, "invalid_profile_url")
 	b.expectError(b.send(as(b.profileURL).WithHeader("Idempotency-Key", "1")), 400, "input_invalid")
 	b.open()
@@ -172,7 +172,7 @@ func TestCheckoutUCPProfiles(t *testing.T) {
 		t.Errorf("without the fulfillment extension: %s", out)
 	}
 
-	b.Reload(checkoutSite("", "allow_loopback\nlisted_only\nplatform {$PLATFORM}/profile {\napi_key platform-key\n}", ""))
+	b.reconfigure(checkoutSite("", "allow_loopback\nlisted_only\nplatform {$PLATFORM}/profile {\napi_key platform-key\n}", ""))
 	b.expectError(b.send(as(b.profileURL+"?unlisted")), 403, "profile_not_trusted")
 	b.expectError(b.send(as(b.profileURL)), 401, "signature_missing")
 	b.expectError(b.send(as(b.profileURL).WithHeader("X-API-Key", "wrong")), 401, "unauthorized")
@@ -210,7 +210,7 @@ func TestCheckoutTools(t *testing.T) {
 	b.expect(b.send(checkoutSign(b.call(http.MethodGet, "/"+id, ""), "ec", "")), b.ready, "") // one session, on either transport
 
 	// The access price is a purchase of its own, here by card too.
-	b.Reload(checkoutSite("tool_price 0.50 USD", "allow_loopback\nrequire_proof", ""))
+	b.reconfigure(checkoutSite("tool_price 0.50 USD", "allow_loopback\nrequire_proof", ""))
 	if missing := signed(call("get_checkout", "cs_none", "{}", nil)); expect(missing, "") != "" || missing.Get("structuredContent.messages.0.code") != "not_found" {
 		t.Errorf("an unknown session was put up for sale: %s", missing)
 	}
