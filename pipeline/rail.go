@@ -66,6 +66,8 @@ type Protocol struct {
 	Versions []string `json:"versions,omitempty"`
 	// Experimental is set until the implementation has met its real counterparts.
 	Experimental bool `json:"experimental"`
+	// Dedicated marks a channel that EveryChannel leaves out, since it carries one kind of sale alone.
+	Dedicated bool `json:"-"`
 	// Path is where a channel with one entry point is served.
 	Path string `json:"path,omitempty"`
 	// Limits tell buyers, a sentence each, which parts of the protocol to expect.

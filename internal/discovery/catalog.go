@@ -112,6 +112,9 @@ func (s *Service) entries() (entries []entry) {
 			Limits: limits{c.Timeout.Seconds(), c.MaxBody, max(c.KeepResults, 0).Seconds()},
 		}
 		for _, channel := range channels {
+			if s.pipeline.Adapters()[channel].Protocol().Dedicated && !slices.Contains(c.Expose, channel) {
+				continue
+			}
 			if c.Exposed(channel) && (channel != httpChannel || !c.Route.IsZero()) {
 				e.Channels = append(e.Channels, channel)
 			}
