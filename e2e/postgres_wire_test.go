@@ -7,6 +7,7 @@ import (
 	"net/url"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -19,6 +20,8 @@ type postgresRelay struct {
 	mu   sync.Mutex
 	sent [][]byte
 	lose []byte
+	// silent makes it pass nothing on, as a broken network does.
+	silent atomic.Bool
 }
 
 func newPostgresRelay(t *testing.T, bed *testbed.Bed) *postgresRelay {
@@ -54,6 +57,9 @@ func (r *postgresRelay) relay(client net.Conn, addr string) {
 		n, err := client.Read(buffer)
 		if err != nil {
 			return
+		}
+		if r.silent.Load() {
+			continue
 		}
 		r.mu.Lock()
 		r.sent = append(r.sent, bytes.Clone(buffer[:n]))
@@ -125,4 +131,19 @@ func TestPostgresRoundTripsAndLostAnswers(t *testing.T) {
 	buyUntilServed(bed, order)
 	account.expectLeft(t, bed, "0.84 USDC")
 	bed.ExpectTotals(5, 4)
+}
+
+func TestPostgresThatGoesSilentIsGivenUp(t *testing.T) {
+	t.Parallel()
+	bed := testbed.New(t)
+	relay := newPostgresRelay(t, bed)
+	bed.Start(postgresShop)
+	order := bed.Post("/order", `{}`)
+	paid := order.With(bed.Prove(order, bed.Wallet.X402))
+	relay.silent.Store(true)
+	bed.Expect(bed.Send(paid), 503, "unavailable")
+	bed.Expect(bed.Send(bed.Post("/status", `{}`)), 200, "")
+	relay.silent.Store(false)
+	bed.Eventually("sales to resume", func() bool { return bed.Send(paid).Status == 200 })
+	bed.ExpectTotals(2, 1)
 }

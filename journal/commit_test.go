@@ -14,6 +14,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/testbed/pgtest"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/money"
 )
@@ -283,6 +284,24 @@ func TestConcurrentWritesKeepTheirOwnOutcomes(t *testing.T) {
 			t.Errorf("%d won, leaving %d, with %d claims and %d marks", won.Load(), left.Amount, n.count("claims"), n.count("marks"))
 		}
 	})
+}
+
+func TestPostgresWritesShareCommits(t *testing.T) {
+	t.Parallel()
+	n := openNode(t, postgresSource(t, pgtest.Schema(t)))
+	const writes = 500
+	var writing sync.WaitGroup
+	for range writes {
+		writing.Go(func() {
+			if err := n.Commit(t.Context(), journal.Change{Transaction: n.sale(journal.Settled)}); err != nil {
+				t.Error(err)
+			}
+		})
+	}
+	writing.Wait()
+	if commits := n.count("(SELECT DISTINCT CAST(xmin AS TEXT) FROM transactions) commits"); commits > writes/2 || n.count("transactions") != writes {
+		t.Errorf("%d writes took %d commits", n.count("transactions"), commits)
+	}
 }
 
 func TestFiltersSelectByState(t *testing.T) {

@@ -27,7 +27,8 @@ type Mounter interface {
 }
 
 // Starter is a guest that needs the journal before the first request or
-// operator command, such as to load a secret.
+// operator command, such as to load a secret. After journal.ErrAway, Start is
+// called again until it succeeds, so it must not rely on another guest's Start.
 type Starter interface {
 	Start(ctx context.Context) error
 }

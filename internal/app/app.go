@@ -82,7 +82,7 @@ func (a *App) Start() error {
 		site.journal.hold()
 		go func() {
 			defer site.journal.release()
-			if site.waiting && !site.awaitJournal(ctx) || site.twin {
+			if len(site.unstarted) > 0 && !site.awaitJournal(ctx) || site.twin {
 				return
 			}
 			var runners sync.WaitGroup

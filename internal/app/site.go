@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"go.uber.org/zap"
@@ -23,7 +24,8 @@ type Site struct {
 	started chan struct{}
 	journal *sharedJournal
 	ready   bool
-	waiting bool // the journal was away when it opened
+	// unstarted are the guests that wait for a journal that is away.
+	unstarted []pipeline.Starter
 }
 
 // Name is what scopes the site's records.
@@ -54,9 +56,9 @@ func (s *Site) open(ctx context.Context, serve bool) (err error) {
 		return err
 	}
 	s.Pipeline.Attach(s.journal.Journal)
-	err = s.startGuests(ctx)
+	s.unstarted = pipeline.Guests[pipeline.Starter](s.Pipeline)
 	// A database that is away must not keep other sites, or free calls, from being served.
-	if s.waiting = serve && errors.Is(err, journal.ErrAway); s.waiting {
+	if err = s.startGuests(ctx); serve && errors.Is(err, journal.ErrAway) {
 		s.Pipeline.SetWaiting(true)
 		err = nil
 	}
@@ -84,13 +86,16 @@ func (s *Site) awaitJournal(ctx context.Context) bool {
 	}
 }
 
-func (s *Site) startGuests(ctx context.Context) error {
-	for _, starter := range pipeline.Guests[pipeline.Starter](s.Pipeline) {
-		if err := starter.Start(ctx); err != nil {
-			return fmt.Errorf("starting site %s: %w", s.Name(), err)
+// startGuests starts all that it can, and keeps the rest for another try.
+func (s *Site) startGuests(ctx context.Context) (err error) {
+	s.unstarted = slices.DeleteFunc(s.unstarted, func(starter pipeline.Starter) bool {
+		failure := starter.Start(ctx)
+		if failure != nil && (err == nil || errors.Is(err, journal.ErrAway)) {
+			err = fmt.Errorf("starting site %s: %w", s.Name(), failure)
 		}
-	}
-	return nil
+		return failure == nil
+	})
+	return err
 }
 
 // Enter waits for the site to start, and keeps its journal open until Leave.
