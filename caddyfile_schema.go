@@ -3,14 +3,19 @@ package agentcommerce
 import (
 	"encoding/json"
 	"path/filepath"
+	"regexp"
 	"slices"
 
+	"github.com/caddyserver/caddy/v2/caddyconfig"
 	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/shorthand"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/route"
 )
+
+// longNumber finds what Caddy might round, since it holds its configuration's numbers as floats.
+var longNumber = regexp.MustCompile(`[0-9.]{16}`)
 
 // parseSchema reads inline JSON, or a file that is relative to the Caddyfile.
 func parseSchema(d *caddyfile.Dispenser, inline *json.RawMessage, file *string) error {
@@ -25,7 +30,9 @@ func parseSchema(d *caddyfile.Dispenser, inline *json.RawMessage, file *string) 
 		if _, err := pipeline.ParseJSON(text); err != nil {
 			return d.Errf("%s is not valid JSON: %v", key, err)
 		}
-		*inline = text
+		if *inline = text; longNumber.Match(text) {
+			*inline = caddyconfig.JSON(string(text), nil)
+		}
 	default:
 		return d.Errf("write: %[1]s `{JSON Schema}`, in backticks, or %[1]s file PATH", key)
 	}

@@ -40,7 +40,8 @@ type Capability struct {
 	BodyType string `json:"body_type,omitempty"`
 
 	// Input is the JSON Schema of the path parameters, query and body as one
-	// object. InputFile reads it from a file instead.
+	// object. It may be quoted as a string, in which Caddy cannot round long
+	// numbers. InputFile reads it from a file instead.
 	Input     json.RawMessage `json:"input,omitempty"`
 	InputFile string          `json:"input_file,omitempty"`
 	// Output describes the result to buyers, and is not enforced. OutputFile reads it from a file instead.
@@ -191,6 +192,10 @@ func firstSet(lists ...[]string) []string {
 }
 
 func readSchema(inline json.RawMessage, file string) (json.RawMessage, error) {
+	var quoted string
+	if json.Unmarshal(inline, &quoted) == nil {
+		inline = json.RawMessage(quoted)
+	}
 	if file == "" {
 		return inline, nil
 	}

@@ -119,3 +119,12 @@ func TestConfigAdaptsToJSON(t *testing.T) {
 		}
 	}
 }
+
+func TestConfigKeepsASchemasLongNumbers(t *testing.T) {
+	bed := x402Shop(t, `capability a {
+		route GET /a
+		input '{"properties":{"n":{"type":"integer","maximum":9007199254740993}}}'
+	}`)
+	bed.Expect(bed.Send(bed.Get("/a?n=9007199254740993")), 402, "payment_required")
+	bed.Expect(bed.Send(bed.Get("/a?n=9007199254740994")), 400, "input_invalid")
+}
