@@ -290,13 +290,9 @@ func TestCheckoutKilledAtEachStep(t *testing.T) {
 			case step.soldOut:
 				b.Eventually("the refund", func() bool { return b.Stripe.Balance("usd") == 0 })
 				b.expectBooks(0, 1, 0)
-			case name == "before the charge": // only time or the operator can say that Stripe never got it
+			case name == "before the charge": // only time can show that Stripe never got it, and until then no other card is charged
 				b.expect(res, "complete_in_progress", "")
-				b.expectBooks(0, 0, 0)
-				if out := b.Command("resolve", res.Receipt(), "--status", "refused", "--reason", "not at Stripe"); out.Exit != 0 {
-					t.Fatal(out)
-				}
-				b.expect(b.await(session, b.ready), b.ready, b.declined)
+				b.expect(b.send(b.completion(session, b.grant(stripe.CardVisa))), "complete_in_progress", "")
 				b.expectBooks(0, 0, 0)
 			default:
 				b.await(session, "completed")

@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/buyer"
@@ -21,6 +22,15 @@ func interopStore(t *testing.T, dialect checkoutDialect) *checkoutBed {
 	b.Setenv("STORE", b.Backend.Addr)
 	b.Start(exampleText(t, "examples/store/Caddyfile"))
 	return b
+}
+
+func TestCheckoutChannelsAreListedForOrdersAlone(t *testing.T) {
+	t.Parallel()
+	b := interopStore(t, checkoutACP)
+	catalog := b.Send(b.Get("/.well-known/agent-commerce")).Body.Get("capabilities")
+	if strings.Count(catalog, `"acp"`) != 1 || !strings.Contains(catalog, "credit.starter") {
+		t.Errorf("the capabilities are %s", catalog)
+	}
 }
 
 func TestInteropStoreOverACP(t *testing.T) {

@@ -144,7 +144,7 @@ func (p *Platform) provision() (err error) {
 
 // Protocol implements pipeline.Adapter. It has met ACP's schemas, and no platform.
 func (*Adapter) Protocol() pipeline.Protocol {
-	return pipeline.Protocol{Name: "ACP", Versions: []string{version}, Experimental: true, Path: "/checkout_sessions", Limits: checkout.Limits}
+	return pipeline.Protocol{Name: "ACP", Versions: []string{version}, Experimental: true, Dedicated: true, Path: "/checkout_sessions", Limits: checkout.Limits}
 }
 
 // Mount implements pipeline.Mounter.

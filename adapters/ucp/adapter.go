@@ -154,7 +154,7 @@ func (a *Adapter) Cleanup() error {
 
 // Protocol implements pipeline.Adapter. It has met UCP's schemas, and no platform.
 func (*Adapter) Protocol() pipeline.Protocol {
-	return pipeline.Protocol{Name: "UCP", Versions: []string{version}, Experimental: true, Path: profilePath, Limits: checkout.Limits}
+	return pipeline.Protocol{Name: "UCP", Versions: []string{version}, Experimental: true, Dedicated: true, Path: profilePath, Limits: checkout.Limits}
 }
 
 // Bind implements pipeline.Binder.
