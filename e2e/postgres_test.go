@@ -11,9 +11,11 @@ import (
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/buyer"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/fault"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/stripe"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/signing"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/testbed"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/testbed/pgtest"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
 )
 
 // The testbed gives every test in this file a PostgreSQL journal, by its name.
@@ -278,6 +280,44 @@ func TestPostgresTakesOverFromSQLite(t *testing.T) {
 		t.Errorf("the keys went from %s to %s", keys, now)
 	}
 	bed.ExpectTotals(2, 3)
+}
+
+func TestPostgresNodesDivideBackgroundWork(t *testing.T) {
+	t.Parallel()
+	b := newCheckoutBed(t, checkoutACP)
+	nodes := postgresNodes(b.Bed, checkoutSite("", "", "public_url http://shop.localhost\ncapability work {\nroute POST /work\nprice 0.50 USD\n}"))
+	b.webhooks.Set(fault.Delay(1500 * time.Millisecond)) // so that every node sees each one due
+	const orders = 6
+	for range orders {
+		complete := b.completion(b.open(), b.grant(stripe.CardVisa))
+		var everywhere []buyer.Request
+		for _, node := range nodes {
+			call := complete
+			call.URL = strings.Replace(call.URL, b.URL, node.URL, 1)
+			everywhere = append(everywhere, call)
+		}
+		b.SendAll(everywhere...)
+	}
+	b.Eventually("the webhooks", func() bool { return b.webhooks.Count() >= orders })
+	b.expectBooks(orders, orders, orders*checkoutTotal)
+
+	// Payments that every node's reconciler could decide.
+	var unknown []*buyer.Response
+	for _, node := range nodes {
+		res := b.Buy(node.Post("/work", `{}`), b.Card.Using(stripe.CardProcessing).MPP)
+		b.Expect(res, 503, "payment_unknown")
+		unknown = append(unknown, res)
+	}
+	b.Stripe.Finish()
+	for _, res := range unknown {
+		operatorAwait(b.Bed, res, journal.Settled)
+		if timeline := b.Command("transactions", res.Receipt(), "--json").Stdout; strings.Count(timeline, `"kind": "evidence"`) != 1 {
+			t.Errorf("want one decision in %s", timeline)
+		}
+	}
+	if sent := b.webhooks.Count(); sent != orders {
+		t.Errorf("%d orders made %d webhooks", orders, sent)
+	}
 }
 
 // A sample of the other tests. AGENT_COMMERCE_JOURNAL=postgres runs them all.
