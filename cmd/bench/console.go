@@ -66,7 +66,7 @@ func (c *consoleBench) pages() []consolePage {
 func (c *consoleBench) plant(ctx context.Context, dir, run string) error {
 	if c.folder == "" {
 		c.folder, c.idle, c.busy = filepath.Join(dir, "history"), map[string][]time.Duration{}, map[string][]time.Duration{}
-		if err := c.write(ctx, filepath.Join(c.folder, "journal.db")); err != nil {
+		if err := c.write(ctx, filepath.Join(c.folder, "journal.db"), 365*24*time.Hour); err != nil {
 			return err
 		}
 	}
@@ -81,8 +81,8 @@ func (c *consoleBench) plant(ctx context.Context, dir, run string) error {
 	return errors.Join(file.Sync(), file.Close())
 }
 
-func (c *consoleBench) write(ctx context.Context, path string) (err error) {
-	past := history.History{Site: "past", Mode: journal.Test, Sales: c.sales, Owed: c.sales / 1000, Balances: c.sales / 50, Over: 365 * 24 * time.Hour}
+func (c *consoleBench) write(ctx context.Context, path string, over time.Duration) (err error) {
+	past := history.History{Site: "past", Mode: journal.Test, Sales: c.sales, Owed: c.sales / 1000, Balances: c.sales / 50, Over: over, Result: []byte(result)}
 	for n := range 100 {
 		past.Capabilities = append(past.Capabilities, fmt.Sprint("capability.", n))
 	}

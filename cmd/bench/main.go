@@ -9,6 +9,7 @@
 //	interop/install peers
 //	go run ./cmd/bench
 //	go run ./cmd/bench -rows '^x402$' -runs 1 -cpuprofile cpu.prof
+//	go run ./cmd/bench -scale . -history 5000000
 package main
 
 import (
@@ -38,6 +39,7 @@ type bench struct {
 	caddy    string
 	dir      string
 	console  consoleBench
+	scale    scaleBench
 
 	gatewayCore string
 }
@@ -53,6 +55,9 @@ func main() {
 	flag.StringVar(&b.caddy, "caddy", "", "measure this Caddy `binary` instead of building ./cmd/caddy")
 	flag.StringVar(&b.dir, "dir", ".cache", "`folder` for the journals; its disk decides what an fsync costs")
 	flag.IntVar(&b.console.sales, "history", 1_000_000, "past transactions in the journal of the history rows")
+	flag.StringVar(&b.scale.trials, "scale", "", "instead of the rows, run the trials of scale whose name matches this `regexp`")
+	flag.StringVar(&b.scale.cases, "cases", "", "run only the lines of a trial whose name holds this `text`")
+	flag.StringVar(&b.scale.keep, "keep", "", "keep the trials' large journals in this `folder`, and use them again")
 	flag.Parse()
 
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
@@ -83,6 +88,9 @@ func (b *bench) run(ctx context.Context) error {
 	}
 	if b.gatewayCore, err = vacateCore(ctx); err != nil {
 		return err
+	}
+	if b.scale.trials != "" {
+		return b.runTrials(ctx)
 	}
 
 	samples := map[string][]sample{}
@@ -130,7 +138,7 @@ func (b *bench) selectRows() ([]row, error) {
 		return nil, errors.New("-runs must be at least 1, and -duration at least 1s")
 	case b.console.sales < 100_000:
 		return nil, errors.New("-history must be at least 100000")
-	case b.profile != "" && (len(selected) > 1 || selected[0].gateway.installed != ""):
+	case b.profile != "" && b.scale.trials == "" && (len(selected) > 1 || selected[0].gateway.installed != ""):
 		return nil, errors.New("-cpuprofile needs -rows to select exactly one of Caddy's rows")
 	}
 	return selected, nil

@@ -85,7 +85,7 @@ func (b *bench) measure(ctx context.Context, r row) (sample, error) {
 	if err != nil {
 		return sample{}, err
 	}
-	s, calls, err := b.drive(ctx, r, gateway, listen, admin)
+	s, calls, err := b.drive(ctx, r, &stage{gateway, listen, admin, dir})
 	if output := gateway.stop(); err != nil {
 		return sample{}, fmt.Errorf("%w\nThe gateway's last output:\n%s", err, output)
 	}
@@ -104,7 +104,12 @@ func (b *bench) measure(ctx context.Context, r row) (sample, error) {
 }
 
 // drive warms the gateway up and then times it. It also returns the number of calls in both.
-func (b *bench) drive(ctx context.Context, r row, gateway *process, listen, admin string) (sample, int64, error) {
+func (b *bench) drive(ctx context.Context, r row, on *stage) (sample, int64, error) {
+	if r.script != nil {
+		calls, err := r.script(on)
+		return sample{}, calls, err
+	}
+	gateway, listen, admin := on.gateway, on.listen, on.admin
 	if r.sequence > 0 {
 		return driveSequence(ctx, r, gateway, listen)
 	}

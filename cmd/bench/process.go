@@ -32,13 +32,14 @@ func vacateCore(ctx context.Context) (string, error) {
 // process is a running gateway.
 type process struct {
 	cmd    *exec.Cmd
+	began  time.Time
 	output bytes.Buffer // may be read once exited is closed
 	exited chan struct{}
 }
 
 // start runs a command on one core, with its files under dir, and waits until it listens.
 func start(ctx context.Context, core, dir, addr string, command []string) (*process, error) {
-	p := &process{exited: make(chan struct{})}
+	p := &process{began: time.Now(), exited: make(chan struct{})}
 	p.cmd = exec.CommandContext(ctx, "taskset", append([]string{"--cpu-list", core}, command...)...)
 	p.cmd.Env = append(os.Environ(), "XDG_DATA_HOME="+dir, "XDG_CONFIG_HOME="+dir)
 	p.cmd.Stdout, p.cmd.Stderr = &p.output, &p.output

@@ -29,6 +29,8 @@ type row struct {
 	history, browsed bool
 	// trips, if set, is how many commits a call makes to a PostgreSQL server of the row's own.
 	trips int
+	// script, if set, drives the gateway instead of the usual load, and returns the number of calls.
+	script func(*stage) (int64, error)
 	// versus names the row with whose CPU this row's is compared.
 	versus string
 }

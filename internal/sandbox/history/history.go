@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"math"
 	"math/rand/v2"
+	"net/http"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -27,6 +28,9 @@ type History struct {
 	Capabilities []string // the first sell most
 	// Owed is about how many of the sales were not delivered, and Balances how many buyers were granted credit.
 	Owed, Balances int
+	// Result, if set, is what every sale answered. Recent sales then have the claims and
+	// results that the default retention keeps, and an hour's that are due for pruning.
+	Result []byte
 }
 
 // Payer is the address of the nth buyer. The first buy most, and there is one for every ten sales.
@@ -55,7 +59,7 @@ func (h History) Write(ctx context.Context, path string) (err error) {
 			tx.Delivery = journal.Delivery{Status: journal.Undelivered}
 		}
 		luck := random.IntN(1000)
-		commits.Go(func() error { return commit(ctx, j, tx, luck) })
+		commits.Go(func() error { return commit(ctx, j, h.retained(tx), luck) })
 	}
 	for range h.Balances {
 		grant := journal.BalanceChange{ID: journal.NewBalanceID(start), Site: h.Site, Mode: h.Mode, Currency: "USDC", Amount: money.Unit, ByOperator: true}
@@ -91,8 +95,22 @@ func (h History) sale(n int, at time.Time, random *rand.Rand) *journal.Transacti
 	return tx
 }
 
+// retained is a sale with what has not been pruned of it.
+func (h History) retained(tx *journal.Transaction) journal.Change {
+	const day = 24 * time.Hour
+	change, age := journal.Change{Transaction: tx}, time.Since(tx.CreatedAt)-time.Hour
+	if h.Result != nil && age < 2*day {
+		change.Claims = []journal.Claim{{Key: tx.Payment.ProofKey, TransactionID: tx.ID, ExpiresAt: tx.CreatedAt.Add(2 * day)}}
+	}
+	if h.Result != nil && age < day {
+		change.Result = &journal.Result{Status: http.StatusOK, Header: http.Header{"Content-Type": {"application/json"}}, Body: h.Result, ExpiresAt: tx.CreatedAt.Add(day)}
+	}
+	return change
+}
+
 // commit writes a sale. Of a thousand, twenty are refunded and ten refused.
-func commit(ctx context.Context, j *journal.Journal, tx *journal.Transaction, luck int) error {
+func commit(ctx context.Context, j *journal.Journal, change journal.Change, luck int) error {
+	tx := change.Transaction
 	statuses := []journal.PaymentStatus{journal.Settled}
 	if luck < 20 {
 		statuses = append(statuses, journal.Refunded)
@@ -101,9 +119,10 @@ func commit(ctx context.Context, j *journal.Journal, tx *journal.Transaction, lu
 		tx.Payment.Reference, tx.Payment.SettledAt, tx.Delivery = "", time.Time{}, journal.Delivery{Status: journal.Undelivered}
 	}
 	for _, tx.Payment.Status = range statuses {
-		if err := j.Commit(ctx, journal.Change{Transaction: tx}); err != nil {
+		if err := j.Commit(ctx, change); err != nil {
 			return err
 		}
+		change = journal.Change{Transaction: tx}
 	}
 	return nil
 }
