@@ -3,6 +3,7 @@ package journal
 import (
 	"context"
 	"database/sql"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -12,9 +13,11 @@ import (
 // KeepEvents is how long the gateway's own timeline entries are kept. An operator's are kept for good.
 const KeepEvents = 90 * 24 * time.Hour
 
-// One step of pruning looks at no more than this, which bounds how long its write holds up sales.
+// These bound one write of pruning, and so how long it holds up sales: the rows
+// that it passes over, the rows that it deletes, and their size.
 const (
-	pruneRows  = 500
+	pruneSpan  = 16_000
+	pruneRows  = 2000
 	pruneBytes = 4 << 20
 )
 
@@ -31,8 +34,11 @@ type prunable struct {
 
 const expired = "expires_at BETWEEN 1 AND ?"
 
+// andFinished says BETWEEN so that SQLite reads the small index of unfinished
+// transactions. For = it would fetch each row from anywhere in the whole table.
 func andFinished(table string) string {
-	return " AND NOT EXISTS (SELECT 1 FROM transactions t WHERE t.id = " + table + ".transaction_id AND t.unfinished = 1)"
+	id := table + ".transaction_id"
+	return " AND NOT EXISTS (SELECT 1 FROM transactions t WHERE t.id BETWEEN " + id + " AND " + id + " AND t.unfinished = 1)"
 }
 
 var prunables = []prunable{
@@ -48,60 +54,76 @@ var prunables = []prunable{
 // returns how many rows it found to delete.
 //
 // An index by expiry would tax every sale, so it walks each table by primary
-// key instead, in small steps, and rests between them.
+// key instead, in small steps, and rests for as long as each took.
 func (j *Journal) Prune(ctx context.Context) (pruned int, err error) {
 	for _, p := range prunables {
-		for after, more := []any(nil), true; more; more = after != nil {
-			var found int
+		for walk := (pruning{Journal: j, prunable: p, span: pruneRows}); !walk.done; {
 			start := time.Now()
-			if after, found, err = j.pruneStep(ctx, p, after); err != nil {
+			found, err := walk.step(ctx)
+			if err != nil {
 				return pruned, fmt.Errorf("pruning %s: %w", p.table, err)
 			}
 			pruned += found
 			select {
 			case <-ctx.Done():
 				return pruned, ctx.Err()
-			case <-time.After(3 * time.Since(start)):
+			case <-time.After(time.Since(start)):
 			}
 		}
 	}
 	return pruned, nil
 }
 
-// pruneStep prunes the next rows after a key. It returns the last key that it
-// looked at, or nil at the table's end. Where nothing has ended, it only reads.
-func (j *Journal) pruneStep(ctx context.Context, p prunable, after []any) (last []any, found int, err error) {
-	type row struct {
-		key         []any
-		ended, size int
-	}
-	columns, values := strings.Join(p.key, ", "), "("+placeholders(len(p.key))+")"
-	from := "1 = 1"
-	if after != nil {
-		from = "(" + columns + ") > " + values
-	}
-	args := append([]any{millis(j.now().Add(-p.keep))}, after...)
-	rows, err := queryAll(ctx, j, func(rows *sql.Rows) (*row, error) {
-		r := &row{key: make([]any, len(p.key))}
-		into := []any{&r.ended, &r.size}
-		for i := range r.key {
-			into = append(into, &r.key[i])
-		}
-		return r, rows.Scan(into...)
-	}, fmt.Sprintf("SELECT CASE WHEN %s THEN 1 ELSE 0 END, %s, %s FROM %s WHERE %s ORDER BY %[3]s LIMIT %[6]d", p.ended, p.size, columns, p.table, from, pruneRows), args...)
+// pruning is one walk through a table.
+type pruning struct {
+	*Journal
+	prunable
+	after []any // the last key passed, if any
+	span  int   // how many rows the next step passes over
+	done  bool
+}
 
-	size := 0
-	for _, r := range rows {
-		last, found = r.key, found+r.ended
-		if size += r.ended * r.size; size > pruneBytes {
-			break
-		}
+// step prunes the next span of rows, or narrows the span if that would be too
+// much for one write. Where nothing has ended, it only reads.
+func (p *pruning) step(ctx context.Context) (found int, err error) {
+	columns, values := strings.Join(p.key, ", "), "("+placeholders(len(p.key))+")"
+	within := "1 = 1"
+	if p.after != nil {
+		within = "(" + columns + ") > " + values
 	}
-	if found == 0 {
-		return last, 0, err
+	last, err := queryOne(ctx, p.Journal, p.scanKey,
+		fmt.Sprintf("SELECT %s FROM %s WHERE %s ORDER BY %[1]s LIMIT 1 OFFSET %[4]d", columns, p.table, within, p.span-1), p.after...)
+	if err == nil {
+		within += " AND (" + columns + ") <= " + values
+	} else if !errors.Is(err, ErrNotFound) {
+		return 0, err
 	}
-	return last, found, j.store.Write(ctx, []Statement{{
-		SQL:  fmt.Sprintf("DELETE FROM %s WHERE %s AND %s AND (%s) <= %s", p.table, p.ended, from, columns, values),
-		Args: slices.Concat(args, last),
-	}})
+
+	ended, args := " FROM "+p.table+" WHERE "+p.ended+" AND "+within, slices.Concat([]any{millis(p.now().Add(-p.keep))}, p.after, last)
+	var size int64
+	found, err = queryOne(ctx, p.Journal, func(rows *sql.Rows) (count int, err error) {
+		err = rows.Scan(&count, &size)
+		return count, err
+	}, "SELECT count(*), coalesce(sum("+p.size+"), 0)"+ended, args...)
+	switch {
+	case err != nil:
+		return 0, err
+	case found > pruneRows || size > pruneBytes && found > 1:
+		p.span = max(p.span/2, 1)
+		return 0, nil
+	case found <= pruneRows/2 && size <= pruneBytes/2:
+		p.span = min(2*p.span, pruneSpan)
+	}
+	if p.after, p.done = last, last == nil; found == 0 {
+		return 0, nil
+	}
+	return found, p.store.Write(ctx, []Statement{{SQL: "DELETE" + ended, Args: args}})
+}
+
+func (p prunable) scanKey(rows *sql.Rows) ([]any, error) {
+	key, into := make([]any, len(p.key)), make([]any, len(p.key))
+	for i := range key {
+		into[i] = &key[i]
+	}
+	return key, rows.Scan(into...)
 }

@@ -128,11 +128,11 @@ func TestPruneWorksInSmallSteps(t *testing.T) { onEachStore(t, testPruneWorksInS
 func testPruneWorksInSmallSteps(t *testing.T, source journal.Source) {
 	w := newUpkeepWorld(t, source)
 	var documents []*journal.Document
-	for i := range 3000 {
+	for i := range 9000 {
 		documents = append(documents, &journal.Document{Scope: strconv.Itoa(i % 7), ID: strconv.Itoa(i), ExpiresAt: w.now.Add(time.Duration(i%2*2-1) * time.Hour)})
 	}
 	w.must(w.Save(t.Context(), documents...))
-	if pruned, writes := w.prune(); pruned != 1500 || writes < 6 || w.rows("documents") != 1500 {
+	if pruned, writes := w.prune(); pruned != 4500 || writes < 3 || writes > 6 || w.rows("documents") != 4500 {
 		t.Errorf("pruned %d rows in %d writes", pruned, writes)
 	}
 
