@@ -108,11 +108,11 @@ var notProcessed = []int{http.StatusBadRequest, http.StatusUnauthorized, http.St
 func (r *Rail) Refund(ctx context.Context, tx *journal.Transaction) pipeline.Settlement {
 	due, err := sumOf(tx.Payment.Price)
 	if err != nil || !isIntentID(tx.Payment.Reference) {
-		return pipeline.Settlement{Verdict: pipeline.NotSent, Reason: "the record names no PaymentIntent; refund it in Stripe's dashboard"}
+		return pipeline.Settlement{Verdict: pipeline.Refused, Reason: "the record names no PaymentIntent; refund it in Stripe's dashboard"}
 	}
 	var earlier page[refund]
 	if err := r.inquire(ctx, &earlier, "refunds", url.Values{"payment_intent": {tx.Payment.Reference}, "limit": {"100"}}); err != nil {
-		return pipeline.Settlement{Reason: err.Error()}
+		return judgeRefundFailure(err, pipeline.Unknown)
 	}
 	var returned int64
 	for _, refund := range earlier.Data {
@@ -130,12 +130,23 @@ func (r *Rail) Refund(ctx context.Context, tx *journal.Transaction) pipeline.Set
 	key := "refund_" + tx.ID + "_" + strconv.Itoa(len(earlier.Data))
 	form := url.Values{"payment_intent": {tx.Payment.Reference}, "metadata[" + transactionKey + "]": {tx.ID}}
 	if err := r.client.post(ctx, &made, "refunds", key, form); err != nil {
-		if answer, ok := errors.AsType[*apiError](err); ok && answer.Code == "charge_already_refunded" {
-			return pipeline.Settlement{Reason: "another refund was made meanwhile"}
-		}
-		return r.judgeFailure(err)
+		return judgeRefundFailure(err, r.judgeFailure(err).Verdict)
 	}
 	return made.judge()
+}
+
+// judgeRefundFailure calls a refund refused when Stripe finds fault with the payment itself, as
+// with one that is disputed or that it does not know. Asking again would never end.
+func judgeRefundFailure(err error, otherwise pipeline.Verdict) pipeline.Settlement {
+	answer, answered := errors.AsType[*apiError](err)
+	switch {
+	case !answered:
+	case answer.Code == "charge_already_refunded":
+		return pipeline.Settlement{Reason: "another refund was made meanwhile"}
+	case answer.Code == "resource_missing", answer.Status == http.StatusBadRequest && answer.Type == "invalid_request_error" && answer.Code != "rate_limit":
+		otherwise = pipeline.Refused
+	}
+	return pipeline.Settlement{Verdict: otherwise, Reason: err.Error()}
 }
 
 func (f *refund) judge() pipeline.Settlement {

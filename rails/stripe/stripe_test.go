@@ -217,6 +217,7 @@ func TestRefundHappensOnce(t *testing.T) {
 		"answer lost":  {"", fault.WorkThen(fault.Drop), pipeline.Unknown, pipeline.Settled, 0},
 		"request lost": {"", fault.Drop, pipeline.Unknown, pipeline.Settled, 0},
 		"pending":      {standin.CardRefundPending, nil, pipeline.Unknown, pipeline.Settled, 0},
+		"busy":         {"", fault.Status(429), pipeline.NotSent, pipeline.Settled, 0},
 		"failing":      {standin.CardRefundFails, nil, pipeline.Refused, pipeline.Refused, 100},
 	} {
 		t.Run(name, func(t *testing.T) {
