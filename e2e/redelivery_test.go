@@ -177,7 +177,13 @@ func TestRedeliveryHoldsARefusedPayerToOneCall(t *testing.T) {
 	release()
 	res := <-open
 	bed.Expect(res, 200, "")
-	bed.Receipt(res)
+
+	// A call that is paid for holds up no other, though it is still open.
+	hold, release = fault.Hold()
+	defer release()
+	bed.Backend.Once(hold)
+	go func() { _, _ = bed.Post("/upfront", `{}`).Buy(t.Context(), bed.Wallet.X402) }()
+	bed.Eventually("the third run", func() bool { return bed.Backend.Count() == 3 })
 	bed.Expect(bed.Buy(bed.Post("/order", `{"n":3}`), bed.Wallet.X402), 200, "")
-	bed.ExpectTotals(3, 2)
+	bed.ExpectTotals(4, 3)
 }

@@ -244,9 +244,13 @@ func (e *execution) send(data []byte) {
 	e.timer.Reset(e.req.Capability.IdleTimeout)
 }
 
-// Flush does nothing while the answer is held.
+// Flush does nothing while the answer is held. Like send, it may wait for the buyer.
 func (e *execution) Flush() {
-	if e.flowing != nil {
-		_ = http.NewResponseController(e.flowing).Flush() // a broken connection fails the next write
+	if e.flowing == nil {
+		return
 	}
+	if e.timer.Stop() {
+		defer e.timer.Reset(e.req.Capability.IdleTimeout)
+	}
+	_ = http.NewResponseController(e.flowing).Flush() // a broken connection fails the next write
 }

@@ -201,8 +201,12 @@ func (s *sale) claimAll(tx *journal.Transaction, plan reservation, consent *Cons
 	if marked, err := s.journal.Marked(s.ctx, key); err != nil || marked == nil {
 		return err
 	}
-	return take(key, s.Now().Add(probation), (*journal.Transaction).Open,
-		NewProblem(PaymentInFlight, "A recent payment from this payer was refused, so it may have only one call open at a time."))
+	// A paid call is no risk, and is still open for a moment after its buyer has the answer.
+	unpaidAndOpen := func(holder *journal.Transaction) bool {
+		return holder.Open() && holder.Payment.Status != journal.Settled
+	}
+	return take(key, s.Now().Add(probation), unpaidAndOpen,
+		NewProblem(PaymentInFlight, "A recent payment from this payer was refused, so it may have only one unpaid call open at a time."))
 }
 
 // claimIdentity points the proof and the buyer's key at tx. Unless move is set,

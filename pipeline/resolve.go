@@ -21,6 +21,9 @@ type Decision struct {
 	Settlement
 	// By names the operator; it is empty for the gateway's own decisions.
 	By string
+	// Unchecked says that the rail's evidence could not be had. A refusal is then
+	// watched until it can, and the payment is owed if it was made after all.
+	Unchecked bool
 }
 
 // ErrOpen says that a call is still working on the transaction.
@@ -78,6 +81,9 @@ func (p *Pipeline) Decide(ctx context.Context, tx *journal.Transaction, d Decisi
 	payment.Reference = cmp.Or(d.Reference, payment.Reference)
 	change := tx.Conclude(p.Now())
 	tx.CheckAt = time.Time{}
+	if d.Unchecked && d.Verdict == Refused {
+		tx.CheckAt = p.Now()
+	}
 	kind := "evidence"
 	if d.By != "" {
 		kind = "resolved"

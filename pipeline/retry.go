@@ -117,7 +117,7 @@ func (s *sale) retry(mayWait bool) error {
 		return s.aliasAnd(found, inFlight())
 	case tx.Unresolved():
 		s.known = tx
-		return s.aliasAnd(found, s.lookAtEvidence(tx, paymentUnknown()))
+		return s.aliasAnd(found, cmp.Or(s.lookAtEvidence(tx, true), error(paymentUnknown())))
 	case tx.Unpaid():
 		return s.payAgain(found)
 	}
@@ -241,14 +241,20 @@ func (s *sale) aliasAnd(found earlier, answer error) error {
 }
 
 // lookAtEvidence returns errLookAgain if evidence has changed the payment's
-// state, and otherwise the answer that stands.
-func (s *sale) lookAtEvidence(tx *journal.Transaction, otherwise *Problem) error {
+// state, payment_unknown if it may be about to, and otherwise nil. If the look
+// is needed, its failure leaves the payment unknown too.
+func (s *sale) lookAtEvidence(tx *journal.Transaction, needed bool) error {
 	ctx, cancel := context.WithTimeout(s.req.Context(), s.config.Patience)
 	defer cancel()
 	finding, err := s.Investigate(ctx, tx)
 	unknown := tx.Payment.Status == journal.Unknown
-	if news := finding.Verdict == Settled && !tx.Payment.Refunding || finding.Verdict == Refused && unknown; err != nil || !news {
-		return otherwise
+	switch news := finding.Verdict == Settled && !tx.Payment.Refunding || finding.Verdict == Refused && unknown; {
+	case err != nil && needed && !errors.Is(err, ErrNoEvidence):
+		return paymentUnknown()
+	case err == nil && finding.Verdict == Unknown && finding.Reference != "": // found, and not yet confirmed
+		return paymentUnknown()
+	case err != nil || !news:
+		return nil
 	}
 	s.known = nil
 	if err := s.Decide(s.ctx, tx, Decision{Settlement: finding}); err != nil {
@@ -260,7 +266,13 @@ func (s *sale) lookAtEvidence(tx *journal.Transaction, otherwise *Problem) error
 // payAgain continues a purchase that ended with nothing paid.
 func (s *sale) payAgain(found earlier) error {
 	tx, plan := found.tx, found.reservation
+	watched := !tx.CheckAt.IsZero()
 	if !s.isOwnProof(tx) {
+		if watched && tx.Payment.Status == journal.Refused { // a provider may refuse what it has carried out
+			if err := s.lookAtEvidence(tx, false); err != nil {
+				return err
+			}
+		}
 		plan.continued = tx
 		return s.reserve(plan)
 	}
@@ -269,7 +281,7 @@ func (s *sale) payAgain(found earlier) error {
 	case was.Status == journal.Refunded:
 		return replayed()
 	case is == nil: // perhaps because it was paid after all, and a challenge would make the buyer pay twice
-		return s.lookAtEvidence(tx, s.unverified)
+		return cmp.Or(s.lookAtEvidence(tx, watched), error(s.unverified))
 	case is.Rail != was.Rail || is.Price != was.Price || is.PayableUntil.Unix() != was.PayableUntil.Unix():
 		return replayed() // its nonce, signed again on other terms
 	case s.exhausted(tx):
@@ -286,7 +298,9 @@ func (s *sale) redeliver(found earlier) error {
 	if err != nil && !errors.Is(err, journal.ErrNotFound) {
 		return err
 	}
-	stale := found.byMark && capability.Backend.Method == http.MethodGet && s.Now().Sub(tx.Execution.EndedAt) > staleAfter
+	// A result that outlives a run which did not succeed is older than that run.
+	old := s.Now().Sub(tx.Execution.EndedAt) > staleAfter || tx.Execution.Status != journal.Succeeded
+	stale := found.byMark && capability.Backend.Method == http.MethodGet && old
 	if stored != nil && (!stale || s.exhausted(tx)) {
 		s.out.Result, s.out.Replayed = &Result{Status: stored.Status, Header: stored.Header, Body: stored.Body}, true
 	}

@@ -75,6 +75,9 @@ func decide(ctx context.Context, p *pipeline.Pipeline, tx *journal.Transaction, 
 	switch until := tx.Payment.PayableUntil; {
 	case as == Settled && evidence.Verdict == pipeline.Refused:
 		return fmt.Errorf("evidence shows that it was not paid (%s): reconcile records that", evidence.Reason)
+	case as == Settled && evidence.Reference != "" && a.Reference != "" && !strings.EqualFold(a.Reference, evidence.Reference):
+		// A refund goes by the reference, so a slip here would refund someone else.
+		return fmt.Errorf("evidence shows that the payment is %s, not %s: leave the reference out", evidence.Reference, a.Reference)
 	case as == Settled:
 		if decision.Verdict = pipeline.Settled; a.Reference == "" {
 			decision.Reference = evidence.Reference
@@ -89,7 +92,8 @@ func decide(ctx context.Context, p *pipeline.Pipeline, tx *journal.Transaction, 
 	case p.Now().Before(until):
 		return fmt.Errorf("the proof can still be paid until %s: try again after that", until.UTC().Format(time.RFC3339))
 	}
-	return p.Decide(ctx, tx, pipeline.Decision{Settlement: decision, By: a.By})
+	unchecked := err != nil && !errors.Is(err, pipeline.ErrNoEvidence)
+	return p.Decide(ctx, tx, pipeline.Decision{Settlement: decision, By: a.By, Unchecked: unchecked})
 }
 
 func markDelivered(ctx context.Context, p *pipeline.Pipeline, tx *journal.Transaction, a Action) error {
