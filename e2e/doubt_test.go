@@ -17,11 +17,25 @@ import (
 
 func TestDoubtARefusalThatWasPaidIsNotPaidAgain(t *testing.T) {
 	t.Parallel()
-	for name, confirmations := range map[string]string{"confirmed": "1", "not yet confirmed": "100000"} {
+	for name, c := range map[string]struct {
+		flow, confirmations string
+		status              int
+		code                string
+		runs                int
+	}{
+		"confirmed":            {"authorization", "1", 200, "", 1},
+		"unconfirmed":          {"authorization", "100000", 503, "payment_unknown", 1},
+		"upfront, confirmed":   {"upfront", "1", 200, "", 1},
+		"upfront, unconfirmed": {"upfront", "100000", 503, "payment_unknown", 0},
+	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			bed := testbed.New(t)
-			bed.Start(testbed.Shop("rail x402 {\n{$X402_KEYS}\nconfirmations " + confirmations + "\n}" + operatorGoods))
+			bed.Start(testbed.Shop("rail x402 {\n{$X402_KEYS}\nconfirmations " + c.confirmations + "\n}" + `
+				capability work {
+					route POST /v1/work
+					price 0.08 USDC
+					flow ` + c.flow + "\n}"))
 			call := bed.Post("/v1/work", `{}`)
 			proof, fresh := bed.Prove(call, bed.Wallet.X402), bed.Prove(call, bed.Wallet.X402)
 			bed.RPC.Set(fault.Status(502))
@@ -32,13 +46,9 @@ func TestDoubtARefusalThatWasPaidIsNotPaidAgain(t *testing.T) {
 				t.Errorf("with the node down, the spent proof got %s", res)
 			}
 			bed.RPC.Heal()
-			status, code := 503, "payment_unknown"
-			if confirmations == "1" {
-				status, code = 200, ""
-			}
-			bed.Expect(bed.Send(call.With(fresh)), status, code)
-			bed.Expect(bed.Send(call.With(proof)), status, code)
-			bed.ExpectTotals(1, 1)
+			bed.Expect(bed.Send(call.With(fresh)), c.status, c.code)
+			bed.Expect(bed.Send(call.With(proof)), c.status, c.code)
+			bed.ExpectTotals(c.runs, 1)
 		})
 	}
 }

@@ -50,7 +50,8 @@ type Transaction struct {
 	// ContinuedBy is the transaction that took over this unpaid purchase with a fresh proof.
 	ContinuedBy string
 	// CheckAt is when the reconciler should next look at it; zero for never.
-	CheckAt              time.Time
+	CheckAt time.Time
+	// UpdatedAt stops at a refund, and so dates it.
 	CreatedAt, UpdatedAt time.Time
 
 	stored PaymentStatus // as last read or written, to check transitions
@@ -242,9 +243,11 @@ func (t *Transaction) Conclude(now time.Time) Change {
 	if t.Unpaid() && t.Execution.Status != Interrupted {
 		mark.ExpiresAt = now.Add(unpaidRetryWindow)
 	}
+	// A retry must find a backend key to continue, and a refusal that may have been paid all the same.
+	matters := t.Execution.Key != "" || stillPayable && t.Payment.Status == Refused
 	switch {
 	case mark.Key == nil:
-	case t.Unpaid() && (t.Execution.Key == "" || t.ContinuedBy != ""): // nothing left to continue
+	case t.Unpaid() && (!matters || t.ContinuedBy != ""):
 		change.Unmarks = []Mark{mark}
 	default:
 		change.Marks = []Mark{mark}
