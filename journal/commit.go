@@ -19,7 +19,9 @@ func (j *Journal) Commit(ctx context.Context, c Change) error {
 			if err := t.check(); err != nil {
 				return err
 			}
-			t.UpdatedAt = now
+			if t.stored != Refunded {
+				t.UpdatedAt = now
+			}
 		}
 	}
 	err := j.write(ctx, &c, c.statements(now))

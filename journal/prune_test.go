@@ -172,3 +172,21 @@ func testEachPagesThroughEverything(t *testing.T, source journal.Source) {
 		}
 	}
 }
+
+func TestARefundKeepsItsDate(t *testing.T) {
+	t.Parallel()
+	w := newUpkeepWorld(t, sqliteSource(t))
+	tx, err := w.Transaction(t.Context(), w.sell(nil, func(*journal.Transaction) {}))
+	w.must(err)
+	w.now = w.now.Add(time.Hour)
+	refunded := w.now
+	tx.Payment.Status = journal.Refunded
+	w.must(w.Commit(t.Context(), journal.Change{Transaction: tx}))
+
+	w.now, tx.ContinuedBy = w.now.Add(time.Hour), "the buyer's next purchase"
+	w.must(w.Commit(t.Context(), journal.Change{Continued: tx}))
+	tx, err = w.Transaction(t.Context(), tx.ID)
+	if w.must(err); tx.UpdatedAt.UnixMilli() != refunded.UnixMilli() {
+		t.Errorf("refunded at %s, and dated %s", refunded, tx.UpdatedAt)
+	}
+}
