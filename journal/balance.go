@@ -40,6 +40,8 @@ type BalanceChange struct {
 	Amount   money.Amount
 	// ByOperator counts the amount as granted or repaid.
 	ByOperator bool
+	// Reference names the payment by which the merchant repaid the amount.
+	Reference string
 	// Revoke, with an amount of zero, ends the balance's use.
 	Revoke bool
 	// After is set by a successful commit to what the balance then held.

@@ -96,6 +96,9 @@ func (c *Change) statements(now time.Time) []Statement {
 	}
 	for i := range c.Balances {
 		all = append(all, c.Balances[i].statement())
+		if record, repays := c.Balances[i].repayment(now); repays {
+			all = append(all, record)
+		}
 	}
 
 	t := c.Transaction

@@ -51,11 +51,24 @@ func (t *Total) add(other Total, sign int64) {
 // Amount writes the sum as money.Amount would.
 func (t Total) Amount() string {
 	units, fraction := t.split()
+	if units < 0 {
+		return "-" + Total{Units: -t.Units, Billionths: -t.Billionths}.Amount()
+	}
 	return strconv.FormatInt(units, 10) + strings.TrimPrefix(fraction.String(), "0")
 }
 
+// split returns the sum rounded down, and the rest.
 func (t Total) split() (units int64, fraction money.Amount) {
-	return t.Units + t.Billionths/int64(money.Unit), money.Amount(t.Billionths) % money.Unit
+	units, fraction = t.Units+t.Billionths/int64(money.Unit), money.Amount(t.Billionths)%money.Unit
+	if fraction < 0 {
+		return units - 1, fraction + money.Unit
+	}
+	return units, fraction
+}
+
+// totalOf is the total of one payment.
+func totalOf(amount money.Amount) Total {
+	return Total{1, int64(amount / money.Unit), int64(amount % money.Unit)}
 }
 
 func (t Total) compare(other Total) int {
@@ -71,7 +84,8 @@ func (t Total) MarshalJSON() ([]byte, error) {
 
 // Takings are the payments in one currency. Each is in exactly one of the three totals.
 type Takings struct {
-	// Revenue is money that came in and was kept. Credit counts here when it is bought.
+	// Revenue is money that came in and was kept. Credit counts here when it is bought,
+	// and against it when it is paid back, so a period's can be below zero.
 	Revenue Total `json:"revenue"`
 	// Refunded came in and was given back.
 	Refunded Total `json:"refunded"`
@@ -87,6 +101,9 @@ func (t *Takings) add(kind string, total Total) {
 		t.Refunded.add(total, 1)
 	case "credit":
 		t.Credit.add(total, 1)
+	case "repaid":
+		t.Refunded.add(total, 1)
+		t.Revenue.add(Total{Units: total.Units, Billionths: total.Billionths}, -1)
 	}
 }
 
@@ -129,7 +146,7 @@ func tallies(rows []*summarized) []tally {
 			hour := millis(Hour.Start(idTime(row.id), 0))
 			g := group{account{Site: row.site, Mode: row.mode, Currency: row.currency, Kind: kind, Start: hour}, [3]string(row.searchable[:])}
 			total := groups[g]
-			total.add(Total{1, row.amount / int64(money.Unit), row.amount % int64(money.Unit)}, 1)
+			total.add(totalOf(money.Amount(row.amount)), 1)
 			groups[g] = total
 		}
 	}
@@ -206,25 +223,44 @@ type Part struct {
 	Takings
 }
 
+// repaidPart names repayments in each breakdown, since they have no capability, rail or channel.
+const repaidPart = "credit paid back"
+
+// line is an account with its total. Those of the series have no dimension, and the others no start.
+type line struct {
+	account
+	Total
+}
+
 // Revenue returns a site's takings by currency, from the span that holds since
-// onwards. It reads only the summary, and so is as new as the last Summarize.
+// onwards. It reads payments from the summary, and so is as new as the last Summarize.
 func (j *Journal) Revenue(ctx context.Context, site string, mode Mode, span Span, since time.Time) ([]*Revenue, error) {
-	type row struct {
-		account
-		Total
-	}
 	// One query, so that the parts agree with the whole. The series, which has no
 	// dimension, adds up the rails.
 	const sums = `currency, kind, CAST(sum(payments) AS BIGINT), CAST(sum(units) AS BIGINT), CAST(sum(billionths) AS BIGINT)
 		FROM summary_totals WHERE site = ? AND mode = ? AND span = ? AND starts_at >= ? AND payments > 0`
 	args := []any{storable(site), string(mode), string(span), millis(span.Start(since, 0))}
-	rows, err := queryAll(ctx, j, func(rows *sql.Rows) (r row, err error) {
+	rows, err := queryAll(ctx, j, func(rows *sql.Rows) (r line, err error) {
 		err = rows.Scan(&r.Dimension, &r.Name, &r.Start, &r.Currency, &r.Kind, &r.Count, &r.Units, &r.Billionths)
 		return r, err
 	}, "SELECT dimension, name, 0, "+sums+" AND dimension IN ('"+strings.Join(dimensions, "', '")+"') GROUP BY dimension, name, currency, kind"+
-		" UNION ALL SELECT '', '', starts_at, "+sums+" AND dimension = 'rail' GROUP BY starts_at, currency, kind ORDER BY 4, 1, 2, 3", slices.Concat(args, args)...)
+		" UNION ALL SELECT '', '', starts_at, "+sums+" AND dimension = 'rail' GROUP BY starts_at, currency, kind", slices.Concat(args, args)...)
+	if err != nil {
+		return nil, err
+	}
+	repayments, err := j.Repayments(ctx, Filter{Site: site, Mode: mode, Since: span.Start(since, 0)})
+	for _, r := range repayments {
+		currency, total := r.Price.Currency, totalOf(r.Price.Amount)
+		rows = append(rows, line{account{Currency: currency, Kind: "repaid", Start: millis(span.Start(r.At, 0))}, total})
+		for _, dimension := range dimensions {
+			rows = append(rows, line{account{Currency: currency, Kind: "repaid", Dimension: dimension, Name: repaidPart}, total})
+		}
+	}
+	return byCurrency(rows), err
+}
 
-	var all []*Revenue
+func byCurrency(rows []line) (all []*Revenue) {
+	slices.SortFunc(rows, func(a, b line) int { return cmp.Or(cmp.Compare(a.Currency, b.Currency), a.account.compare(b.account)) })
 	var previous account
 	for _, row := range rows {
 		kind := row.Kind
@@ -252,5 +288,5 @@ func (j *Journal) Revenue(ctx context.Context, site string, mode Mode, span Span
 			slices.SortStableFunc(parts, func(a, b Part) int { return cmp.Or(b.Revenue.compare(a.Revenue), b.Credit.compare(a.Credit)) })
 		}
 	}
-	return all, err
+	return all
 }

@@ -2,6 +2,7 @@ package commands
 
 import (
 	"errors"
+	"iter"
 
 	"github.com/spf13/cobra"
 
@@ -12,7 +13,7 @@ import (
 func init() { register(exportCommand) }
 
 func exportCommand() *cobra.Command {
-	filter, format := journal.Filter{Paid: true}, "csv"
+	filter, format := journal.Filter{}, "csv"
 	cmd := onSites(&cobra.Command{
 		Use:   "export",
 		Short: "Prints settled and refunded payments for bookkeeping",
@@ -20,6 +21,7 @@ func exportCommand() *cobra.Command {
 
 The sum of "received", for each currency, is the money that came in and stayed.
 A spend of prepaid credit has none, since its money came in when the credit was bought.
+Credit that was paid back has a line of its own, below zero.
 
 Test money and real money are never exported together.`,
 		Example: "  caddy agent-commerce export --since 2027-01-01 --until 2027-02-01 > january.csv",
@@ -31,13 +33,17 @@ Test money and real money are never exported together.`,
 			}
 		}
 		if s.json || format == "jsonl" {
-			return operator.ExportJSONLines(s.out, s.transactions(filter))
+			return operator.ExportJSONLines(s.out, s.entries(filter))
 		}
-		return operator.ExportCSV(s.out, s.transactions(filter))
+		return operator.ExportCSV(s.out, s.entries(filter))
 	})
 	addFilterFlags(cmd, &filter)
 	cmd.Flags().Var(oneOf(&format, "csv", "jsonl"), "format", "CSV, or JSON Lines as with --json")
 	return cmd
+}
+
+func (s *session) entries(filter journal.Filter) iter.Seq2[*operator.Entry, error] {
+	return fromJournals(s, filter, operator.Entries)
 }
 
 // onlyMode returns the one kind of money that the filter selects.
@@ -45,7 +51,7 @@ func onlyMode(s *session, filter journal.Filter) (journal.Mode, error) {
 	found := map[journal.Mode]bool{}
 	filter.Limit = 1
 	for _, filter.Mode = range []journal.Mode{journal.Test, journal.Live} {
-		for _, err := range s.transactions(filter) {
+		for _, err := range s.entries(filter) {
 			if found[filter.Mode] = true; err != nil {
 				return "", err
 			}

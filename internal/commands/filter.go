@@ -1,6 +1,7 @@
 package commands
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"iter"
@@ -15,14 +16,20 @@ import (
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
 )
 
-// transactions yields those that the filter selects, a journal at a time.
-// Without --site that includes sites that the configuration no longer has.
 func (s *session) transactions(filter journal.Filter) iter.Seq2[*journal.Transaction, error] {
+	return fromJournals(s, filter, func(ctx context.Context, j *journal.Journal, f journal.Filter) iter.Seq2[*journal.Transaction, error] {
+		return j.Each(ctx, f)
+	})
+}
+
+// fromJournals yields the records that the filter selects, a journal at a time.
+// Without --site that includes sites that the configuration no longer has.
+func fromJournals[T any](s *session, filter journal.Filter, read func(context.Context, *journal.Journal, journal.Filter) iter.Seq2[T, error]) iter.Seq2[T, error] {
 	filter.Site = s.siteName
-	return func(yield func(*journal.Transaction, error) bool) {
+	return func(yield func(T, error) bool) {
 		for _, site := range s.journals() {
-			for tx, err := range site.Pipeline.Journal().Each(s.ctx, filter) {
-				if !yield(tx, err) || err != nil {
+			for record, err := range read(s.ctx, site.Pipeline.Journal(), filter) {
+				if !yield(record, err) || err != nil {
 					return
 				}
 			}

@@ -1,6 +1,7 @@
 package operator
 
 import (
+	"context"
 	"encoding/csv"
 	"encoding/json"
 	"io"
@@ -14,11 +15,14 @@ import (
 	"github.com/caddyagentcommerce/caddy-agent-commerce/money"
 )
 
-// Entry is a payment as a bookkeeper needs it.
+// repaid is the status of an Entry for credit that was paid back.
+const repaid = "repaid"
+
+// Entry is a payment, or a repayment of credit, as a bookkeeper needs it.
 type Entry struct {
 	ID         string                `json:"id"`
 	CreatedAt  time.Time             `json:"createdAt"`
-	SettledAt  time.Time             `json:"settledAt"`
+	SettledAt  time.Time             `json:"settledAt,omitzero"`
 	RefundedAt time.Time             `json:"refundedAt,omitzero"`
 	Site       string                `json:"site"`
 	Mode       journal.Mode          `json:"mode"`
@@ -32,9 +36,9 @@ type Entry struct {
 	Currency   string                `json:"currency"`
 	// Prepaid marks a spend from a balance, whose money came in when the balance was bought.
 	Prepaid bool `json:"prepaid"`
-	// Funds is the balance that the payment bought, if any.
+	// Funds is the balance that the payment bought, or that was paid back.
 	Funds string `json:"funds"`
-	// Received is the money that came in and stayed: nothing if Prepaid or refunded.
+	// Received is the money that came in and stayed: nothing if Prepaid or refunded, and below zero if repaid.
 	Received        money.Amount           `json:"received"`
 	Reference       string                 `json:"reference"`
 	RefundReference string                 `json:"refundReference"`
@@ -56,10 +60,48 @@ func entryOf(tx *journal.Transaction) *Entry {
 	return e
 }
 
+func entryOfRepayment(r journal.Repayment) *Entry {
+	return &Entry{
+		ID: r.ID, CreatedAt: r.At, RefundedAt: r.At, Site: r.Site, Mode: r.Mode, Payer: r.Balance, Funds: r.Balance, Status: repaid,
+		Amount: r.Price.Amount, Currency: r.Price.Currency, Received: -r.Price.Amount, RefundReference: r.Reference,
+	}
+}
+
+// Entries yields the payments and repayments that the filter selects, oldest
+// first. An error is the last thing that it yields.
+func Entries(ctx context.Context, j *journal.Journal, filter journal.Filter) iter.Seq2[*Entry, error] {
+	filter.Paid = true
+	return func(yield func(*Entry, error) bool) {
+		repayments, err := j.Repayments(ctx, filter)
+		if err != nil {
+			yield(nil, err)
+			return
+		}
+		repayUntil := func(id string) bool {
+			for ; len(repayments) > 0 && repayments[0].ID < id; repayments = repayments[1:] {
+				if !yield(entryOfRepayment(repayments[0]), nil) {
+					return false
+				}
+			}
+			return true
+		}
+		for tx, err := range j.Each(ctx, filter) {
+			if err != nil {
+				yield(nil, err)
+				return
+			}
+			if !repayUntil(tx.ID) || !yield(entryOf(tx), nil) {
+				return
+			}
+		}
+		repayUntil("~") // sorts after every id
+	}
+}
+
 // ExportJSONLines writes an Entry on each line.
-func ExportJSONLines(w io.Writer, payments iter.Seq2[*journal.Transaction, error]) error {
+func ExportJSONLines(w io.Writer, entries iter.Seq2[*Entry, error]) error {
 	encoder := json.NewEncoder(w)
-	return export(payments, func(e *Entry) error { return encoder.Encode(e) })
+	return export(entries, func(e *Entry) error { return encoder.Encode(e) })
 }
 
 var csvHeader = []string{
@@ -68,12 +110,12 @@ var csvHeader = []string{
 }
 
 // ExportCSV writes a header, and an Entry on each line.
-func ExportCSV(w io.Writer, payments iter.Seq2[*journal.Transaction, error]) error {
+func ExportCSV(w io.Writer, entries iter.Seq2[*Entry, error]) error {
 	table := csv.NewWriter(w)
 	if err := table.Write(csvHeader); err != nil {
 		return err
 	}
-	err := export(payments, func(e *Entry) error {
+	err := export(entries, func(e *Entry) error {
 		return table.Write([]string{
 			e.ID, timestamp(e.CreatedAt), timestamp(e.SettledAt), timestamp(e.RefundedAt), asText(e.Site), string(e.Mode),
 			e.Capability, e.Channel, e.Rail, asText(e.Network), asText(e.Payer),
@@ -87,10 +129,10 @@ func ExportCSV(w io.Writer, payments iter.Seq2[*journal.Transaction, error]) err
 	return table.Error()
 }
 
-func export(payments iter.Seq2[*journal.Transaction, error], write func(*Entry) error) error {
-	for tx, err := range payments {
+func export(entries iter.Seq2[*Entry, error], write func(*Entry) error) error {
+	for entry, err := range entries {
 		if err == nil {
-			err = write(entryOf(tx))
+			err = write(entry)
 		}
 		if err != nil {
 			return err

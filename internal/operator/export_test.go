@@ -25,7 +25,7 @@ func TestExportKeepsTextFromBecomingAFormula(t *testing.T) {
 	} {
 		var out strings.Builder
 		tx := &journal.Transaction{Payment: journal.Payment{Payer: text, Reference: text, RefundReference: text}}
-		if err := ExportCSV(&out, func(yield func(*journal.Transaction, error) bool) { yield(tx, nil) }); err != nil {
+		if err := ExportCSV(&out, func(yield func(*Entry, error) bool) { yield(entryOf(tx), nil) }); err != nil {
 			t.Fatal(err)
 		}
 		rows, err := csv.NewReader(strings.NewReader(out.String())).ReadAll()
@@ -42,8 +42,8 @@ func TestExportKeepsTextFromBecomingAFormula(t *testing.T) {
 
 func TestExportReportsAJournalThatFailsMidway(t *testing.T) {
 	failure := errors.New("disk error")
-	failing := func(yield func(*journal.Transaction, error) bool) {
-		_ = yield(new(journal.Transaction), nil) && yield(nil, failure)
+	failing := func(yield func(*Entry, error) bool) {
+		_ = yield(new(Entry), nil) && yield(nil, failure)
 	}
 	var out strings.Builder
 	if inCSV, inJSON := ExportCSV(&out, failing), ExportJSONLines(&out, failing); !errors.Is(inCSV, failure) || !errors.Is(inJSON, failure) {

@@ -108,6 +108,16 @@ CREATE TABLE balances (
     revoked  BIGINT NOT NULL
 ) {clustered};
 
+CREATE TABLE repayments (
+    id        {id} PRIMARY KEY,
+    site      TEXT NOT NULL,
+    mode      TEXT NOT NULL,
+    balance   TEXT NOT NULL,
+    amount    BIGINT NOT NULL,
+    currency  TEXT NOT NULL,
+    reference TEXT NOT NULL
+) {clustered};
+
 -- The nodes that serve from this journal.
 CREATE TABLE nodes (
     id          {id} PRIMARY KEY,

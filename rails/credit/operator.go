@@ -103,7 +103,7 @@ func (r *Rail) Repay(ctx context.Context, b *journal.Balance, e Entry) error {
 		return errors.New("there is nothing to refund")
 	}
 	e.Action = "repaid"
-	switch err := r.apply(ctx, b, journal.BalanceChange{Amount: -e.Amount}, e); {
+	switch err := r.apply(ctx, b, journal.BalanceChange{Amount: -e.Amount, Reference: e.Reference}, e); {
 	case errors.Is(err, journal.ErrInsufficient):
 		return fmt.Errorf("the balance holds less than %s %s", e.Amount, b.Currency)
 	case errors.Is(err, journal.ErrStaleDocument):

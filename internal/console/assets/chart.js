@@ -10,7 +10,7 @@ function ceiling(value) {
 
 // sized sets a share from 0 to 1 for the style sheet, by the one way that the page's policy allows.
 export function sized(node, share) {
-  node.style.setProperty('--share', share.toFixed(4));
+  node.style.setProperty('--share', Math.max(share, 0).toFixed(4));
   return node;
 }
 
@@ -24,14 +24,14 @@ function onkeydown({ key, target }) {
 export function chart({ span, starts }, { currency, series }) {
   const byStart = new Map(series.map((period) => [period.start, period]));
   const periods = starts.map((start) => byStart.get(start) ?? { start, revenue: nothing, refunded: nothing });
-  const top = ceiling(Math.max(...periods.map((p) => Number(p.revenue.amount) + Number(p.refunded.amount))) || 1);
+  const top = ceiling(Math.max(...periods.map((p) => Math.max(p.revenue.amount, 0) + Number(p.refunded.amount))) || 1);
   const labelEvery = Math.ceil(periods.length / 7);
   const last = periods.length - 1;
 
   const column = ({ start, revenue, refunded }, i) =>
     h(`li.${i > last / 2 ? 'late' : 'early'}`, { tabindex: i === last ? 0 : -1 },
       refunded.count > 0 && sized(h('span.refunded'), refunded.amount / top),
-      revenue.count > 0 && sized(h('span.revenue'), revenue.amount / top),
+      revenue.amount > 0 && sized(h('span.revenue'), revenue.amount / top),
       (last - i) % labelEvery === 0 && h('span.label', { 'aria-hidden': 'true' }, spanName(span, start)),
       h('div.tip',
         h('span.quiet', spanName(span, start)),

@@ -1,7 +1,7 @@
 // How values are written. An amount is a decimal string, and stays one.
 import { badge, h } from './dom.js';
 
-export const amount = (text) => text.replace(/^\d+/, (whole) => BigInt(whole).toLocaleString('en'));
+export const amount = (text) => text.replace(/\d+/, (whole) => BigInt(whole).toLocaleString('en'));
 
 export const money = (text, currency) => h('span.money', amount(text), ' ', h('small', currency));
 

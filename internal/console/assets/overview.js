@@ -6,12 +6,13 @@ import { transactionTable } from './transactions.js';
 
 const periods = [['24h', '24 hours'], ['7d', '7 days'], ['30d', '30 days'], ['12m', '12 months'], ['all', 'All']];
 const fewParts = 6;
+const repaidPart = 'credit paid back'; // in no transaction
 
 function breakdown(dimension, parts, every) {
-  const top = Number(parts[0].revenue.amount) || 1;
+  const top = Math.max(parts[0].revenue.amount, 0) || 1;
   const row = ({ name, revenue, refunded, credit }) =>
     h('li',
-      h('a', { href: link('/transactions', { q: name }) }, name),
+      h('a', { href: name === repaidPart ? link('/credit') : link('/transactions', { q: name }) }, name),
       h('span.money', amount(revenue.amount)),
       h('span.meter', sized(h('span'), revenue.amount / top)),
       h('span.quiet', [
