@@ -9,6 +9,7 @@ import (
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/backend"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/discovery"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
 )
 
@@ -144,7 +145,13 @@ func (h *Handler) notFound(w http.ResponseWriter, path string) {
 	} else if c != nil {
 		hint = "This one is sold over " + strings.Join(c.Expose, " and ") + "."
 	}
-	pipeline.NewProblem(pipeline.NotFound, "No capability matches this request; %s lists them. %s", pipeline.WellKnown, hint).Write(w)
+	listed := ""
+	for _, documents := range pipeline.Guests[*discovery.Service](h.pipeline) {
+		if catalog := documents.Path("catalog"); catalog != "" {
+			listed = "; " + catalog + " lists them"
+		}
+	}
+	pipeline.NewProblem(pipeline.NotFound, "No capability matches this request%s. %s", listed, hint).Write(w)
 }
 
 // baseURL is the site as the buyer sees it. Forwarding headers count only from a trusted proxy.

@@ -159,6 +159,15 @@ func TestDiscoveryMovesAndYields(t *testing.T) {
 		bed.Expect(bed.Send(bed.Get(path)), 404, "not_found")
 	}
 
+	for lines, want := range map[string]string{
+		"": "request; " + pipeline.WellKnown + " lists", "discovery {\ncatalog /prices\n}": "request; /prices lists", "discovery off": "this request. ",
+	} {
+		bed.Reload(shop(lines))
+		if hint := bed.Send(bed.Get("/nothing")).Body.Get("detail"); !strings.Contains(hint, want) {
+			t.Errorf("with %q, the 404 says %q", lines, hint)
+		}
+	}
+
 	for line, want := range map[string]string{"swagger /a": "documents are catalog", "llms llms.txt": "write a path", "openapi /llms.txt": "/llms.txt"} {
 		if err := bed.TryReload(shop("discovery {\n" + line + "\n}")); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: want %q, got %v", line, want, err)
