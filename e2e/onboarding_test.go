@@ -42,6 +42,8 @@ func TestOnboardingFromOpenAPIToASale(t *testing.T) {
 		t.Fatalf("capabilities without a price passed validation: %s", out)
 	}
 	onboardSite(t, bed, "--import", bed.WriteFile("my capabilities.caddy", blocks), "--price", "0.08 USDC", "--merchant", "Acme Data")
+	doctorExpect(t, bed.Caddy, nil)
+	bed.ExpectTotals(0, 0)
 
 	bed.Expect(bed.Send(bed.Post("/v1/companies/verify", `{"company_id":7}`)), 400, "input_invalid")
 	bed.Expect(bed.Send(bed.Get("/v1/companies/acme?fields=name&fields=revenue")), 400, "input_invalid")
