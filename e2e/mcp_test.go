@@ -133,11 +133,12 @@ func TestMCPRedeliversByIdempotencyKey(t *testing.T) {
 func TestMCPAnswersHTTP402WhenAsked(t *testing.T) {
 	bed := mcpBed(t, "adapter mcp {\npath /tools\nunpaid http402\n}")
 	call := buyer.NewToolCall(bed.URL+"/tools", "company_verify", `{"company_id":"acme"}`)
-	for _, pay := range []buyer.Method{bed.Wallet.X402, bed.Wallet.MPP} {
+	mcpExpect(t, bed.Send(call).Body, "x402Version", "1") // only version 1 clients read the body
+	for _, pay := range []buyer.Method{bed.Wallet.X402, bed.Wallet.X402V1, bed.Wallet.MPP} {
 		mcpExpect(t, bed.Buy(call, pay).Body, "result.structuredContent.path", "/v1/companies/verify")
 	}
 	bed.Expect(bed.Send(mcpCall(bed, "company_verify", "")), 404, "not_found")
-	bed.ExpectTotals(2, 2)
+	bed.ExpectTotals(3, 3)
 }
 
 func TestMCPPresentsEachKindOfResult(t *testing.T) {

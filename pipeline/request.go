@@ -106,6 +106,17 @@ const (
 	Headers Carrier = 1 << iota
 	// Metadata is a JSON object of extension keys, such as MCP's _meta.
 	Metadata
+	// Status says that a challenge goes as an HTTP 402, so Metadata carries only receipts.
+	Status
+)
+
+// The gateway's own Metadata keys, which are the same on every channel.
+const (
+	MetaIdempotencyKey = "agent-commerce/idempotency-key"
+	MetaReceipt        = "agent-commerce/receipt"
+	MetaReplayed       = "agent-commerce/replayed"
+	MetaProblem        = "agent-commerce/problem"
+	MetaStatus         = "agent-commerce/status"
 )
 
 // Wire is the payment data that travels beside an input or an answer.

@@ -18,15 +18,8 @@ import (
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
 )
 
-// The gateway's own metadata keys, which are the same over MCP.
-const (
-	idempotencyKey = "agent-commerce/idempotency-key"
-	receiptKey     = "agent-commerce/receipt"
-	replayedKey    = "agent-commerce/replayed"
-	problemKey     = "agent-commerce/problem"
-	statusKey      = "agent-commerce/status"
-	locationKey    = "agent-commerce/location"
-)
+// locationKey holds the Location of the backend's answer, in metadata.
+const locationKey = "agent-commerce/location"
 
 // in returns the task in a state, with the agent's message about it.
 func (t *task) in(state sdk.TaskState, text string, metadata map[string]any) *sdk.Task {
@@ -47,10 +40,10 @@ func (x *exchange) present(t *task, out *pipeline.Outcome) *sdk.Task {
 	}
 	translateX402(metadata, out)
 	if out.Transaction != nil {
-		metadata[receiptKey] = out.Transaction.ID
+		metadata[pipeline.MetaReceipt] = out.Transaction.ID
 	}
 	if out.Replayed {
-		metadata[replayedKey] = true
+		metadata[pipeline.MetaReplayed] = true
 	}
 
 	if problem := out.Problem; problem != nil {
@@ -63,7 +56,7 @@ func (x *exchange) present(t *task, out *pipeline.Outcome) *sdk.Task {
 		if t.InputLeftOut && wantsMore(problem) {
 			text += " The input is too large to keep: repeat the data part beside the payment."
 		}
-		metadata[problemKey] = raw(problem.Document(more))
+		metadata[pipeline.MetaProblem] = raw(problem.Document(more))
 		return t.in(stateAfter(t, out), text, metadata)
 	}
 	if out.Result == nil {
@@ -74,7 +67,7 @@ func (x *exchange) present(t *task, out *pipeline.Outcome) *sdk.Task {
 	if result.Declined {
 		state = sdk.TaskStateFailed
 	}
-	metadata[statusKey] = result.Status
+	metadata[pipeline.MetaStatus] = result.Status
 	if location := result.Header.Get("Location"); location != "" {
 		metadata[locationKey] = location
 	}

@@ -16,15 +16,8 @@ import (
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
 )
 
-// The gateway's own keys in _meta.
-const (
-	priceKey       = "agent-commerce/price"
-	idempotencyKey = "agent-commerce/idempotency-key"
-	receiptKey     = "agent-commerce/receipt"
-	replayedKey    = "agent-commerce/replayed"
-	problemKey     = "agent-commerce/problem"
-	statusKey      = "agent-commerce/status"
-)
+// priceKey holds a listed tool's price, in its _meta.
+const priceKey = "agent-commerce/price"
 
 // call is a tools/call on its way through the pipeline.
 type call struct {
@@ -53,16 +46,18 @@ func (a *Adapter) newCall(w http.ResponseWriter, caller *pipeline.Caller, m *mes
 	c := &call{Adapter: a, w: w, message: m, req: pipeline.Request{
 		Capability: capability, Channel: channel, Caller: caller, URL: caller.BaseURL + a.Path,
 		Wire: pipeline.Wire{Header: r.Header, Meta: m.allMeta()}, Carrier: pipeline.Metadata,
-		IdempotencyKey: cmp.Or(m.meta.text(idempotencyKey), r.Header.Get("Idempotency-Key")),
+		IdempotencyKey: cmp.Or(m.meta.text(pipeline.MetaIdempotencyKey), r.Header.Get("Idempotency-Key")),
 	}}
-	if a.Unpaid == unpaidHTTP || a.mayPayInHeaders(r.Header) {
+	if a.Unpaid == unpaidHTTP {
+		c.req.Carrier |= pipeline.Headers | pipeline.Status
+	} else if a.mayPayInHeaders(r.Header) {
 		c.req.Carrier |= pipeline.Headers
 	}
 	switch {
 	case int64(len(input)) > capability.MaxBody:
 		c.req.Input.Problem = pipeline.NewProblem(pipeline.InputTooLarge, "The arguments are over the limit of %d bytes.", capability.MaxBody)
-	case m.meta.has(idempotencyKey) && m.meta.text(idempotencyKey) == "": // ignoring it could charge a retry twice
-		c.req.Input.Problem = pipeline.NewProblem(pipeline.InputInvalid, "%s must be a string.", idempotencyKey)
+	case m.meta.has(pipeline.MetaIdempotencyKey) && m.meta.text(pipeline.MetaIdempotencyKey) == "": // ignoring it could charge a retry twice
+		c.req.Input.Problem = pipeline.NewProblem(pipeline.InputInvalid, "%s must be a string.", pipeline.MetaIdempotencyKey)
 	default:
 		c.req.Input = pipeline.JSONInput(input)
 	}
@@ -112,7 +107,7 @@ func (c *call) answerProblem(structured bool) error {
 		sentence += " The price is " + spell(c.req.Prices, c.pipeline.Mode()) + "."
 	}
 	document := problem.Document(slices.Concat(timing, c.out.Wire.Body))
-	result := &toolResult{IsError: true, Content: []content{text(string(document)), text(sentence)}, Meta: object{problemKey: problem.Document(timing)}}
+	result := &toolResult{IsError: true, Content: []content{text(string(document)), text(sentence)}, Meta: object{pipeline.MetaProblem: problem.Document(timing)}}
 	if structured {
 		result.Structured = document
 	}
@@ -132,9 +127,9 @@ func (c *call) addReceipts(meta object) {
 	c.out.SetHeaders(c.w.Header())
 	maps.Copy(meta, c.out.Wire.Meta)
 	if c.out.Transaction != nil {
-		meta[receiptKey] = encode(c.out.Transaction.ID)
+		meta[pipeline.MetaReceipt] = encode(c.out.Transaction.ID)
 	}
 	if c.out.Replayed {
-		meta[replayedKey] = raw("true")
+		meta[pipeline.MetaReplayed] = raw("true")
 	}
 }

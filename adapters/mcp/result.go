@@ -45,7 +45,7 @@ func text(s string) content { return content{Type: "text", Text: s} }
 func present(answer *pipeline.Result, uri string) *toolResult {
 	result := &toolResult{IsError: answer.Declined, Meta: object{}}
 	if answer.Status != http.StatusOK {
-		result.Meta[statusKey] = raw(strconv.Itoa(answer.Status))
+		result.Meta[pipeline.MetaStatus] = raw(strconv.Itoa(answer.Status))
 	}
 	kind, body := mediaType(answer.Header), answer.Body
 	family, _, _ := strings.Cut(kind, "/")

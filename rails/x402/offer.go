@@ -143,6 +143,9 @@ func (o *offer) opening(req *pipeline.Request) *opening {
 // Challenge implements pipeline.Offer.
 func (o *offer) Challenge(req *pipeline.Request, c pipeline.Challenge, to *pipeline.Wire) {
 	carrier := req.Carrier
+	if carrier&pipeline.Status != 0 {
+		carrier = pipeline.Headers
+	}
 	if c.Problem.Code == pipeline.PaymentRefused {
 		// Over HTTP the receipt alone reports a refusal. In metadata, x402 challenges again.
 		if carrier &= pipeline.Metadata; carrier == 0 || req.Rail != name {
