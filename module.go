@@ -90,6 +90,9 @@ func (h *Handler) Provision(ctx caddy.Context) (err error) {
 	if !ok {
 		return errors.New("agent_commerce must be in an HTTP server's routes")
 	}
+	if err := checkPlacement(server); err != nil {
+		return err
+	}
 	if h.pipeline, err = h.build(ctx, server); err != nil {
 		return err
 	}

@@ -34,6 +34,9 @@ func TestConfigMistakesFailValidation(t *testing.T) {
 		"route GET /a; price 1 USDC; backend_header K {env.NOT_SET}":        "NOT_SET",
 		"route GET /a; route GET /b; price free":                            "set twice",
 		"route GET /a/*; price 1 USDC":                                      "{name...}",
+		"route GET /a/:id; price 1 USDC":                                    "{name}",
+		"route GET /a/<id>; price 1 USDC":                                   "{name}",
+		"route POST /a; price 1 USDC; body_type json":                       "media type",
 		"route GET /a/../b; price 1 USDC":                                   "dot segment",
 		"route GET /a; backend GET /b/{id}; price free":                     "needs {id}",
 		"route GET /a; price free; input '{'":                               "not valid JSON",
@@ -44,15 +47,16 @@ func TestConfigMistakesFailValidation(t *testing.T) {
 		"route GET /a; price free; input {; id string requierd; }":          "[required]",
 		"route GET /a; price free; description " + strings.Repeat("x", 501): "500 characters",
 
-		"route GET /a/{x}; price 1 USDC | capability b {; route GET /a/{y}; price 2 USDC; }":                                                     "overlaps",
-		"route GET /a; price 1 USDC | capability b {; route GET /A/; price free; }":                                                              "same backend route",
-		"route GET /a; price 1 USDC | capability b {; route GET /b; backend GET /a; price free; }":                                               "same backend route",
-		"route GET /a; price 1 USDC | capability a {; route GET /b; price free; }":                                                               "id is taken",
-		"route GET /a; price 1 USDC; input {; n integer; } | capability b {; route GET /b; backend GET /a; price free; input {; n integer; }; }": "same backend route",
-		"route GET /a; price 1 USDC | pass @undefined":                                                                                           "undefined",
-		"route GET /a; price 1 USDC | rail paypal":                                                                                               "x402",
-		"route GET /a; price 1 USDC | public_url api.example.com":                                                                                "https://",
-		"route GET /a; price 1 USDC | rail stripe {; secret_key sk_live_x; profile profile_1; live; }":                                           "test money would buy",
+		"route GET /a/{x}; price 1 USDC | capability b {; route GET /a/{y}; price 2 USDC; }":                                                                                "overlaps",
+		"route GET /a; price 1 USDC | capability b {; route GET /A/; price free; }":                                                                                         "same backend route",
+		"route GET /a; price 1 USDC | capability b {; route GET /b; backend GET /a; price free; }":                                                                          "same backend route",
+		"route GET /a; price 1 USDC | capability a {; route GET /b; price free; }":                                                                                          "id is taken",
+		"route GET /a; price 1 USDC; input {; n integer; } | capability b {; route GET /b; backend GET /a; price free; input {; n integer; }; }":                            "same backend route",
+		"route GET /a; price 1 USDC | capability b {; route GET /b; backend GET /a; price free; input {; }; }; capability c {; route GET /c; backend GET /a; price free; }": "same backend route",
+		"route GET /a; price 1 USDC | pass @undefined":                                                                                                                      "undefined",
+		"route GET /a; price 1 USDC | rail paypal":                                                                                                                          "x402",
+		"route GET /a; price 1 USDC | public_url api.example.com":                                                                                                           "https://",
+		"route GET /a; price 1 USDC | rail stripe {; secret_key sk_live_x; profile profile_1; live; }":                                                                      "test money would buy",
 	} {
 		capability, site, _ := strings.Cut(strings.NewReplacer(";", "\n", "'", "`").Replace(lines), "|")
 		out := bed.Validate(testbed.Shop("{$RAIL_X402}\ncapability a {\n" + capability + "\n}\n" + site))
@@ -62,6 +66,17 @@ func TestConfigMistakesFailValidation(t *testing.T) {
 	}
 	if out := bed.Validate("{$SITE} {\nagent_commerce /api/* {\n}\n}"); !strings.Contains(out.String(), "takes no matcher") {
 		t.Errorf("a matcher on the directive: %s", out)
+	}
+	for site, refused := range map[string]bool{
+		"route {; reverse_proxy {$BACKEND}; agent_commerce; }":                                               true,
+		"handle {; file_server; }; route {; agent_commerce; }":                                               true,
+		"route {; reverse_proxy /own {$BACKEND}; forward_auth {$BACKEND} {; uri /auth; }; agent_commerce; }": false,
+		"handle /docs/* {; file_server; }; handle {; agent_commerce; reverse_proxy {$BACKEND}; }":            false,
+	} {
+		out := bed.Validate("{$SITE} {\n" + strings.ReplaceAll(site, ";", "\n") + "\n}")
+		if (out.Exit != 0) != refused || strings.Contains(out.String(), "comes first") != refused {
+			t.Errorf("%s: %s", site, out)
+		}
 	}
 	if _, err := os.Stat(bed.Journal); err == nil {
 		t.Error("validation created the journal")

@@ -130,7 +130,7 @@ func (p *Pipeline) Register(c *Capability) error {
 // their offers, and mounts every guest's endpoints.
 func (p *Pipeline) Seal() error {
 	var errs []error
-	byCall := map[string]*Capability{}
+	byCall := map[string][]*Capability{}
 	for _, c := range p.capabilities {
 		if err := p.chooseRails(c); err != nil {
 			errs = append(errs, c.Errorf("%w", err))
@@ -149,10 +149,10 @@ func (p *Pipeline) Seal() error {
 			p.priced.Add(c.Backend, c)
 		}
 		call := strings.Replace(c.Backend.Method, http.MethodHead, http.MethodGet, 1) + strings.ToLower(strings.TrimSuffix(c.Backend.Shape(), "/"))
-		if twin := byCall[call]; twin != nil && (givesAway(c, twin) || givesAway(twin, c)) {
-			errs = append(errs, c.Errorf("it calls the same backend route as capability %s, so the free one gives the other away: price both, or give the free one its own route and a narrower input", twin.ID))
+		if i := slices.IndexFunc(byCall[call], func(twin *Capability) bool { return givesAway(c, twin) || givesAway(twin, c) }); i >= 0 {
+			errs = append(errs, c.Errorf("it calls the same backend route as capability %s, so the free one gives the other away: price both, or give the free one its own route and a narrower input", byCall[call][i].ID))
 		}
-		byCall[call] = c
+		byCall[call] = append(byCall[call], c)
 	}
 	if len(errs) > 0 {
 		return errors.Join(errs...)

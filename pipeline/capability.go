@@ -48,6 +48,8 @@ type Capability struct {
 	Query []string
 	// BodyType is how the input becomes a body when the caller sent none to forward.
 	BodyType string
+	// StrictPlaces holds an HTTP caller to Query, because what the call costs or opens depends on its fields.
+	StrictPlaces bool
 	// Input and Output are JSON Schemas, or nil.
 	Input, Output json.RawMessage
 
@@ -183,7 +185,10 @@ func (c *Capability) charges(status int) bool {
 	return status/100 == 2 || slices.Contains(c.ChargeOn, status)
 }
 
-var idSyntax = regexp.MustCompile(`^[A-Za-z][A-Za-z0-9_.-]{0,63}$`)
+var (
+	idSyntax        = regexp.MustCompile(`^[A-Za-z][A-Za-z0-9_.-]{0,63}$`)
+	mediaTypeSyntax = regexp.MustCompile(`^[^A-Z\s;/]+/[^\s;/]+$`)
+)
 
 // check finds the mistakes that do not depend on the rest of the site, and
 // compiles the schemas.
@@ -201,6 +206,8 @@ func (c *Capability) check() error {
 		return errors.New("authorize needs a price, because consent is reserved with the payment")
 	case c.Route.Method == route.AnyMethod || c.Backend.Method == route.AnyMethod:
 		return errors.New("a route needs one method: declare a capability for each")
+	case c.BodyType != "" && !mediaTypeSyntax.MatchString(c.BodyType):
+		return fmt.Errorf("body_type %s: write a media type in lower case and without parameters, such as %s", c.BodyType, MultipartBody)
 	}
 	for i, price := range c.Prices {
 		if err := price.Validate(); err != nil {

@@ -83,7 +83,8 @@ func parseSegment(part string, last bool) (segment, error) {
 		}
 		return segment{}, fmt.Errorf("%s must be the last segment", part)
 	}
-	if strings.ContainsAny(part, "{}*") {
+	// Taken for a literal, another router's :id or <id> would leave the real paths unpriced.
+	if strings.ContainsAny(part, "{}*<>") || strings.HasPrefix(part, ":") {
 		return segment{}, fmt.Errorf("segment %q: a parameter is a whole segment, {name}, and a subtree is a final {name...}", part)
 	}
 	text, err := url.PathUnescape(part)
@@ -121,6 +122,9 @@ func (r Route) Parameters() []string {
 	}
 	return names
 }
+
+// Literals counts the segments that are no parameter.
+func (r Route) Literals() int { return len(r.segments) - len(r.Parameters()) }
 
 // Shape is the path without its parameters' names. Routes of one shape match
 // the same paths.
