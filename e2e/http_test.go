@@ -90,6 +90,12 @@ func TestHTTPNoSpellingOfAPricedPathIsFree(t *testing.T) {
 			capability files {
 				route GET /files/{path...}
 			}
+			capability book {
+				route GET /book/
+			}
+			capability page {
+				route GET /page/index.html
+			}
 			capability premium {
 				route GET /free/premium
 			}
@@ -104,7 +110,7 @@ func TestHTTPNoSpellingOfAPricedPathIsFree(t *testing.T) {
 		/x/%2e%2e/v1/report /x/%252e%252e/v1/report /x/..;/v1/report /v1%2freport /v1%252Freport /v1\report /v1%5creport /v1/%72eport
 		/v1/report;a=b /v1;a/report /v1/report. /v1/report%20 /v1/report.json /v1/report%00x /v1/report%3Fx /v1/report%23x
 		/internal/report /INTERNAL/report/ /alias /old/report /v1/items/7/secret /v1/items/a%2Fb/secret /v1/items/../secret
-		/v1/items/7/%C5%BFecret /files /files/ /files/a/b /FILES/a http://other.example/v1/report/
+		/v1/items/7/%C5%BFecret /files /files/ /files/a/b /FILES/a /book/index.html /page/ http://other.example/v1/report/
 		/free/premium /free/Premium /free/premium. /free/premium.json /free/premium;x /free/%2570remium /free/.. /free/..%2Fv1%2Freport /free/a%5Cb`) {
 		for _, method := range []string{"GET", "HEAD", "POST", "PROPFIND"} {
 			status := rawStatus(t, bed, method, target)

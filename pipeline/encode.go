@@ -59,6 +59,9 @@ func (p *Pipeline) encode(req *Request) (BackendRequest, error) {
 	if verbatim != nil && c.sameEncoding {
 		call.Query, call.Body = verbatim.Query, verbatim.Body
 		contentType = req.Caller.HTTP.Header.Get("Content-Type")
+		if c.StrictPlaces {
+			err = c.checkPlaces(req)
+		}
 	} else {
 		query, body := url.Values{}, map[string]any{}
 		for name, value := range fields {
@@ -79,6 +82,31 @@ func (p *Pipeline) encode(req *Request) (BackendRequest, error) {
 		call.Header = http.Header{"Content-Type": {contentType}}
 	}
 	return call, err
+}
+
+// checkPlaces refuses a field that the backend would not look for where it was
+// sent, and so would replace with a default that nobody has judged.
+func (c *Capability) checkPlaces(req *Request) error {
+	query, _ := ParseForm(req.Input.Verbatim.Query) // the adapter has read it
+	var misplaced string
+	bodyHasFields := false
+	for name := range req.Input.Fields {
+		_, inPath := req.Caller.Parameters[name]
+		forQuery := !c.HasBody() || slices.Contains(c.Query, name)
+		switch {
+		case inPath:
+		case !query.Has(name) && forQuery:
+			return fmt.Errorf("%.100s: send it in the query", name)
+		case !query.Has(name):
+			bodyHasFields = bodyHasFields || name != BodyField
+		case !forQuery && c.schema.Field(name) != nil:
+			misplaced = name
+		}
+	}
+	if misplaced != "" && bodyHasFields {
+		return fmt.Errorf(`%s: send it in the body; if this is your site and the backend takes it in the query, list it under "query"`, misplaced)
+	}
+	return nil
 }
 
 // texts spells a field for a query or a form, where an array is a repeated name.

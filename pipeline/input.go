@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"maps"
+	"net/url"
 	"slices"
 	"strconv"
 	"strings"
@@ -16,8 +17,11 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 )
 
-// Limits on JSON input. The validator's work grows with a number's magnitude.
+// Limits on JSON input. The validator's work grows with a number's magnitude,
+// and it spells out each value's place: the keys of all that encloses it.
 const (
+	MaxValues       = 2_000_000
+	MaxPlaceLength  = 512
 	MaxDepth        = 64
 	MaxNumberLength = 256
 	MaxExponent     = 400
@@ -83,7 +87,7 @@ func ParseJSON(text []byte) (any, error) {
 		d.Reset(new(bytes.Buffer)) // do not pin the text
 		decoders.Put(d)
 	}()
-	value, err := parseValue(d)
+	value, err := (&parser{Decoder: d}).value(0)
 	if err != nil {
 		return nil, fmt.Errorf("%.300s", strings.TrimPrefix(err.Error(), "jsontext: "))
 	}
@@ -93,13 +97,25 @@ func ParseJSON(text []byte) (any, error) {
 	return value, nil
 }
 
-func parseValue(d *jsontext.Decoder) (any, error) {
+type parser struct {
+	*jsontext.Decoder
+	values int
+}
+
+// value reads the next value, whose place is so many bytes long.
+func (d *parser) value(place int) (any, error) {
 	token, err := d.ReadToken()
 	if err != nil {
 		return nil, err
 	}
 	if d.StackDepth() > MaxDepth {
 		return nil, fmt.Errorf("it nests deeper than %d levels", MaxDepth)
+	}
+	if d.values++; d.values > MaxValues {
+		return nil, fmt.Errorf("it has more than %d values", MaxValues)
+	}
+	if place > MaxPlaceLength && (token.Kind() == '[' || token.Kind() == '{') {
+		return nil, fmt.Errorf("the keys that lead to an object or an array are over %d bytes", MaxPlaceLength)
 	}
 	switch token.Kind() {
 	case '"':
@@ -111,7 +127,7 @@ func parseValue(d *jsontext.Decoder) (any, error) {
 	case '[':
 		items := []any{}
 		for d.PeekKind() != ']' {
-			item, err := parseValue(d)
+			item, err := d.value(place)
 			if err != nil {
 				return nil, err
 			}
@@ -127,7 +143,7 @@ func parseValue(d *jsontext.Decoder) (any, error) {
 				return nil, err
 			}
 			key := name.String() // the token is void after the next read
-			if fields[key], err = parseValue(d); err != nil {
+			if fields[key], err = d.value(place + len(key)); err != nil {
 				return nil, err
 			}
 		}
@@ -147,6 +163,17 @@ func boundedNumber(text string) (json.Number, error) {
 		}
 	}
 	return json.Number(text), nil
+}
+
+// ParseForm reads a query or a form. A semicolon is text, as in ids=1;2, unless
+// a backend that splits on it would find another field.
+func ParseForm(encoded string) (url.Values, error) {
+	for pair := range strings.SplitSeq(encoded, "&") {
+		if before, after, found := strings.Cut(pair, ";"); found && (strings.Contains(after, "=") || !strings.Contains(before, "=")) {
+			return nil, errors.New("write a semicolon as %3B")
+		}
+	}
+	return url.ParseQuery(strings.ReplaceAll(encoded, ";", "%3B"))
 }
 
 // AppendJSON appends a value that ParseJSON returned, with sorted keys and

@@ -179,13 +179,14 @@ func (p *Pipeline) Priced(escapedPath string) *Capability {
 // spellsAnother reports whether a backend could take the path, which is c's
 // with its parameters filled in, for a priced capability's of another shape.
 func (p *Pipeline) spellsAnother(c *Capability, escapedPath string) bool {
-	for _, matches := range p.backends.Readings(escapedPath) {
+	for _, matches := range p.backends.ReadingsOf(c.Backend, escapedPath) {
 		for _, other := range matches { // most specific first, as a backend routes
 			if other == c || other.Backend.Shape() == c.Backend.Shape() {
 				break
 			}
 			sameMethod := other.Backend.Method == c.Backend.Method || c.Backend.Method == http.MethodHead
-			if !other.Free() && sameMethod {
+			// Many backends route by the path alone, so a literal is never spelled under any method.
+			if !other.Free() && (sameMethod || other.Backend.Literals() > c.Backend.Literals()) {
 				return true
 			}
 		}

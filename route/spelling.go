@@ -29,13 +29,33 @@ func (s *Spellings[T]) Add(r Route, value T) {
 	}
 	n := s.root.descend(segments)
 	n.end = append(n.end, value)
+	if last := len(segments) - 1; last >= 0 && segments[last].kind == literal && slices.Contains(indexFiles, segments[last].text) {
+		n = s.root.descend(segments[:last])
+		n.end = append(n.end, value)
+	}
 }
+
+// indexFiles are what file servers answer with for a folder.
+var indexFiles = []string{"index.html", "index.htm", "index.txt", "index.php"}
 
 // Readings returns, for each way of reading the path, the values of the routes
 // that match it, most specific first.
 func (s *Spellings[T]) Readings(escapedPath string) [][]T {
+	return s.match(withoutSuffixes(waysToRead(escapedPath)))
+}
+
+// ReadingsOf is Readings for a path that r has expanded to. A format suffix in
+// r's own last literal is the merchant's, and names the route.
+func (s *Spellings[T]) ReadingsOf(r Route, escapedPath string) [][]T {
+	if last := r.segments[len(r.segments)-1]; last.kind == literal && last.text != "" {
+		return s.match(waysToRead(escapedPath))
+	}
+	return s.Readings(escapedPath)
+}
+
+func (s *Spellings[T]) match(ways [][]string) [][]T {
 	var readings [][]T
-	for _, segments := range waysToRead(escapedPath) {
+	for _, segments := range ways {
 		var matches []T
 		collect := func(values []T) bool {
 			matches = append(matches, values...)
@@ -62,11 +82,18 @@ func waysToRead(escapedPath string) [][]string {
 	if end := strings.IndexAny(decoded, "?#;\x00"); end >= 0 {
 		ways = append(ways, split(decoded[:end], `/\`, true))
 	}
-	ways = slices.CompactFunc(ways, slices.Equal)
+	return slices.CompactFunc(ways, slices.Equal)
+}
+
+// withoutSuffixes adds each way again, less a final ".json" or the like, or an index file.
+func withoutSuffixes(ways [][]string) [][]string {
 	for _, way := range ways {
 		if last := len(way) - 1; last >= 0 {
 			if dot := strings.LastIndexByte(way[last], '.'); dot > 0 {
 				ways = append(ways, append(slices.Clone(way[:last]), way[last][:dot]))
+			}
+			if slices.Contains(indexFiles, way[last]) {
+				ways = append(ways, way[:last])
 			}
 		}
 	}

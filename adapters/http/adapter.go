@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
@@ -150,6 +151,10 @@ func writeResult(w http.ResponseWriter, r *http.Request, result *pipeline.Result
 func publicURL(caller *pipeline.Caller) string {
 	original := caller.HTTP.Context().Value(caddyhttp.OriginalRequestCtxKey).(http.Request).URL
 	path := original.EscapedPath()
+	// Under handle_path, public_url ends in the prefix that was stripped.
+	if prefix, stripped := strings.CutSuffix(path, caller.HTTP.URL.EscapedPath()); stripped && strings.HasSuffix(caller.BaseURL, prefix) {
+		path = path[len(prefix):]
+	}
 	if original.RawQuery == "" || len(path)+len(original.RawQuery) > maxURL {
 		return caller.BaseURL + path
 	}

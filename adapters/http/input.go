@@ -13,6 +13,7 @@ import (
 	"mime/multipart"
 	"net/http"
 	"net/url"
+	"regexp"
 	"slices"
 	"strings"
 	"unicode/utf8"
@@ -33,7 +34,7 @@ func readInput(w http.ResponseWriter, caller *pipeline.Caller, c *pipeline.Capab
 	if problem != nil {
 		return pipeline.Input{Problem: problem}
 	}
-	in := input{schema: c.Schema(), fields: map[string]any{}}
+	in := input{schema: c.Schema(), takesJSON: pipeline.IsJSON(c.BodyType), fields: map[string]any{}}
 	err := in.addBody(body, r.Header)
 	if err == nil {
 		err = in.addForm(r.URL.RawQuery)
@@ -53,8 +54,9 @@ func readInput(w http.ResponseWriter, caller *pipeline.Caller, c *pipeline.Capab
 }
 
 type input struct {
-	schema *schema.Schema
-	fields map[string]any
+	schema    *schema.Schema
+	takesJSON bool
+	fields    map[string]any
 }
 
 type fieldError struct{ name, message string }
@@ -86,25 +88,29 @@ func (in *input) addBody(body []byte, header http.Header) error {
 	}
 	mediaType, parameters, _ := mime.ParseMediaType(header.Get("Content-Type")) // an unreadable type is no type
 	charset := strings.ToLower(parameters["charset"])
-	encoded := header.Get("Content-Encoding") != "" || !slices.Contains([]string{"", "utf-8", "utf8", "us-ascii"}, charset) && pipeline.IsJSON(mediaType)
-	text := bytes.TrimPrefix(body, []byte("\uFEFF"))
+	utf8Text := slices.Contains([]string{"", "utf-8", "utf8", "us-ascii"}, charset)
+	encoded := header["Content-Encoding"] != nil || !utf8Text && pipeline.IsJSON(mediaType) ||
+		!utf8Text && mediaType == pipeline.FormBody && charset != "iso-8859-1" // which Java says of any form
+	// Many backends read JSON whatever its label, and some in UTF-16 too.
+	likeJSON := bytes.HasPrefix(bytes.TrimLeft(body, " \t\r\n\x00\uFEFF\xfe\xff"), []byte("{"))
 	switch {
 	case encoded:
 	case pipeline.IsJSON(mediaType):
-		return in.addJSON(text)
+		return in.addJSON(bytes.TrimPrefix(body, []byte("\uFEFF")))
 	case mediaType == pipeline.MultipartBody:
 		return in.addUpload(body, parameters["boundary"])
-	case mediaType == pipeline.FormBody && !bytes.HasPrefix(bytes.TrimSpace(text), []byte("{")): // curl's default type, on JSON
+	case mediaType == pipeline.FormBody && !likeJSON: // curl's default type, on JSON
 		return in.addForm(string(body))
 	}
 
-	if in.schema != nil && in.schema.Field(pipeline.BodyField) == nil {
+	if in.schema == nil {
+		return in.add(pipeline.BodyField, describe(mediaType, "", body))
+	}
+	// A text field called "body" may be one of a JSON object's, whose others would go unchecked.
+	if field := in.schema.Field(pipeline.BodyField); field == nil || !field.Binary && (encoded || likeJSON && in.takesJSON) {
 		return errors.New("the body cannot be checked: send JSON with Content-Type: application/json, or a form, in UTF-8 and uncompressed")
 	}
-	if in.schema != nil {
-		return in.add(pipeline.BodyField, in.content(pipeline.BodyField, body))
-	}
-	return in.add(pipeline.BodyField, describe(mediaType, "", body))
+	return in.add(pipeline.BodyField, in.content(pipeline.BodyField, body))
 }
 
 func (in *input) addJSON(text []byte) error {
@@ -126,7 +132,7 @@ func (in *input) addForm(encoded string) error {
 	if encoded == "" {
 		return nil
 	}
-	form, err := url.ParseQuery(encoded)
+	form, err := pipeline.ParseForm(encoded)
 	if err != nil {
 		return fmt.Errorf("the query or form is malformed: %.200w", err)
 	}
@@ -138,10 +144,6 @@ func (in *input) addTexts(form url.Values) error {
 		if !utf8.ValidString(name) || slices.ContainsFunc(texts, func(text string) bool { return !utf8.ValidString(text) }) {
 			return fieldError{fmt.Sprintf("%.100s", name), "is not UTF-8 text"}
 		}
-		// Rails, PHP and Express read n[] and n[x] as the field n.
-		if base, _, nested := strings.Cut(name, "["); nested && in.schema.Field(name) == nil && in.schema.Field(base) != nil {
-			return fieldError{base, "must be given under its own name, without brackets"}
-		}
 		if err := in.add(name, in.convert(name, texts)); err != nil {
 			return err
 		}
@@ -151,16 +153,19 @@ func (in *input) addTexts(form url.Values) error {
 
 // addUpload reads the parts rather than the bytes, since a retry has another boundary.
 func (in *input) addUpload(body []byte, boundary string) error {
+	if !bytes.HasPrefix(bytes.TrimSpace(body), []byte("--"+boundary)) { // a backend could read what comes before it as JSON
+		return errors.New("the upload is malformed: it must begin with its boundary")
+	}
 	form := url.Values{}
 	parts := multipart.NewReader(bytes.NewReader(body), boundary)
 	for range maxParts + 1 {
-		part, err := parts.NextPart()
+		part, err := parts.NextRawPart()
 		if err == io.EOF { //nolint:errorlint // a wrapped EOF is an upload that was cut short
 			return in.addTexts(form)
 		}
 		var content []byte
 		if err == nil {
-			content, err = io.ReadAll(part)
+			content, err = readPart(part)
 		}
 		if err != nil {
 			return fmt.Errorf("the upload is malformed: %.200w", err)
@@ -173,6 +178,21 @@ func (in *input) addUpload(body []byte, boundary string) error {
 		}
 	}
 	return fmt.Errorf("the upload has more than %d parts", maxParts)
+}
+
+var encodedName = regexp.MustCompile(`(?i);\s*name\*`)
+
+// readPart refuses what only some backends would decode.
+func readPart(part *multipart.Part) ([]byte, error) {
+	if disposition := part.Header["Content-Disposition"]; part.FormName() == "" || len(disposition) > 1 || encodedName.MatchString(disposition[0]) {
+		return nil, errors.New("each part needs one plain name")
+	}
+	for _, encoding := range part.Header["Content-Transfer-Encoding"] {
+		if !slices.Contains([]string{"7bit", "8bit", "binary"}, strings.ToLower(encoding)) {
+			return nil, errors.New("send each part without a Content-Transfer-Encoding")
+		}
+	}
+	return io.ReadAll(part)
 }
 
 // content is a declared field's bytes as text: base64 for a file, as on other channels.

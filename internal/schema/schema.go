@@ -4,6 +4,7 @@ package schema
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -19,7 +20,7 @@ import (
 type Schema struct {
 	root   *jsonschema.Schema
 	fields map[string]*Field
-	folded map[string]bool // the fields' names in one letter case
+	folded map[string]string // the fields' names, by their Fold
 }
 
 // Field is what the schema says about one top-level property.
@@ -57,11 +58,11 @@ func Compile(source []byte) (*Schema, error) {
 		return nil, fmt.Errorf("not a valid JSON Schema: %w", errors.Unwrap(err))
 	}
 
-	s := &Schema{root: root, fields: map[string]*Field{}, folded: map[string]bool{}}
+	s := &Schema{root: root, fields: map[string]*Field{}, folded: map[string]string{}}
 	for _, object := range alternatives(root, nil) {
 		for name, property := range object.Properties {
 			if s.fields[name] == nil {
-				s.fields[name], s.folded[Fold(name)] = &Field{}, true
+				s.fields[name], s.folded[Fold(name)] = &Field{}, name
 			}
 			s.fields[name].learn(property)
 		}
@@ -148,9 +149,8 @@ func (s *Schema) Validate(input map[string]any) []Violation {
 		return nil
 	}
 	for name := range input {
-		// A backend that ignores case would take this for the declared field, unchecked.
-		if s.fields[name] == nil && s.folded[Fold(name)] {
-			return []Violation{{name, "differs from a declared field only in letter case"}}
+		if declared := s.mistakenFor(name); declared != "" {
+			return []Violation{{declared, "must be given under its own name, in its own letter case and without brackets"}}
 		}
 	}
 	err := s.root.Validate(input)
@@ -161,6 +161,24 @@ func (s *Schema) Validate(input map[string]any) []Violation {
 		return violations(invalid, nil)
 	}
 	return []Violation{{"", err.Error()}}
+}
+
+// underscores is what PHP makes of a name.
+var underscores = strings.NewReplacer(".", "_", " ", "_", "[", "_")
+
+// mistakenFor returns the declared field that some backend would read an
+// undeclared name as, unchecked, or "". Many ignore case, and Rails, PHP and
+// Express read n[], n[x] or [n] as n.
+func (s *Schema) mistakenFor(name string) string {
+	if s.fields[name] != nil {
+		return ""
+	}
+	name = Fold(name)
+	base := strings.TrimLeft(name, " []")
+	if end := strings.IndexAny(base, "[]\x00"); end >= 0 {
+		base = base[:end]
+	}
+	return cmp.Or(s.folded[name], s.folded[base], s.folded[underscores.Replace(base)], s.folded[underscores.Replace(strings.TrimLeft(name, " "))])
 }
 
 // aboutProperty finds the first property in the messages that the validator files under its parent.

@@ -95,6 +95,7 @@ func (m *Modifier) Modify(p *pipeline.Pipeline, c *pipeline.Capability) error {
 		c.Payments = prepaid
 	}
 	m.next, m.logger, c.Executor = c.Executor, p.Logger(), m
+	c.StrictPlaces = true // the schema is what keeps usage within the price
 	return nil
 }
 

@@ -66,7 +66,7 @@ func (m *Modifier) Modify(_ *pipeline.Pipeline, c *pipeline.Capability) (err err
 			return fmt.Errorf("%d times %s is above the largest amount: lower max", m.Max, unit)
 		}
 	}
-	c.Prices, c.Pricer = m.times(m.Max), m
+	c.Prices, c.Pricer, c.StrictPlaces = m.times(m.Max), m, true
 	return nil
 }
 
