@@ -66,7 +66,7 @@ func readText(file *os.File, err error) ([]byte, error) {
 	if len(text) > maxFileMiB<<20 {
 		return nil, fmt.Errorf("the file is larger than %d MiB", maxFileMiB)
 	}
-	return remoteRef.ReplaceAll(text, []byte(remoteMark+"$1")), nil
+	return quoteNumbers(remoteRef.ReplaceAll(text, []byte(remoteMark+"$1"))), nil
 }
 
 // remoteError reports whether a part of the document was a reference to a URL.
