@@ -46,6 +46,8 @@ func TestBooksSubtractCreditThatIsPaidBack(t *testing.T) {
 			t.Errorf("with %s, %s is %q, want %q", c.flag, c.column, got, c.want)
 		}
 	}
+	creditCommandFails(t, bed, "name the next", "export", "--since", "2027-01-31", "--until", "2027-01-31")
+
 	expectRevenue := func(want map[string]string) {
 		bed.Eventually("the summary", func() bool { return consoleGet(bed, "/revenue").Get("currencies.0.revenue.count") == "2" })
 		consoleExpect(t, consoleGet(bed, "/revenue").At("currencies.0"), want)

@@ -63,6 +63,12 @@ func addFilterFlags(cmd *cobra.Command, filter *journal.Filter) {
 	flags.Var(oneOf(&filter.Mode, journal.Test, journal.Live), "mode", "Only this kind of money")
 	flags.Var(moment{&filter.Since}, "since", "Only those begun at or after this: "+momentSyntax)
 	flags.Var(moment{&filter.Until}, "until", "Only those begun before this")
+	cmd.PreRunE = func(*cobra.Command, []string) error {
+		if !filter.Until.IsZero() && !filter.Since.Before(filter.Until) {
+			return errors.New("--until must be later than --since, and is not itself included: for one day, name the next")
+		}
+		return nil
+	}
 }
 
 // choice is a flag that takes one of a few words.
