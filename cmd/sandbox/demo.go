@@ -151,7 +151,9 @@ func (d *demo) suggest(dataHome string) {
 	d.printf("  curl -i %s -H 'Content-Type: application/json' -d '%s'\n", call.URL, call.Body)
 	d.printf("  %s %s -d '%s'\n", buy, call.URL, call.Body)
 	d.printf("  curl %s/.well-known/agent-commerce\n", d.site)
-	d.printf("  XDG_DATA_HOME=%s go run ./cmd/caddy agent-commerce transactions --config %s\n", dataHome, d.caddyfile)
+	for _, command := range []string{"transactions", "console"} {
+		d.printf("  XDG_DATA_HOME=%s go run ./cmd/caddy agent-commerce %s --config %s\n", dataHome, command, d.caddyfile)
+	}
 	d.printf("\nPress Ctrl-C to stop.\n")
 }
 
