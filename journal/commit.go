@@ -34,7 +34,7 @@ func (j *Journal) Commit(ctx context.Context, c Change) error {
 	for _, t := range transactions {
 		if t != nil {
 			t.Version++
-			t.stored, t.funded, t.final = t.Payment.Status, t.Payment.kept(), t.outcome()
+			t.synced()
 		}
 	}
 	for _, d := range c.Documents {
@@ -51,7 +51,7 @@ func (j *Journal) Save(ctx context.Context, documents ...*Document) error {
 // statements lists the change's SQL. What can be refused comes first, so that a
 // store seldom has anything to undo.
 func (c *Change) statements(now time.Time) []Statement {
-	all := make([]Statement, 0, 4)
+	all := make([]Statement, 0, 1+len(c.Unmarked)+len(c.Claims)+len(c.Balances))
 	add := func(sql string, args ...any) { all = append(all, Statement{SQL: sql, Args: args}) }
 	require := func(refusal error, row any, sql string, args ...any) {
 		all = append(all, Statement{SQL: sql, Args: args, Row: row, Expect: ChangesARow, Refusal: refusal})
@@ -74,7 +74,8 @@ func (c *Change) statements(now time.Time) []Statement {
 	}
 	for _, t := range []*Transaction{c.Continued, c.Transaction} {
 		if t != nil && t.Version > 0 {
-			require(ErrStale, t.ID, updateTransaction, append(t.appendChanging(make([]any, 0, len(changingColumns)+2)), t.ID, t.Version)...)
+			args, changed := t.appendProgress(make([]any, 0, 12))
+			require(ErrStale, t.ID, changed.update(), append(args, t.ID, t.Version)...)
 		}
 	}
 	for _, d := range c.Documents {
@@ -103,7 +104,8 @@ func (c *Change) statements(now time.Time) []Statement {
 
 	t := c.Transaction
 	if t != nil && t.Version == 0 {
-		add(insertTransaction, t.appendChanging(t.appendFixed(make([]any, 0, len(fixedColumns)+len(changingColumns))))...)
+		args, _ := t.appendProgress(t.appendFixed(make([]any, 0, len(fixedColumns)+len(progressColumns))))
+		add(insertTransaction, args...)
 	}
 	for _, t := range []*Transaction{c.Continued, t} {
 		if t != nil && t.revised() {

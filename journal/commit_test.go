@@ -86,6 +86,31 @@ func TestATransactionReadsAsItWasWritten(t *testing.T) {
 	})
 }
 
+// A commit writes only the columns that have changed, so each must be noticed alone.
+func TestEachChangeIsWrittenAlone(t *testing.T) {
+	onEachStore(t, func(t *testing.T, source journal.Source) {
+		n := openNode(t, source)
+		tx, at := n.sale(journal.Unknown), n.now()
+		n.commit(journal.Change{Transaction: tx}, nil)
+		p, e := &tx.Payment, &tx.Execution
+		for i, change := range []func(){
+			func() { tx.Subject = "order" }, func() { tx.Owner = "node" }, func() { tx.ContinuedBy = "next" }, func() { tx.CheckAt = at },
+			func() { p.Status = journal.Settled }, func() { p.Price.Amount++ }, func() { p.Reference = "0x1" }, func() { p.SettledAt = at },
+			func() { p.Refunding = true }, func() { p.RefundReference = "0x2" },
+			func() { e.Status = journal.Succeeded }, func() { e.Runs++ }, func() { e.Key = "k" }, func() { e.BackendStatus = 201 },
+			func() { e.Duration = time.Second }, func() { e.EndedAt = at }, func() { e.ResultDigest = []byte{3} },
+			func() { tx.Delivery.Status = journal.Delivered }, func() { tx.Delivery.At = at },
+			func() { tx.Owner = "" }, func() { tx.CheckAt = time.Time{} }, func() { p.Refunding = false }, func() { e.ResultDigest = nil },
+		} {
+			change()
+			n.commit(journal.Change{Transaction: tx}, nil)
+			if got := n.read(tx.ID); !reflect.DeepEqual(got, tx) {
+				t.Fatalf("change %d: wrote %+v\nread %+v", i, tx, got)
+			}
+		}
+	})
+}
+
 func TestResultsKeepTheirBytes(t *testing.T) {
 	onEachStore(t, func(t *testing.T, source journal.Source) {
 		n := openNode(t, source)

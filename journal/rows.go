@@ -1,23 +1,24 @@
 package journal
 
 import (
+	"bytes"
 	"context"
 	"database/sql"
 	"strings"
+	"sync"
 	"time"
 )
 
-// A transaction's columns: those written once, and those that every commit writes.
+// A transaction's columns: those written once, and those of its progress.
 var (
 	fixedColumns = strings.Fields(`id site mode capability channel request_id fingerprint input_digest
 		rail prepaid payer funds currency network proof_key evidence payable_until created_at`)
-	changingColumns = strings.Fields(`version subject payment amount reference settled_at refunding refund_reference
-		execution runs backend_key backend_status duration_ms executed_at result_digest
-		delivery delivered_at owner continued_by check_at updated_at unfinished`)
+	progressColumns = strings.Fields(`version amount settled_at refunding runs backend_status duration_ms executed_at delivered_at check_at updated_at unfinished
+		subject payment reference refund_reference execution backend_key delivery owner continued_by
+		result_digest`)
 
-	allColumns        = strings.Join(fixedColumns, ", ") + ", " + strings.Join(changingColumns, ", ")
-	insertTransaction = "INSERT INTO transactions (" + allColumns + ") VALUES (" + placeholders(len(fixedColumns)+len(changingColumns)) + ")"
-	updateTransaction = "UPDATE transactions SET " + strings.Join(changingColumns, " = ?, ") + " = ? WHERE id = ? AND version = ?"
+	allColumns        = strings.Join(fixedColumns, ", ") + ", " + strings.Join(progressColumns, ", ")
+	insertTransaction = "INSERT INTO transactions (" + allColumns + ") VALUES (" + placeholders(len(fixedColumns)+len(progressColumns)) + ")"
 )
 
 func placeholders(n int) string { return strings.Repeat(", ?", n)[2:] }
@@ -28,11 +29,70 @@ func (t *Transaction) appendFixed(args []any) []any {
 		p.Rail, flag(p.Prepaid), p.Payer, p.Funds, p.Price.Currency, p.Network, p.ProofKey, p.Evidence, millis(p.PayableUntil), millis(t.CreatedAt))
 }
 
-func (t *Transaction) appendChanging(args []any) []any {
+// progress is the values of progressColumns, in their order.
+type progress struct {
+	numbers [12]int64
+	texts   [9]string
+	digest  []byte
+}
+
+func (t *Transaction) progress(version int64) progress {
 	p, e := &t.Payment, &t.Execution
-	return append(args, t.Version+1, t.Subject, string(p.Status), int64(p.Price.Amount), p.Reference, millis(p.SettledAt), flag(p.Refunding), p.RefundReference,
-		string(e.Status), int64(e.Runs), e.Key, int64(e.BackendStatus), e.Duration.Milliseconds(), millis(e.EndedAt), e.ResultDigest,
-		string(t.Delivery.Status), millis(t.Delivery.At), t.Owner, t.ContinuedBy, millis(t.CheckAt), millis(t.UpdatedAt), flag(t.unfinished()))
+	return progress{
+		[...]int64{version, int64(p.Price.Amount), millis(p.SettledAt), flag(p.Refunding), int64(e.Runs), int64(e.BackendStatus),
+			e.Duration.Milliseconds(), millis(e.EndedAt), millis(t.Delivery.At), millis(t.CheckAt), millis(t.UpdatedAt), flag(t.unfinished())},
+		[...]string{t.Subject, string(p.Status), p.Reference, p.RefundReference, string(e.Status), e.Key, string(t.Delivery.Status), t.Owner, t.ContinuedBy},
+		e.ResultDigest,
+	}
+}
+
+// appendProgress appends the values that differ from the row on disk, and says which
+// columns they are. If that row is not known, it is all of them.
+func (t *Transaction) appendProgress(args []any) ([]any, columnSet) {
+	now, was := t.progress(t.Version+1), &t.written
+	all := t.Version == 0 || was.numbers[0] != t.Version
+	var changed columnSet
+	for i, number := range now.numbers {
+		if all || number != was.numbers[i] {
+			args, changed = append(args, number), changed|1<<i
+		}
+	}
+	for i, text := range now.texts {
+		if all || text != was.texts[i] {
+			args, changed = append(args, text), changed|1<<(len(now.numbers)+i)
+		}
+	}
+	if all || !bytes.Equal(now.digest, was.digest) {
+		args, changed = append(args, now.digest), changed|1<<(len(progressColumns)-1)
+	}
+	return args, changed
+}
+
+// columnSet has a bit for each of progressColumns.
+type columnSet uint32
+
+// updates caches columnSet.update. The steps of a sale make only a few sets.
+var updates sync.Map
+
+// update writes just these columns, which spares the store binding the others and keeping their indexes.
+func (set columnSet) update() string {
+	if known, ok := updates.Load(set); ok {
+		return known.(string)
+	}
+	var assignments []string
+	for i, column := range progressColumns {
+		if set&(1<<i) != 0 {
+			assignments = append(assignments, column+" = ?")
+		}
+	}
+	query := "UPDATE transactions SET " + strings.Join(assignments, ", ") + " WHERE id = ? AND version = ?"
+	updates.Store(set, query)
+	return query
+}
+
+// synced notes that the transaction is as it is on disk.
+func (t *Transaction) synced() {
+	t.written, t.stored, t.funded, t.final = t.progress(t.Version), t.Payment.Status, t.Payment.kept(), t.outcome()
 }
 
 func scanTransaction(rows *sql.Rows) (*Transaction, error) {
@@ -41,11 +101,12 @@ func scanTransaction(rows *sql.Rows) (*Transaction, error) {
 	var unfinished bool
 	err := rows.Scan(&t.ID, &t.Site, &t.Mode, &t.Capability, &t.Channel, &t.RequestID, &t.Fingerprint, &t.InputDigest,
 		&p.Rail, &p.Prepaid, &p.Payer, &p.Funds, &p.Price.Currency, &p.Network, &p.ProofKey, &p.Evidence, instant{&p.PayableUntil}, instant{&t.CreatedAt},
-		&t.Version, &t.Subject, &p.Status, &p.Price.Amount, &p.Reference, instant{&p.SettledAt}, &p.Refunding, &p.RefundReference,
-		&e.Status, &e.Runs, &e.Key, &e.BackendStatus, &e.Duration, instant{&e.EndedAt}, &e.ResultDigest,
-		&t.Delivery.Status, instant{&t.Delivery.At}, &t.Owner, &t.ContinuedBy, instant{&t.CheckAt}, instant{&t.UpdatedAt}, &unfinished)
+		&t.Version, &p.Price.Amount, instant{&p.SettledAt}, &p.Refunding, &e.Runs, &e.BackendStatus,
+		&e.Duration, instant{&e.EndedAt}, instant{&t.Delivery.At}, instant{&t.CheckAt}, instant{&t.UpdatedAt}, &unfinished,
+		&t.Subject, &p.Status, &p.Reference, &p.RefundReference, &e.Status, &e.Key, &t.Delivery.Status, &t.Owner, &t.ContinuedBy,
+		&e.ResultDigest)
 	e.Duration *= time.Millisecond
-	t.stored, t.funded, t.final = p.Status, p.kept(), t.outcome()
+	t.synced()
 	return t, err
 }
 

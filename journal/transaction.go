@@ -54,9 +54,10 @@ type Transaction struct {
 	// UpdatedAt stops at a refund, and so dates it.
 	CreatedAt, UpdatedAt time.Time
 
-	stored PaymentStatus // as last read or written, to check transitions
-	funded bool          // likewise, whether the payment was kept
-	final  outcome       // likewise, what the summary may have taken for final
+	written progress      // as last read or written, so that a commit writes only what has changed
+	stored  PaymentStatus // likewise, to check transitions
+	funded  bool          // likewise, whether the payment was kept
+	final   outcome       // likewise, what the summary may have taken for final
 
 	taken   bool // Own has been called since the last commit
 	unsaved bool // a commit has failed, and may have left it open on disk
