@@ -135,7 +135,8 @@ func (s *sale) recognise() (found earlier, err error) {
 	}
 	if found.own != nil {
 		if !s.isSameBuyer(found.own, found.tx) {
-			if found.tx.Open() || found.tx.Unresolved() {
+			// A settled proof is spent, though its delivery may not be on disk yet.
+			if found.tx.Payment.Status != journal.Settled && (found.tx.Open() || found.tx.Unresolved()) {
 				return found, inFlight()
 			}
 			return found, replayed()
