@@ -102,10 +102,8 @@ func (p *Pipeline) record(ctx context.Context, change journal.Change, event jour
 	return nil
 }
 
-// Refund gives a settled payment back: to its balance, through its rail, or by
-// checking the transfer d.Reference that the merchant has made. After an error,
-// tx.Payment.Refunding says whether to call it again to learn the outcome.
-func (p *Pipeline) Refund(ctx context.Context, tx *journal.Transaction, d Decision) error {
+// Refundable says why Refund would refuse, so that the merchant can know before sending any money.
+func (p *Pipeline) Refundable(ctx context.Context, tx *journal.Transaction) error {
 	payment := &tx.Payment
 	if tx.Open() {
 		return ErrOpen
@@ -113,12 +111,24 @@ func (p *Pipeline) Refund(ctx context.Context, tx *journal.Transaction, d Decisi
 	if payment.Status != journal.Settled {
 		return fmt.Errorf("the payment is %s, and only a settled one can be refunded", payment.Status)
 	}
-	if err := p.checkUnspent(ctx, payment); err != nil {
+	_, isRefunder := p.railOf(tx).(Refunder)
+	_, isChecker := p.railOf(tx).(RefundChecker)
+	if !payment.Prepaid && !isRefunder && !isChecker {
+		return fmt.Errorf("this configuration has no %s rail that can refund %s money", payment.Rail, tx.Mode)
+	}
+	return p.checkUnspent(ctx, payment)
+}
+
+// Refund gives a settled payment back: to its balance, through its rail, or by
+// checking the transfer d.Reference that the merchant has made. After an error,
+// tx.Payment.Refunding says whether to call it again to learn the outcome.
+func (p *Pipeline) Refund(ctx context.Context, tx *journal.Transaction, d Decision) error {
+	if err := p.Refundable(ctx, tx); err != nil {
 		return err
 	}
+	payment := &tx.Payment
 	var effects journal.Effects
 	refunder, isRefunder := p.railOf(tx).(Refunder)
-	checker, isChecker := p.railOf(tx).(RefundChecker)
 	switch {
 	case payment.Prepaid:
 		effects.Balances = []journal.BalanceChange{balanceChange(tx, payment.Price.Amount)}
@@ -127,12 +137,10 @@ func (p *Pipeline) Refund(ctx context.Context, tx *journal.Transaction, d Decisi
 		if d.Reference, err = p.refundThrough(ctx, refunder, tx, d); err != nil {
 			return err
 		}
-	case !isChecker:
-		return fmt.Errorf("this configuration has no %s rail that can refund %s money", payment.Rail, tx.Mode)
 	case d.Reference == "":
 		return fmt.Errorf("the gateway holds no wallet key: send %s to %s yourself, then name that transfer", payment.Price, payment.Payer)
 	default:
-		if err := checker.CheckRefund(ctx, tx, d.Reference); err != nil {
+		if err := p.railOf(tx).(RefundChecker).CheckRefund(ctx, tx, d.Reference); err != nil {
 			return err
 		}
 		// One transfer must not pass for the refund of two equal payments.

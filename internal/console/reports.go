@@ -148,6 +148,8 @@ type detail struct {
 	Funds string `json:"funds,omitzero"`
 	// RefundByTransfer says that the merchant sends a refund from its own wallet, and then names it.
 	RefundByTransfer bool `json:"refundByTransfer"`
+	// Unrefundable is why a refund would be refused.
+	Unrefundable string `json:"unrefundable,omitzero"`
 }
 
 func transaction(r *request) (*detail, error) {
@@ -170,7 +172,11 @@ func (r *request) transaction() (*journal.Transaction, error) {
 func (r *request) describe(tx *journal.Transaction) (*detail, error) {
 	described, err := operator.Describe(r.ctx, r.pipeline, tx)
 	_, refunds := r.pipeline.Rail(tx.Payment.Rail).(pipeline.Refunder)
-	return &detail{described, tx.Subject, tx.Payment.Funds, !refunds && !tx.Payment.Prepaid}, err
+	d := &detail{Detail: described, Subject: tx.Subject, Funds: tx.Payment.Funds, RefundByTransfer: !refunds && !tx.Payment.Prepaid}
+	if why := r.pipeline.Refundable(r.ctx, tx); why != nil {
+		d.Unrefundable = why.Error()
+	}
+	return d, err
 }
 
 func balances(r *request) (page[*journal.Balance], error) {

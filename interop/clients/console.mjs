@@ -91,6 +91,13 @@ async function resolveUnknown() {
   await page.keyboard.press('Enter');
   await see('Refunded by operator');
 
+  await go('Transactions');
+  await search('credit.starter');
+  await page.getByRole('link', { name: 'credit.starter' }).click();
+  await press('Refund');
+  await see('is spent');
+  assert.equal(await page.getByRole('dialog').count(), 0, 'the operator is told to send back a pack that is partly spent');
+
   await go('Health');
   await see('Checked');
   await look('health');

@@ -1,7 +1,7 @@
 // The forms that change a transaction.
 import { post } from './api.js';
 import { h, toast } from './dom.js';
-import { money } from './format.js';
+import { money, sentence } from './format.js';
 
 const nameKey = 'agent-commerce-operator';
 
@@ -64,6 +64,7 @@ export function resolve(t, render) {
 }
 
 export function refund(t, render) {
+  if (t.unrefundable) return toast(`${sentence(t.unrefundable)}.`); // before anyone sends a transfer
   const { amount, currency, payer, network, mode } = t.payment;
   const sum = h('strong', money(amount, currency), mode === 'test' && ' of test money');
   ask({
