@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/buyer"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/facilitator"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/fault"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/testbed"
 )
@@ -318,4 +319,67 @@ func TestA2AOneClientCannotCrowdOutAnother(t *testing.T) {
 	bed.Reload(shop("max_tasks 32\ntask_lifetime 100ms"))
 	task, _ = a.begin(a2aInput)
 	bed.Eventually("expiry", func() bool { return a.Send(a.about("GetTask", task)).Body.Get("error.code") == "-32001" })
+}
+
+func TestA2ATaskListsEverySettlement(t *testing.T) {
+	a := startA2A(t, "{$RAIL_X402}")
+	task, challenge := a.begin(a2aInput)
+	a.Facilitator.Settle.Once(facilitator.Refuse("insufficient_funds"))
+	a.expect(a.payment(challenge, a.Wallet.X402), "INPUT_REQUIRED", "payment_refused")
+	challenge = a.expect(a.about("GetTask", task), "INPUT_REQUIRED", "payment_required")
+	if challenge.TaskMeta("x402.payment.receipts").Get("0.success") != "false" {
+		t.Errorf("want the refusal: %s", challenge)
+	}
+	for _, call := range []buyer.Request{a.payment(challenge, a.NewWallet().X402), a.about("GetTask", task)} {
+		receipts := a.expect(call, "COMPLETED", "").TaskMeta("x402.payment.receipts")
+		if receipts.Get("0.success") != "false" || receipts.Get("1.transaction") != a.Transfers()[0].Tx.Hex() || receipts.At("2") != nil {
+			t.Errorf("want the refusal and then the payment: %s", receipts)
+		}
+	}
+}
+
+func TestA2ACollectedResultHasItsGrant(t *testing.T) {
+	a := startA2A(t, "{$RAIL_X402}\ncapability edition {\nroute GET /edition\nprice 0.08 USDC\nforward_headers X-Edition\ngrant 1h\nexpose http a2a\n}")
+	challenge := a.Send(buyer.NewSkillCall(a.url, "edition", "{}"))
+	a.expect(a.payment(challenge, a.Wallet.X402).WithHeader("X-Edition", "1"), "COMPLETED", "")
+	collect := func(edition string) string {
+		res := a.expect(a.about("GetTask", challenge.Task().Get("id")).WithHeader("X-Edition", edition), "COMPLETED", "")
+		return strings.Trim(string(res.TaskMeta("agent-commerce/grant")), `"`)
+	}
+	a.Expect(a.Send(a.Get("/edition").WithHeader("X-Edition", "1").WithHeader("Agent-Grant", collect("1"))), 200, "")
+	if collect("2") != "" {
+		t.Error("got a grant for an edition that was not bought")
+	}
+	a.ExpectTotals(2, 1)
+}
+
+func TestA2ATaskThatRepeatsAnUnknownPaymentOutlivesTheWait(t *testing.T) {
+	a := startA2A(t, "rail x402 {\nnetwork base-sepolia\npay_to {$MERCHANT}\nfacilitator {$FACILITATOR}\n}\nadapter a2a {\ntask_lifetime 100ms\n}")
+	call := buyer.NewSkillCall(a.url, "company.verify", a2aInput)
+	_, challenge := a.begin(a2aInput)
+	proof, err := a.Wallet.X402(challenge.UnwrappedTask())
+	if err != nil {
+		t.Fatal(err)
+	}
+	a.Facilitator.Settle.Set(fault.Drop)
+	a.expect(call.WithMessageProof(proof), "WORKING", "payment_unknown")
+	repeat := a.expect(call.WithMessageProof(proof), "WORKING", "payment_unknown").Task().Get("id")
+	task, _ := a.begin(a2aInput)
+	a.Eventually("a later task's expiry", func() bool { return a.Send(a.about("GetTask", task)).Body.Get("error.code") == "-32001" })
+	a.expect(a.about("GetTask", repeat), "WORKING", "payment_unknown")
+}
+
+func TestA2ALeavesAPaymentInAHeaderItsOwnIdentifier(t *testing.T) {
+	a := startA2A(t, "{$RAIL_X402}")
+	for range 2 {
+		_, challenge := a.begin(a2aInput)
+		proof, err := a.Wallet.X402(challenge.UnwrappedTask())
+		if err != nil {
+			t.Fatal(err)
+		}
+		payment := proof.JSON.Set("extensions.payment-identifier.info.id", "one-purchase-0001")
+		call := buyer.NewSkillCall(a.url, "company.verify", a2aInput)
+		a.expect(call.WithHeader("Payment-Signature", base64.StdEncoding.EncodeToString(payment)), "COMPLETED", "")
+	}
+	a.ExpectTotals(1, 1)
 }

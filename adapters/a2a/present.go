@@ -38,7 +38,7 @@ func (x *exchange) present(t *task, out *pipeline.Outcome) *sdk.Task {
 	for key, value := range out.Wire.Meta {
 		metadata[key] = value
 	}
-	translateX402(metadata, out)
+	t.translateX402(metadata, out)
 	if out.Transaction != nil {
 		metadata[pipeline.MetaReceipt] = out.Transaction.ID
 	}

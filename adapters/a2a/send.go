@@ -7,6 +7,7 @@ import (
 	"errors"
 	"net/http"
 	"strings"
+	"time"
 
 	sdk "github.com/a2aproject/a2a-go/v2/a2a"
 	"github.com/caddyserver/caddy/v2"
@@ -47,7 +48,8 @@ func (x *exchange) send(ctx context.Context, message *sdk.Message) (sdk.SendMess
 	}
 	// A standing credential, such as credit, would pay again for a message that is sent twice.
 	// An x402 payment is left its own identifier.
-	if req.IdempotencyKey == "" && message.ID != "" && o.meta[x402PayloadKey] == nil {
+	byX402 := o.meta[x402.ProofKey] != nil || req.Wire.Header.Get("Payment-Signature") != ""
+	if req.IdempotencyKey == "" && message.ID != "" && !byX402 {
 		req.IdempotencyKey = "a2a message " + message.ID
 	}
 	return x.sell(ctx, t, nil, req)
@@ -118,10 +120,12 @@ func (x *exchange) call(req *pipeline.Request) *pipeline.Outcome {
 // sell takes a task through the pipeline. tx is its earlier attempt to pay, if any.
 func (x *exchange) sell(ctx context.Context, t *task, tx *journal.Transaction, req *pipeline.Request) (*sdk.Task, error) {
 	expires := x.pipeline.Now().Add(max(req.Capability.KeepResults, paidLifetime))
+	var paid *task
 	var reserved *journal.Document
 	req.RetryOnly = mayBePaid(tx)
 	req.EffectsFor = func(transactionID string) journal.Effects {
-		reserved = t.paidBy(transactionID, expires).document()
+		paid = t.paidBy(transactionID, expires)
+		reserved = paid.document()
 		return journal.Effects{Documents: []*journal.Document{reserved}}
 	}
 	out := x.call(req)
@@ -129,13 +133,13 @@ func (x *exchange) sell(ctx context.Context, t *task, tx *journal.Transaction, r
 	switch {
 	case reserved != nil && reserved.Version > t.doc.Version:
 		x.waiting.leave(t.doc.Group)
-		t.doc = *reserved
+		t, paid.doc = paid, *reserved
 	case req.RetryOnly && out.Transaction == nil:
 		return x.standing(ctx, t, tx) // whatever was wrong with this message, it gets no challenge
 	case out.Transaction != nil && !req.RetryOnly:
-		x.adopt(ctx, t, out.Transaction)
-	case t.stored() && req.Rail != "" && out.Transaction == nil: // another message may have paid meanwhile
-		if t, tx, err := x.load(ctx, sdk.TaskID(t.doc.ID)); err == nil && mayBePaid(tx) {
+		x.adopt(ctx, t, out, expires)
+	case t.stored() && req.Rail != "" && out.Transaction == nil: // another message may have paid or canceled meanwhile
+		if t, tx, err := x.load(ctx, sdk.TaskID(t.doc.ID)); err == nil && (t.Canceled || mayBePaid(tx)) {
 			return x.standing(ctx, t, tx)
 		}
 	case !t.stored() && wantsMore(out.Problem):
@@ -183,11 +187,16 @@ func (x *exchange) keep(ctx context.Context, t *task) *pipeline.Problem {
 
 // adopt ties a task to the earlier purchase that its message turned out to repeat. The answer
 // does not depend on it, since the pipeline would recognise the purchase again.
-func (x *exchange) adopt(ctx context.Context, t *task, tx *journal.Transaction) {
-	if t.Transaction != tx.ID {
-		t.Transaction = tx.ID
-		_ = x.keep(ctx, t)
+// A proof can be repeated without end, so the task keeps its place in the waiting room.
+func (x *exchange) adopt(ctx context.Context, t *task, out *pipeline.Outcome, expires time.Time) {
+	if t.Transaction == out.Transaction.ID {
+		return
 	}
+	t.tie(out.Transaction.ID)
+	if out.Problem != nil { // the client has yet to hear how it ends
+		t.doc.ExpiresAt = expires
+	}
+	_ = x.keep(ctx, t)
 }
 
 // explain answers a message that selects no skill.

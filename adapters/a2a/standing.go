@@ -20,7 +20,7 @@ func (x *exchange) get(ctx context.Context, id sdk.TaskID) (*sdk.Task, error) {
 	if waiting := tx == nil || tx.Unpaid() && tx.Payment.Status == journal.Refused; waiting && !t.Canceled && !t.InputLeftOut {
 		if req := x.request(t, order{input: t.Input}); req != nil && !req.Capability.Free() {
 			req.Wire.Header = nil // reading a task never pays for it
-			return x.present(t, x.call(req)), nil
+			return x.report(t, tx, x.call(req))
 		}
 	}
 	return x.standing(ctx, t, tx)
@@ -45,6 +45,20 @@ func (x *exchange) standing(ctx context.Context, t *task, tx *journal.Transactio
 			return nil, x.internal("reading a task's result", err)
 		}
 	}
+	answer, err := x.report(t, tx, out)
+	if err == nil && out.Result != nil {
+		x.recordDelivery(ctx, tx)
+	}
+	return answer, err
+}
+
+// report presents a task with what its earlier attempt to pay, if any, has earned: AP2 receipts, a grant.
+func (x *exchange) report(t *task, tx *journal.Transaction, out *pipeline.Outcome) (*sdk.Task, error) {
+	if req := x.request(t, order{input: t.Input}); req != nil && tx != nil {
+		if err := x.pipeline.Accompany(req, tx, out.Result, &out.Wire); err != nil {
+			return nil, x.internal("completing a task's result", err)
+		}
+	}
 	return x.present(t, out), nil
 }
 
@@ -60,16 +74,20 @@ func (x *exchange) collect(ctx context.Context, out *pipeline.Outcome) error {
 		return err
 	default:
 		out.Result, out.Replayed = &pipeline.Result{Status: stored.Status, Header: stored.Header, Body: stored.Body}, true
-		x.afterwards = append(x.afterwards, func(err error) {
-			if err != nil {
-				return
-			}
-			if err := x.pipeline.Collected(context.WithoutCancel(ctx), tx, channel); err != nil && !errors.Is(err, journal.ErrStale) {
-				x.pipeline.Logger().Error("recording a delivery", zap.String("transaction", tx.ID), zap.Error(err))
-			}
-		})
 	}
 	return nil
+}
+
+// recordDelivery does so once the answer has been sent.
+func (x *exchange) recordDelivery(ctx context.Context, tx *journal.Transaction) {
+	x.afterwards = append(x.afterwards, func(err error) {
+		if err != nil {
+			return
+		}
+		if err := x.pipeline.Collected(context.WithoutCancel(ctx), tx, channel); err != nil && !errors.Is(err, journal.ErrStale) {
+			x.pipeline.Logger().Error("recording a delivery", zap.String("request_id", tx.RequestID), zap.Error(err))
+		}
+	})
 }
 
 func (x *exchange) cancel(ctx context.Context, id sdk.TaskID) (*sdk.Task, error) {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"slices"
 	"time"
 
 	sdk "github.com/a2aproject/a2a-go/v2/a2a"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/rails/x402"
 )
 
 const (
@@ -19,6 +21,7 @@ const (
 	// maxKeptInput bounds a task's size. The message that pays for a larger input must repeat it.
 	maxKeptInput = 64 << 10
 	maxContextID = 256
+	maxReceipts  = 16
 	// paidLifetime is the least time for which a task outlives an attempt to pay.
 	paidLifetime = 24 * time.Hour
 )
@@ -36,9 +39,13 @@ type task struct {
 	InputLeftOut bool `json:"leftOut,omitzero"`
 	// Transaction is the last attempt to pay.
 	Transaction string `json:"transaction,omitzero"`
-	Canceled    bool   `json:"canceled,omitzero"`
+	// Receipts are x402's, for the attempts before that.
+	Receipts []raw `json:"receipts,omitzero"`
+	Canceled bool  `json:"canceled,omitzero"`
 
 	doc journal.Document
+	// loaded is Transaction as it was when the task was read.
+	loaded *journal.Transaction
 }
 
 func (x *exchange) newTask(contextID string) *task {
@@ -62,8 +69,17 @@ func (t *task) document() *journal.Document {
 
 // paidBy returns the task once a payment is reserved for it, when it no longer counts as waiting.
 func (t task) paidBy(transactionID string, expires time.Time) *task {
-	t.Transaction, t.doc.Group, t.doc.ExpiresAt = transactionID, "", expires
+	t.tie(transactionID)
+	t.doc.Group, t.doc.ExpiresAt = "", expires
 	return &t
+}
+
+// tie makes a transaction the task's last attempt to pay.
+func (t *task) tie(transactionID string) {
+	if receipt := x402.ReceiptOf(t.loaded); receipt != nil {
+		t.Receipts = slices.Concat(t.Receipts[max(len(t.Receipts)+1-maxReceipts, 0):], []raw{receipt})
+	}
+	t.Transaction, t.loaded = transactionID, nil
 }
 
 // load returns a task, and its transaction if it has one.
@@ -75,6 +91,7 @@ func (x *exchange) load(ctx context.Context, id sdk.TaskID) (t *task, tx *journa
 	}
 	if err == nil && t.Transaction != "" {
 		tx, err = x.pipeline.Transaction(ctx, t.Transaction)
+		t.loaded = tx
 	}
 	switch {
 	case errors.Is(err, journal.ErrNotFound), err == nil && t.User != x.caller.User:

@@ -1,6 +1,7 @@
 package a2a
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 
@@ -34,15 +35,22 @@ const (
 )
 
 // translateX402 moves the x402 rail's metadata to the extension's keys, and adds its status.
-func translateX402(metadata map[string]any, out *pipeline.Outcome) {
+func (t *task) translateX402(metadata map[string]any, out *pipeline.Outcome) {
 	challenge, receipt := out.Wire.Meta[x402.ChallengeKey], out.Wire.Meta[x402.ReceiptKey]
 	delete(metadata, x402.ChallengeKey)
 	delete(metadata, x402.ReceiptKey)
 	if challenge != nil {
 		metadata[x402RequiredKey] = challenge
 	}
+	if receipt == nil {
+		receipt = x402.ReceiptOf(cmp.Or(out.Transaction, t.loaded))
+	}
+	receipts := slices.Clip(t.Receipts)
 	if receipt != nil {
-		metadata[x402ReceiptsKey] = slices.Concat(raw("["), receipt, raw("]"))
+		receipts = append(receipts, receipt)
+	}
+	if receipts != nil {
+		metadata[x402ReceiptsKey] = encode(receipts)
 	}
 
 	switch tx, problem := out.Transaction, out.Problem; {

@@ -132,7 +132,6 @@ func (p *proof) Settle(ctx context.Context, tx *journal.Transaction) pipeline.Se
 
 // Receipt implements pipeline.Proof.
 func (p *proof) Receipt(req *pipeline.Request, tx *journal.Transaction, to *pipeline.Wire) {
-	paid := tx.Payment.Status == journal.Settled || tx.Payment.Status == journal.Refunded
 	header, network := receiptHeader, tx.Payment.Network
 	if p.Version == 1 {
 		header = receiptHeaderV1
@@ -140,19 +139,34 @@ func (p *proof) Receipt(req *pipeline.Request, tx *journal.Transaction, to *pipe
 			network = p.Network
 		}
 	}
-	report := append(make([]byte, 0, 256), `{"success":true`...)
-	if !paid {
-		report = appendString(append(report[:0], `{"success":false,"errorReason":`...), cmp.Or(p.refusal, "settlement_failed"))
-	}
-	report = appendString(append(report, `,"transaction":`...), tx.Payment.Reference)
-	report = appendString(append(report, `,"network":`...), network)
-	report = append(appendString(append(report, `,"payer":`...), tx.Payment.Payer), '}')
+	report := settleResponse(tx, network, p.refusal)
 	if req.Carrier&pipeline.Headers != 0 {
 		to.AddHeader(header, base64.StdEncoding.EncodeToString(report))
 	}
 	if req.Carrier&pipeline.Metadata != 0 {
 		to.SetMeta(ReceiptKey, report)
 	}
+}
+
+// ReceiptOf returns a transaction's receipt from the journal alone, or nil unless this rail has
+// an answer to its settlement.
+func ReceiptOf(tx *journal.Transaction) []byte {
+	if tx == nil || tx.Payment.Rail != name || tx.Payment.SettledAt.IsZero() && tx.Payment.Status != journal.Refused {
+		return nil
+	}
+	return settleResponse(tx, tx.Payment.Network, "")
+}
+
+func settleResponse(tx *journal.Transaction, network, refusal string) []byte {
+	paid := tx.Payment.Status == journal.Settled || tx.Payment.Status == journal.Refunded
+	report := append(make([]byte, 0, 256), `{"success":true`...)
+	if !paid {
+		report = appendString(append(report[:0], `{"success":false,"errorReason":`...), cmp.Or(refusal, "settlement_failed"))
+	}
+	report = appendString(append(report, `,"transaction":`...), tx.Payment.Reference)
+	report = appendString(append(report, `,"network":`...), network)
+	report = append(appendString(append(report, `,"payer":`...), tx.Payment.Payer), '}')
+	return report
 }
 
 // appendString appends a JSON string, in which invalid UTF-8 becomes U+FFFD.
