@@ -76,6 +76,7 @@ func TestAP2Refusals(t *testing.T) {
 		{"constraint on the budget", "payment.budget", limited(claims{"type": "payment.budget", "currency": "USD", "max": 0.079})},
 		{"constraint on payees", "payment.allowed_payees", limited(ap2Range, claims{"type": "payment.allowed_payees", "allowed": elsewhere})},
 		{"constraint on instruments", "payment_instruments", limited(ap2Range, claims{"type": "payment.allowed_payment_instruments", "allowed": elsewhere})},
+		{"constraint on an initiator that is not named", "payment.allowed_pisps", limited(ap2Range, claims{"type": "payment.allowed_pisps", "allowed": []claims{{"legal_name": "Bank"}}})},
 		{"constraint on the date", "payment.execution_date", limited(ap2Range, claims{"type": "payment.execution_date", "not_after": "2020-01-01"})},
 		{"no limit on the amount", "limits no amount", limited()},
 		{"no payment mandate", "payment mandate must come", closedBy(s.agent, ap2Merchant, nonce)},

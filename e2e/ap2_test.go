@@ -1,10 +1,15 @@
 package e2e
 
 import (
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/rand"
 	"encoding/base64"
 	"fmt"
 	"strings"
 	"testing"
+
+	"github.com/caddyserver/certmagic"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/buyer"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/fault"
@@ -313,4 +318,68 @@ func TestInteropAP2MandatesFromSDJWT(t *testing.T) {
 	s.Expect(s.pay(s.with(minted.Get("direct"))), 200, "")
 	s.Expect(s.pay(s.with(minted.Get("checkout")).WithHeader("AP2-Payment-Mandate", minted.Get("payment"))), 200, "")
 	s.ExpectTotals(2, 2)
+}
+
+func TestAP2WithCredit(t *testing.T) {
+	s := startAP2(t)
+	s.Reload(testbed.Shop("rail credit {\npack starter 1.00 USDC\n}" + ap2Site))
+	account := buyCredit(s.Bed, s.Wallet.X402)
+	s.Expect(s.Send(account.pays(s.call)), 403, "authorization_required")
+
+	open := s.openCheckout(ap2Items("order"))
+	call := account.pays(s.autonomous(open, s.openPayment(open, ap2Range)))
+	s.Backend.Once(fault.Status(500))
+	if failed := s.Send(call); failed.Status != 502 || s.receiptStatus(failed) != "Error" {
+		t.Errorf("want an error receipt, since the credit is back: %s", failed)
+	}
+	if paid := s.Send(call); paid.Status != 200 || s.receiptStatus(paid) != "Success" {
+		t.Errorf("want the mandates free again: %s", paid)
+	}
+	s.expectRefused(s.Send(call), "used for another purchase")
+	account.expectLeft(t, s.Bed, "0.92 USDC")
+	s.ExpectTotals(2, 1)
+}
+
+func TestAP2PaymentTriedAgainCountsOnce(t *testing.T) {
+	s := startAP2(t)
+	open := s.openCheckout(ap2Items("order"))
+	payment := s.openPayment(open, ap2Range, mandate.Claims{"type": "payment.agent_recurrence", "frequency": "ON_DEMAND", "max_occurrences": 2})
+	proof := s.Prove(s.call, s.Wallet.X402)
+	s.Backend.Once(fault.Status(500))
+	s.Expect(s.Send(s.autonomous(open, payment).With(proof)), 502, "backend_failed")
+	s.Expect(s.Send(s.autonomous(open, payment).With(proof)), 200, "")
+	s.Expect(s.pay(s.autonomous(open, payment)), 200, "")
+	s.expectRefused(s.pay(s.autonomous(open, payment)), "payment.agent_recurrence")
+	s.ExpectTotals(3, 2)
+}
+
+func TestAP2ReceiptComesWithAPolledTask(t *testing.T) {
+	s := startAP2(t)
+	a := a2aAgent{s.Bed, t, s.URL + "/a2a"}
+	challenge := a.Send(buyer.NewSkillCall(a.url, "order", `{"item":"tea"}`))
+	token := s.provider.Issue(mandate.Checkout(challenge.TaskMeta("ap2.checkouts").Get("0.checkout_jwt")))
+	a.expect(a.payment(challenge, s.Wallet.X402).WithMessageMeta(ap2CheckoutKey, token), "COMPLETED", "")
+	polled := a.expect(a.about("GetTask", challenge.Task().Get("id")), "COMPLETED", "")
+	if verifiedClaims(s.Bed, strings.Trim(string(polled.TaskMeta("ap2.CheckoutReceipt")), `"`)).Get("status") != "Success" {
+		t.Errorf("want the receipt: %s", polled)
+	}
+}
+
+func TestAP2CheckoutIsForOneSite(t *testing.T) {
+	s := startAP2(t)
+	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	if err != nil {
+		t.Fatal(err)
+	}
+	text, err := certmagic.PEMEncodePrivateKey(key)
+	if err != nil {
+		t.Fatal(err)
+	}
+	site := testbed.Shop("signing {\nkey_file " + s.WriteFile("site.pem", string(text)) + "\n}" + ap2Site)
+	s.Reload(site + "\n" + strings.Replace(site, "{$SITE}", "{$SITE2}", 1))
+	call := s.direct(s.call)
+	s.Expect(s.pay(call), 200, "")
+	call.URL = s.URL2 + "/order"
+	s.expectRefused(s.pay(call), "another site")
+	s.ExpectTotals(1, 1)
 }

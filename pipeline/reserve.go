@@ -176,17 +176,14 @@ func (s *sale) claimAll(tx *journal.Transaction, plan reservation, consent *Cons
 		s.pending.Claims = append(s.pending.Claims, claim)
 		return nil
 	}
-	mayBePaid := func(holder *journal.Transaction) bool {
-		return !holder.Unpaid() || holder.Payment.Status == journal.Refunded
-	}
 
 	for i := 1; i < len(s.identity.ReplayKeys); i++ {
-		if err := take(s.identity.ReplayKeys[i], s.claimExpiry(), mayBePaid, replayed()); err != nil {
+		if err := take(s.identity.ReplayKeys[i], s.claimExpiry(), KeepsHolds, replayed()); err != nil {
 			return err
 		}
 	}
 	for _, key := range consent.Holds {
-		if err := take(key, consent.ExpiresAt, mayBePaid, NewProblem(AuthorizationInvalid, "The consent has been used for another purchase.")); err != nil {
+		if err := take(key, consent.ExpiresAt, KeepsHolds, NewProblem(AuthorizationInvalid, "The consent has been used for another purchase.")); err != nil {
 			return err
 		}
 	}
@@ -207,6 +204,16 @@ func (s *sale) claimAll(tx *journal.Transaction, plan reservation, consent *Cons
 	}
 	return take(key, s.Now().Add(probation), unpaidAndOpen,
 		NewProblem(PaymentInFlight, "A recent payment from this payer was refused, so it may have only one unpaid call open at a time."))
+}
+
+// KeepsHolds reports whether a transaction, if there is one, keeps its proof and its consent from
+// another purchase. A refund frees neither, unless it only undid the debit for a failed prepaid call.
+func KeepsHolds(tx *journal.Transaction) bool {
+	if tx == nil {
+		return false
+	}
+	undone := tx.Payment.Prepaid && tx.Delivery.Status != journal.Delivered
+	return !tx.Unpaid() || tx.Payment.Status == journal.Refunded && !undone
 }
 
 // claimIdentity points the proof and the buyer's key at tx. Unless move is set,

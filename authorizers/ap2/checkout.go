@@ -54,7 +54,9 @@ type total struct {
 type terms struct {
 	// Audience is the aud that an agent's token must have. Its nonce is the checkout's id.
 	Audience string `json:"aud"`
-	Input    string `json:"input_hash"`
+	// Scope is the site and its kind of money. Another that has the same key_file keeps its own holds.
+	Scope string `json:"scope"`
+	Input string `json:"input_hash"`
 	// Price is exact, unlike the totals.
 	Price        money.Price   `json:"price"`
 	Destinations []destination `json:"destinations"`
@@ -70,7 +72,7 @@ func (a *Authorizer) newCheckout(req *pipeline.Request, price money.Price) *chec
 	c := &checkout{
 		ID: rand.Text(), Status: "ready_for_complete", Currency: due.Currency, Totals: [2]total{{"subtotal", due.Amount}, {"total", due.Amount}},
 		Expires: a.pipeline.Now().Add(time.Duration(a.Lifetime)).Unix(),
-		Terms:   terms{Audience: a.Audience, Input: b64.EncodeToString(req.Input.Digest()), Price: price},
+		Terms:   terms{Audience: a.Audience, Scope: a.pipeline.Scope(), Input: b64.EncodeToString(req.Input.Digest()), Price: price},
 	}
 	c.Merchant.ID, c.Merchant.Name, c.Merchant.Website = a.MerchantID, a.pipeline.Config().Merchant, req.Caller.BaseURL
 	l := &c.Lines[0]
@@ -116,6 +118,8 @@ func (a *Authorizer) approved(req *pipeline.Request, payment *journal.Payment, m
 		return kept(to.Network, payment.Network) && !slices.Contains(c.Terms.Destinations, to)
 	}
 	switch {
+	case c.Terms.Scope != a.pipeline.Scope():
+		return nil, badMandate("its checkout is for another site or kind of money")
 	case c.Expires < a.pipeline.Now().Unix():
 		return nil, badMandate("its checkout has expired")
 	case c.Lines[0].Item.ID != req.Capability.ID:

@@ -73,9 +73,9 @@ var rules = map[kind]map[string]func(*constraint, *purchase) bool{
 	paymentKind: {
 		"payment.allowed_payees": allowsMerchant,
 		"payment.allowed_payment_instruments": func(c *constraint, p *purchase) bool {
-			return slices.Contains(c.Allowed, p.payments.closed().Instrument)
+			return c.allows(p.payments.closed().Instrument)
 		},
-		"payment.allowed_pisps": func(c *constraint, p *purchase) bool { return slices.Contains(c.Allowed, p.payments.closed().PISP) },
+		"payment.allowed_pisps": func(c *constraint, p *purchase) bool { return c.allows(p.payments.closed().PISP) },
 		"payment.execution_date": func(c *constraint, p *purchase) bool {
 			return reached(c.NotBefore, p.now) && notPassed(c.NotAfter, p.now)
 		},
@@ -110,6 +110,11 @@ var periods = map[string]interval{
 }
 
 func allowsMerchant(c *constraint, p *purchase) bool { return hasID(c.Allowed, p.checkout.Merchant.ID) }
+
+// allows needs the party named, since an entry with only members that we do not read would match an absent one.
+func (c *constraint) allows(named party) bool {
+	return named != party{} && slices.Contains(c.Allowed, named)
+}
 
 func hasID(parties []party, id string) bool {
 	return slices.ContainsFunc(parties, func(p party) bool { return p.ID == id })

@@ -50,7 +50,7 @@ func (a *Authorizer) Receipt(req *pipeline.Request, tx *journal.Transaction, to 
 	case tx.Payment.Status == journal.Settled:
 		ofCheckout = receipt{Status: "Success", OrderID: tx.RequestID}
 		ofPayment = receipt{Status: "Success", PSP: tx.RequestID, Confirmation: cmp.Or(tx.Payment.Reference, tx.RequestID)}
-	case !holdsOn(tx):
+	case !pipeline.KeepsHolds(tx):
 		ofCheckout = receipt{Status: "Error", Error: "payment_" + string(tx.Payment.Status), Description: "Nothing was charged."}
 		ofPayment = ofCheckout
 	default:
@@ -64,17 +64,12 @@ func (a *Authorizer) Receipt(req *pipeline.Request, tx *journal.Transaction, to 
 	}
 }
 
-// holdsOn reports whether a transaction keeps its mandates from being used again.
-func holdsOn(tx *journal.Transaction) bool {
-	return tx != nil && (!tx.Unpaid() || tx.Payment.Status == journal.Refunded)
-}
-
 // addRefusal gives an error receipt, unless the same mandate is in a purchase that may be paid.
 func (a *Authorizer) addRefusal(req *pipeline.Request, mandates chain, refused *refusal, to *pipeline.Wire) {
 	if mandates == nil {
 		return
 	}
-	if tx, err := a.holder(req.Context(), a.hold("closed", mandates.reference())); err == nil && !holdsOn(tx) {
+	if tx, err := a.holder(req.Context(), a.hold("closed", mandates.reference())); err == nil && !pipeline.KeepsHolds(tx) {
 		a.add(req, checkoutReceiptPlace, receipt{Status: "Error", Reference: mandates.reference(), Error: refused.code, Description: refused.reason}, to)
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/hex"
 	"errors"
+	"strings"
 	"time"
 
 	"github.com/go-json-experiment/json"
@@ -33,14 +34,20 @@ func (u *usage) add(more usage) {
 type ledger struct {
 	Settled usage `json:"settled"`
 	// Pending are the purchases that were not yet settled when last seen, by their checkout's id.
-	Pending map[string]usage `json:"pending"`
+	Pending map[string]pendingUse `json:"pending"`
 
 	doc *journal.Document
 }
 
+// pendingUse is a purchase's usage, and the subject by which its transaction names these mandates.
+type pendingUse struct {
+	Usage   usage  `json:"usage"`
+	Subject string `json:"subject"`
+}
+
 // openLedger reads a mandate's ledger, and what counts against it: every purchase that is not known to be unpaid.
 func (a *Authorizer) openLedger(ctx context.Context, key []byte) (l *ledger, used usage, err error) {
-	l = &ledger{Pending: map[string]usage{}}
+	l = &ledger{Pending: map[string]pendingUse{}}
 	scope, id := a.pipeline.Scope(), hex.EncodeToString(key)
 	if l.doc, err = a.pipeline.Journal().Document(ctx, scope, ledgerKind, id); errors.Is(err, journal.ErrNotFound) {
 		l.doc = &journal.Document{Scope: scope, Kind: ledgerKind, ID: id}
@@ -55,11 +62,13 @@ func (a *Authorizer) openLedger(ctx context.Context, key []byte) (l *ledger, use
 		switch tx, err := a.holder(ctx, a.hold("checkout", checkoutID)); {
 		case err != nil:
 			return nil, used, err
-		case tx == nil, tx.Payment.Status == journal.Settled:
-			l.Settled.add(use)
+		case tx != nil && strings.HasPrefix(tx.Subject, subjectPrefix) && tx.Subject != use.Subject:
+			delete(l.Pending, checkoutID) // it ended unpaid, and was tried again with other mandates
+		case tx == nil, tx.Payment.Status == journal.Settled && !tx.Open(): // while open, a debit can be undone
+			l.Settled.add(use.Usage)
 			delete(l.Pending, checkoutID)
 		case !tx.Unpaid():
-			used.add(use)
+			used.add(use.Usage)
 		case tx.CheckAt.IsZero(): // otherwise it is still watched, and counts again if it lands after all
 			delete(l.Pending, checkoutID)
 		}
@@ -70,9 +79,13 @@ func (a *Authorizer) openLedger(ctx context.Context, key []byte) (l *ledger, use
 
 // enter returns the write that adds a purchase.
 func (l *ledger) enter(p *purchase, expires time.Time) (journal.Effects, error) {
-	l.Pending[p.checkout.ID] = usage{Count: 1, Spent: p.checkout.Terms.Price.Amount, Last: p.now}
+	l.Pending[p.checkout.ID] = pendingUse{usage{Count: 1, Spent: p.checkout.Terms.Price.Amount, Last: p.now}, subject(p)}
 	data, err := json.Marshal(l)
-	l.doc.Data, l.doc.ExpiresAt = data, expires
+	l.doc.Data = data
+	// One token can hold several mandates, which share its ledger and may outlive this one.
+	if until := l.doc.ExpiresAt; l.doc.Version == 0 || expires.IsZero() || !until.IsZero() && expires.After(until) {
+		l.doc.ExpiresAt = expires
+	}
 	return journal.Effects{Documents: []*journal.Document{l.doc}}, err
 }
 
