@@ -21,6 +21,8 @@ type Schema struct {
 	root   *jsonschema.Schema
 	fields map[string]*Field
 	folded map[string]string // the fields' names, by their Fold
+	// recursion is set if the schema refers to itself.
+	recursion *graph
 }
 
 // Field is what the schema says about one top-level property.
@@ -67,6 +69,7 @@ func Compile(source []byte) (*Schema, error) {
 			s.fields[name].learn(property)
 		}
 	}
+	s.recursion = bound(root) // last, since it takes keywords out
 	return s, nil
 }
 
@@ -152,6 +155,9 @@ func (s *Schema) Validate(input map[string]any) []Violation {
 		if declared := s.mistakenFor(name); declared != "" {
 			return []Violation{{declared, "must be given under its own name, in its own letter case and without brackets"}}
 		}
+	}
+	if s.recursion != nil && !s.recursion.affords(input) {
+		return []Violation{{"", "it nests too deeply to be checked against this schema's alternatives"}}
 	}
 	err := s.root.Validate(input)
 	if err == nil {
