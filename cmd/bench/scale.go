@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"fmt"
@@ -11,7 +12,6 @@ import (
 	"regexp"
 	"slices"
 	"strings"
-	"syscall"
 	"time"
 )
 
@@ -134,11 +134,7 @@ type usage struct {
 type lineCounter int
 
 func (c *lineCounter) Write(text []byte) (int, error) {
-	for _, b := range text {
-		if b == '\n' {
-			*c++
-		}
-	}
+	*c += lineCounter(bytes.Count(text, []byte("\n")))
 	return len(text), nil
 }
 
@@ -149,13 +145,23 @@ func (b *bench) command(ctx context.Context, dir string, args ...string) (u usag
 	cmd.Env = append(os.Environ(), "XDG_DATA_HOME="+dir, "XDG_CONFIG_HOME="+dir)
 	cmd.Stdout, cmd.Stderr = &u.lines, &complaints
 	began := time.Now()
-	if err = cmd.Run(); err != nil {
+	if err := cmd.Start(); err != nil {
+		return u, err
+	}
+	// The kernel's own figure for a child's peak begins at its parent's, so watch it instead.
+	peak := make(chan float64)
+	go func() {
+		var most float64
+		for now, err := 0.0, error(nil); err == nil; now, err = (&process{cmd: cmd}).peakMB() {
+			most = max(most, now)
+			time.Sleep(5 * time.Millisecond)
+		}
+		peak <- most
+	}()
+	if err = cmd.Wait(); err != nil {
 		err = fmt.Errorf("caddy %s: %w\n%.2000s", strings.Join(args, " "), err, complaints.String())
 	}
-	if state := cmd.ProcessState; state != nil {
-		u.elapsed, u.cpu = time.Since(began), state.UserTime()+state.SystemTime()
-		u.peakMB = float64(state.SysUsage().(*syscall.Rusage).Maxrss) * 1024 / 1e6
-	}
+	u.elapsed, u.cpu, u.peakMB = time.Since(began), cmd.ProcessState.UserTime()+cmd.ProcessState.SystemTime(), <-peak
 	return u, err
 }
 

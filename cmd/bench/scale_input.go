@@ -47,7 +47,7 @@ func records(size int) string {
 }
 
 func numbers(size int) string {
-	return `{"numbers":[` + repeated(size/9, ",", func(i int) string { return fmt.Sprintf("0.%06d", i*7919%1e6) }) + "]}"
+	return `{"numbers":[` + repeated(size/18, ",", func(i int) string { return fmt.Sprintf("0.%015d", i*982451653%1e15) }) + "]}"
 }
 
 func uniqueTags(size int) string {
@@ -107,10 +107,17 @@ func shapes() []shape {
 			return buyer.NewRequest(http.MethodPost, s.url("/analyze"), body.String()).WithHeader("Content-Type", form.FormDataContentType())
 		}),
 		overMCP("MCP, records", analyzeShop, records), overMCP("MCP, a file", analyzeShop, encodedFile), overMCP("MCP gate, records", mcpGate, records),
-		{row{name: "A2A, records", gateway: analyzeShop, pay: onTask, want: sold}, func(s *stage, size int) buyer.Request {
+		{row{name: "A2A, records", gateway: analyzeShop, pay: onTaskWithInput, want: sold}, func(s *stage, size int) buyer.Request {
 			return buyer.NewSkillCall(s.url("/a2a"), "analyze", records(size))
 		}, most / 10},
 	}
+}
+
+// onTaskWithInput repeats the input beside the payment, as a task that was too large to keep asks.
+func onTaskWithInput(w buyer.Wallet, call buyer.Request, challenge *buyer.Response) (buyer.Request, error) {
+	paid, err := onTask(w, call, challenge)
+	paid.Body = buyer.JSON(paid.Body).Set("params.message.parts", buyer.JSON(call.Body).At("params.message.parts"))
+	return paid, err
 }
 
 // growingInput measures a whole purchase, the challenge and the paid call, at sizes ten times apart.

@@ -28,40 +28,57 @@ func sale(name string, g gateway) row {
 
 // manyInFlight has thousands of buyers pay at the same moment, and again as each is answered.
 func (b *bench) manyInFlight(ctx context.Context) (table, error) {
-	figures := table{{"Buyers at once", "Settling, ms", "Served", "Shed with 503", "All took, ms", "Peak, MB"}}
+	slow, err := loopback.Serve(0, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		time.Sleep(time.Second)
+		new(services).backend(w, r)
+	}))
+	if err != nil {
+		return nil, err
+	}
+	defer slow.Close()
+	crowd := func(name string, g gateway, buyers int, settling time.Duration) row {
+		r := sale(name, g)
+		r.connections, r.settleTime = buyers, settling
+		return r
+	}
+	plain := crowd("5,000 at plain `reverse_proxy`, to a one-second backend", caddy("reverse_proxy "+slow.URL), 5000, 0)
+	plain.pay, plain.want = nil, outcome{}
+
+	figures := table{{"Buyers at once", "Served", "Shed with 503", "All took, ms", "CPU each, µs", "Peak, MB"}}
 	for _, c := range []struct {
-		name, lines  string
-		buyers, each int
-		settling     time.Duration
+		row
+		each  int
+		sheds bool
 	}{
-		{"5,000, four calls each", "", 5000, 4, time.Second},
-		// Long enough for the last to arrive before the first leaves, even on a slow machine.
-		{"5,000, all waiting on the facilitator", "", 5000, 1, 8 * time.Second},
-		{"1,500, with `max_in_flight 1000`", "max_in_flight 1000", 1500, 1, 3 * time.Second},
+		{crowd("5,000", shop("x402", ""), 5000, time.Second), 4, false},
+		{plain, 4, false},
+		{crowd("1,500, with `max_in_flight 1000`", shop("x402", "max_in_flight 1000"), 1500, 3*time.Second), 1, true},
 	} {
 		if b.skips(c.name) {
 			continue
 		}
-		r := sale(c.name, shop("x402", c.lines))
-		r.connections, r.settleTime = c.buyers, c.settling
+		r := c.row
 		err := b.play(ctx, r, func(s *stage) (int64, error) {
 			l, err := newLoad(ctx, r, s.listen)
 			if err != nil {
 				return 0, err
 			}
 			defer l.close()
-			if err := l.sign(ctx, c.buyers*c.each); err != nil {
+			l.paid = slices.Repeat([][]byte{l.unpaid}, r.connections*c.each) // which stands if the row does not pay
+			if err := l.sign(ctx, len(l.paid)); err != nil {
 				return 0, err
 			}
+			cpuBefore, errBefore := s.gateway.cpu()
 			began := time.Now()
 			served, shed, err := l.rush()
 			elapsed := time.Since(began)
-			if (shed > 0) != (c.lines != "") {
+			if (shed > 0) != c.sheds {
 				err = errors.Join(err, fmt.Errorf("%d calls were shed", shed))
 			}
 			peak, errPeak := s.gateway.peakMB()
-			figures.add(c.name, c.settling, served, shed, elapsed, peak)
-			return served, errors.Join(err, errPeak) // so a call that was shed must have run and settled nothing
+			cpu, errCPU := s.gateway.cpu()
+			figures.add(c.name, served, shed, elapsed, float64((cpu-cpuBefore).Microseconds())/float64(len(l.paid)), peak)
+			return served, errors.Join(err, errBefore, errCPU, errPeak) // so a call that was shed must have run and settled nothing
 		})
 		if err != nil {
 			return nil, fmt.Errorf("%s: %w", c.name, err)
