@@ -1,13 +1,11 @@
 package pipeline
 
 import (
-	"bytes"
 	"errors"
 	"net/http"
-)
 
-// bodyPrealloc is the most memory that a declared length alone can claim.
-const bodyPrealloc = 1 << 20
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/wire"
+)
 
 // ReadBody reads a request's body, for any adapter. A body over the limit is
 // refused without being read, if its length was declared.
@@ -15,11 +13,10 @@ func ReadBody(w http.ResponseWriter, r *http.Request, limit int64) ([]byte, *Pro
 	if r.ContentLength == 0 || r.Body == nil {
 		return nil, nil
 	}
-	var body bytes.Buffer
+	var body []byte
 	err := error(&http.MaxBytesError{Limit: limit})
 	if r.ContentLength <= limit {
-		body.Grow(int(min(r.ContentLength, bodyPrealloc)) + bytes.MinRead)
-		_, err = body.ReadFrom(http.MaxBytesReader(w, r.Body, limit))
+		body, err = wire.ReadAll(http.MaxBytesReader(w, r.Body, limit), r.ContentLength)
 	}
 	if tooLarge, ok := errors.AsType[*http.MaxBytesError](err); ok {
 		return nil, NewProblem(InputTooLarge, "The body is over the limit of %d bytes.", tooLarge.Limit)
@@ -27,5 +24,5 @@ func ReadBody(w http.ResponseWriter, r *http.Request, limit int64) ([]byte, *Pro
 	if err != nil {
 		return nil, NewProblem(InputInvalid, "The body broke off before its end.")
 	}
-	return body.Bytes(), nil
+	return body, nil
 }

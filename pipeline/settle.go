@@ -3,6 +3,7 @@ package pipeline
 import (
 	"context"
 	"errors"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -53,10 +54,10 @@ func (s *sale) awaitSettlement() Settlement {
 
 	var evidence atomic.Pointer[Settlement]
 	if investigator, ok := r.Rail.(Investigator); ok {
-		tx, patience := *s.tx, s.config.Patience
+		patience, snapshot := s.config.Patience, sync.OnceValue(func() *journal.Transaction { return new(*s.tx) })
 		search := time.AfterFunc(patience, func() {
 			for {
-				finding, err := investigator.Investigate(ctx, &tx)
+				finding, err := investigator.Investigate(ctx, snapshot())
 				if err == nil && finding.Verdict == Settled {
 					evidence.Store(&finding)
 					cancel()
@@ -66,7 +67,11 @@ func (s *sale) awaitSettlement() Settlement {
 				}
 			}
 		})
-		defer search.Stop()
+		defer func() {
+			if !search.Stop() {
+				snapshot() // before the transaction changes
+			}
+		}()
 	}
 
 	settlement := s.proof.Settle(ctx, s.tx)

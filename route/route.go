@@ -21,6 +21,7 @@ type Route struct {
 	Path   string
 
 	segments []segment
+	fixed    string // what it expands to, if it has no parameters
 }
 
 type segment struct {
@@ -60,6 +61,9 @@ func Parse(method, path string) (Route, error) {
 			return Route{}, fmt.Errorf("path %s: %w", path, err)
 		}
 		r.segments = append(r.segments, s)
+	}
+	if len(r.Parameters()) == 0 {
+		r.fixed, _ = r.Expand(nil) // its segments are plain
 	}
 	return r, nil
 }
@@ -139,6 +143,9 @@ func (r Route) Shape() string {
 // Expand returns the escaped path with its parameters filled in. It refuses a
 // value that a backend could read as a way to another path.
 func (r Route) Expand(value func(name string) string) (string, error) {
+	if r.fixed != "" {
+		return r.fixed, nil
+	}
 	var b strings.Builder
 	for _, s := range r.segments {
 		parts := []string{s.text}

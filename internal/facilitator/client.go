@@ -20,7 +20,7 @@ import (
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/outbound"
 )
 
-// readTimeout bounds the calls that change nothing. Settle takes its deadline from the caller.
+// readTimeout bounds the checks. Verify and Settle take their deadlines from the sale.
 const readTimeout = 15 * time.Second
 
 // ErrCredentials means that the facilitator turned the merchant away, whatever the payment.
@@ -73,8 +73,6 @@ func (r *Rejection) Error() string { return "the facilitator rejected the paymen
 // Verify asks whether the payment in body could be settled now. It returns nil, a *Rejection,
 // or another error when the facilitator could not tell.
 func (c *Client) Verify(ctx context.Context, body []byte) error {
-	ctx, cancel := context.WithTimeout(ctx, readTimeout)
-	defer cancel()
 	answer, err := c.call(ctx, http.MethodPost, c.verify, body)
 	if err != nil {
 		return fmt.Errorf("facilitator verify: %w", err)

@@ -17,6 +17,8 @@ import (
 	"net/url"
 	"sync/atomic"
 	"time"
+
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/wire"
 )
 
 const (
@@ -73,7 +75,7 @@ func Do(ctx context.Context, call Request) (Answer, error) {
 		return Answer{}, fmt.Errorf("no answer: %w", err)
 	}
 	defer func() { _ = resp.Body.Close() }()
-	body, err := io.ReadAll(http.MaxBytesReader(nil, resp.Body, maxAnswerBytes))
+	body, err := wire.ReadAll(http.MaxBytesReader(nil, resp.Body, maxAnswerBytes), resp.ContentLength)
 	if err != nil {
 		return Answer{}, fmt.Errorf("reading the answer: %w", err)
 	}
