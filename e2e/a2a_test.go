@@ -124,8 +124,10 @@ func TestA2ACardAndHelp(t *testing.T) {
 	a.expectError(a.about("GetTask", "unknown"), "-32001")
 	a.expectError(a.Post("/a2a", "{"), "-32700")
 	a.Expect(a.Send(call.WithHeader("Content-Type", "text/plain")), 415, "input_invalid")
-	if res := a.Send(a.about("SubscribeToTask", "unknown")); !strings.Contains(res.String(), "-32004") {
-		t.Errorf("want streaming refused: %s", res)
+	subscribe := a.about("SubscribeToTask", "unknown")
+	a.expectError(subscribe, "-32004")
+	if res := a.Send(subscribe.WithHeader("Accept", "text/event-stream")); !strings.Contains(string(res.Body), "data: ") || !strings.Contains(string(res.Body), "-32004") {
+		t.Errorf("want streaming refused in an event: %s", res)
 	}
 	a.ExpectTotals(0, 0)
 }
@@ -184,12 +186,13 @@ func TestA2ATaskBuysOnce(t *testing.T) {
 		t.Errorf("want the extension's receipt: %s", paid)
 	}
 	for _, again := range []buyer.Request{
-		payment, a.about("GetTask", task), buyer.NewTaskMessage(a.url, task), a.payment(challenge, a.Wallet.X402), a.payment(challenge, a.NewWallet().X402),
+		payment, a.about("GetTask", task), a.payment(challenge, a.Wallet.X402), a.payment(challenge, a.NewWallet().X402),
 	} {
 		if res := a.expect(again, "COMPLETED", ""); res.Task().Get("artifacts") != paid.Task().Get("artifacts") {
 			t.Errorf("want the same result: %s", res)
 		}
 	}
+	a.expectError(buyer.NewTaskMessage(a.url, task), "-32004")
 	a.expectError(a.about("CancelTask", task), "-32002")
 	a.ExpectTotals(1, 1)
 

@@ -134,6 +134,8 @@ func (x *exchange) sell(ctx context.Context, t *task, tx *journal.Transaction, r
 	case reserved != nil && reserved.Version > t.doc.Version:
 		x.waiting.leave(t.doc.Group)
 		t, paid.doc = paid, *reserved
+	case req.RetryOnly && req.Rail == "" && tx.Delivery.Status == journal.Delivered: // only a payment may be repeated
+		return nil, sdk.NewError(sdk.ErrUnsupportedOperation, "The task is complete. GetTask has its result.")
 	case req.RetryOnly && out.Transaction == nil:
 		return x.standing(ctx, t, tx) // whatever was wrong with this message, it gets no challenge
 	case out.Transaction != nil && !req.RetryOnly:

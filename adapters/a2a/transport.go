@@ -77,6 +77,9 @@ func (a *Adapter) serve(w http.ResponseWriter, caller *pipeline.Caller) {
 	inner.Body = io.NopCloser(bytes.NewReader(body))
 	answer := &heldAnswer{header: x.header, status: http.StatusOK}
 	transport.ServeHTTP(answer, inner)
+	if !strings.Contains(r.Header.Get("Accept"), eventStream) {
+		answer.unwrapEvent()
+	}
 	err = answer.send(w)
 }
 
@@ -138,6 +141,19 @@ func (h *heldAnswer) WriteHeader(status int) { h.status = status }
 
 // Flush lets the SDK refuse a streaming request in a stream.
 func (*heldAnswer) Flush() {}
+
+const eventStream = "text/event-stream"
+
+// unwrapEvent turns that stream into plain JSON, for a client that has not asked for events.
+func (h *heldAnswer) unwrapEvent() {
+	if h.header.Get("Content-Type") != eventStream {
+		return
+	}
+	if before, _, found := bytes.Cut(h.Bytes(), []byte("data: ")); found {
+		h.Next(len(before) + len("data: "))
+		h.header.Set("Content-Type", "application/json")
+	}
+}
 
 func (h *heldAnswer) send(w http.ResponseWriter) error {
 	h.header["Cache-Control"] = []string{"no-store"}
