@@ -31,6 +31,7 @@ var trials = []trial{
 	{"fsync", (*bench).slowDisk},
 	{"download", (*bench).largeDownloads},
 	{"input", (*bench).growingInput},
+	{"carts", (*bench).growingCarts},
 	{"commands", (*bench).commandTimes},
 	{"import", (*bench).importTimes},
 }

@@ -7,11 +7,14 @@ import (
 	"encoding/base64"
 	"errors"
 	"fmt"
+	"io"
+	"maps"
 	"mime/multipart"
 	"net/http"
 	"strings"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/buyer"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/loopback"
 )
 
 const analyzeSchema = `{"type":"object","properties":{
@@ -143,6 +146,48 @@ func (b *bench) growingInput(ctx context.Context) (table, error) {
 		})
 		if err != nil {
 			return nil, fmt.Errorf("%s: %w", shape.name, err)
+		}
+	}
+	return figures, nil
+}
+
+// growingCarts measures a whole checkout, a create and a complete, up to the most items that a cart may have.
+func (b *bench) growingCarts(ctx context.Context) (table, error) {
+	figures := table{{"Items in the cart", "CPU for a checkout, ms", "Peak, MB"}}
+	for _, n := range []int{1, 10, 100} {
+		// The first line bears the mock's whole price, and the title that marks a result.
+		quote := `{"currency":"USD","total":500,"lines":[` + repeated(n, ",", func(i int) string {
+			if i == 0 {
+				return `{"id":"item0","title":"` + filler + `","unit_amount":500,"quantity":1}`
+			}
+			return fmt.Sprintf(`{"id":"item%d","title":"Item number %[1]d","unit_amount":0,"quantity":1}`, i)
+		}) + "]}"
+		quotes, err := loopback.Serve(0, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+			w.Header().Set("Content-Type", "application/json")
+			_, _ = io.WriteString(w, quote)
+		}))
+		if err != nil {
+			return nil, err
+		}
+		r := asCheckout(row{want: sold})
+		r.gateway.config = strings.Replace(r.gateway.config, proxy, "reverse_proxy /quote "+quotes.URL+"\n"+proxy, 1)
+		cart := strings.Replace(r.body, `{"id":"report"}`, repeated(n, ",", func(i int) string { return fmt.Sprintf(`{"id":"item%d"}`, i) }), 1)
+		err = b.play(ctx, r, func(s *stage) (int64, error) {
+			create := buyer.NewRequest(http.MethodPost, s.url(r.path), cart)
+			maps.Copy(create.Header, r.header)
+			cpu, times, err := s.cpuEach(func() error {
+				complete, err := completeSession(buyer.Wallet{}, create, nil)
+				if err != nil {
+					return err
+				}
+				return r.buy(ctx, complete)
+			})
+			peak, errPeak := s.gateway.peakMB()
+			figures.add(n, cpu, peak)
+			return times, errors.Join(err, errPeak)
+		})
+		if quotes.Close(); err != nil {
+			return nil, err
 		}
 	}
 	return figures, nil
