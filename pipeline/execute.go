@@ -176,8 +176,8 @@ func (e *execution) Write(data []byte) (int, error) {
 		case large:
 			e.cancel(errTooLarge)
 		default:
-			if e.head.Body == nil {
-				e.head.Body = make([]byte, 0, max(declared, e.size))
+			if room := int64(cap(e.head.Body)); room < e.size { // append's own small steps would leave five times the size behind
+				e.head.Body = append(make([]byte, 0, max(declared, e.size, min(2*room, MaxHeldResult))), e.head.Body...)
 			}
 			e.head.Body = append(e.head.Body, data...)
 			return len(data), nil
