@@ -137,6 +137,21 @@ func TestCheckoutUCPSignaturesAndOrders(t *testing.T) {
 	}
 }
 
+// Caddy removes the site's prefix before the gateway sees a request, and may compress the answer after it.
+func TestCheckoutUCPSignaturesSurviveOtherDirectives(t *testing.T) {
+	t.Parallel()
+	b := newCheckoutBed(t, checkoutUCP)
+	b.sessions = "/shop" + b.sessions
+	site := checkoutSite("", "", "public_url "+b.URL+"/shop")
+	b.Start(strings.Replace(site, "agent_commerce {", "encode gzip\nhandle_path /shop/* {\nagent_commerce {", 1) + "}\n")
+	session := "/" + b.expect(b.send(checkoutSign(b.call(http.MethodPost, "", b.cart), "ec", "")), b.ready, "").Get("id")
+	done := b.Send(checkoutSign(b.completion(session, b.grant(stripe.CardVisa)), "ec", "").WithHeader("Accept-Encoding", "gzip"))
+	if done.Header.Get("Content-Digest") != checkoutDigest(done.Body) {
+		t.Errorf("the digest is not of what was sent: %v", done.Header)
+	}
+	b.expectBooks(1, 1, checkoutTotal)
+}
+
 func TestCheckoutUCPProfiles(t *testing.T) {
 	t.Parallel()
 	b := newCheckoutBed(t, checkoutUCP)

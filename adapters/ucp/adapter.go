@@ -118,8 +118,9 @@ func (a *Adapter) Provision(ctx caddy.Context) error {
 			return fmt.Errorf("platform %s: %w", url, err)
 		}
 	}
-	// Not one of the pipeline's secret headers, which a backend's own customers could then not send.
-	return accesslog.Redact(ctx.Value(caddyhttp.ServerCtxKey).(*caddyhttp.Server), []string{apiKeyHeader})
+	// Not among the pipeline's secret headers, which a backend's own customers could then not send.
+	// A signature can be replayed, and so can an unproven create by its key, which reveals its session.
+	return accesslog.Redact(ctx.Value(caddyhttp.ServerCtxKey).(*caddyhttp.Server), []string{apiKeyHeader, "Signature", "Idempotency-Key"})
 }
 
 func (p *Platform) provision() error {

@@ -7,6 +7,7 @@ import (
 	"net/netip"
 	"net/url"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
@@ -18,11 +19,12 @@ import (
 
 const apiKeyHeader = "X-Api-Key"
 
-// What one address may ask for without proof: each new session is kept for more than a day, and
-// each new profile is a request to someone else's server.
+// What one address may ask for without proof, counted in changes to a session. The answer to each
+// is kept for a day. A new session, or a request to someone else's server for a profile, counts for more.
 const (
-	strangerRate  = 2 // a second
-	strangerBurst = 120
+	changeCost, startCost = 1, 8
+	strangerRate          = 2 * startCost // a second
+	strangerBurst         = 120 * startCost
 )
 
 // refuse returns a problem under one of UCP's own codes.
@@ -48,7 +50,7 @@ func (a *Adapter) identify(caller *pipeline.Caller, channel, profileURL string) 
 		return nil, refuse(http.StatusForbidden, "profile_not_trusted", "This business serves only the platforms that it has approved.")
 	}
 	if _, known := a.fetcher.profiles.get(profileURL); !known && platform == nil {
-		if problem := a.ration(caller); problem != nil {
+		if problem := a.ration(caller, startCost); problem != nil {
 			return nil, problem
 		}
 	}
@@ -97,11 +99,26 @@ func publicURL(caller *pipeline.Caller) *url.URL {
 	if err != nil {
 		return asked
 	}
+	// The site's prefix is in what was asked already, unless a proxy in front has removed it.
+	if prefix := strings.TrimSuffix(public.Path, asked.Path); strings.HasPrefix(asked.Path, prefix+"/") {
+		public.Path, public.RawPath = asked.Path, asked.RawPath
+	}
 	return public
 }
 
+// rationStranger counts an operation that writes, if it comes without proof.
+func (a *Adapter) rationStranger(who *agent, op operation) *pipeline.Problem {
+	switch {
+	case who.proven || op.method == http.MethodGet:
+		return nil
+	case op.creates():
+		return a.ration(who.call.Caller, startCost)
+	}
+	return a.ration(who.call.Caller, changeCost)
+}
+
 // ration counts a costly request against the caller's address, or its network if that is IPv6.
-func (a *Adapter) ration(caller *pipeline.Caller) *pipeline.Problem {
+func (a *Adapter) ration(caller *pipeline.Caller, cost int) *pipeline.Problem {
 	key := caller.IP
 	if addr, err := netip.ParseAddr(key); err == nil && addr.Unmap().Is6() {
 		key = netip.PrefixFrom(addr, 64).Masked().String()
@@ -111,10 +128,10 @@ func (a *Adapter) ration(caller *pipeline.Caller) *pipeline.Problem {
 		limiter = rate.NewLimiter(strangerRate, strangerBurst)
 		a.strangers.put(key, limiter, time.Hour)
 	}
-	if limiter.Allow() {
+	if limiter.AllowN(time.Now(), cost) {
 		return nil
 	}
-	problem := pipeline.NewProblem(pipeline.RateLimited, "This address has started too many checkouts. Wait, or sign the requests.")
+	problem := pipeline.NewProblem(pipeline.RateLimited, "This address has made too many checkout requests. Wait, or sign the requests.")
 	problem.RetryAfter = time.Second
 	return problem
 }

@@ -3,6 +3,8 @@ package ucp
 import (
 	"bytes"
 	"crypto"
+	"crypto/ecdsa"
+	"crypto/ed25519"
 	"net/http"
 	"slices"
 
@@ -119,7 +121,7 @@ type platformProfile struct {
 	// shared holds the capabilities that both sides have, at the same version.
 	shared     registry
 	webhookURL string
-	// keys holds nil for a key of a kind that cannot be read.
+	// keys holds nil for a key of a kind that cannot be used.
 	keys map[string]crypto.PublicKey
 }
 
@@ -180,16 +182,22 @@ func parseProfile(text []byte) (*platformProfile, *pipeline.Problem) {
 }
 
 // addKey skips a key that is not for signatures. One that cannot be read spoils no other.
+// What is kept is small whatever the profile says, since strangers fill the cache.
 func (p *platformProfile) addKey(text jsontext.Value) {
 	var purpose struct {
 		ID         string   `json:"kid"`
 		Use        string   `json:"use"`
 		Operations []string `json:"key_ops"`
 	}
-	if json.Unmarshal(text, &purpose) != nil || purpose.Use == "enc" || purpose.Operations != nil && !slices.Contains(purpose.Operations, "verify") {
+	if json.Unmarshal(text, &purpose) != nil || len(purpose.ID) > maxKeyLength || purpose.Use == "enc" || purpose.Operations != nil && !slices.Contains(purpose.Operations, "verify") {
 		return
 	}
 	var key jose.JSONWebKey
 	_ = key.UnmarshalJSON(text) // its Key stays nil
-	p.keys[purpose.ID] = key.Key
+	switch key.Key.(type) {
+	case *ecdsa.PublicKey, ed25519.PublicKey:
+		p.keys[purpose.ID] = key.Key
+	default:
+		p.keys[purpose.ID] = nil
+	}
 }

@@ -27,6 +27,7 @@ func (a *Adapter) serveREST(w http.ResponseWriter, caller *pipeline.Caller, op o
 	if answer.Session.Transaction != "" { // an answer about money is one that the platform may need to prove
 		h.Set(pipeline.ReceiptHeader, answer.Session.Transaction)
 		h.Set("Content-Type", pipeline.JSONBody)
+		h.Set("Cache-Control", "no-store, no-transform") // compression would falsify the digest
 		if err := a.sign(signable{derived: map[string]string{"@status": strconv.Itoa(status)}, header: h, body: body}); err != nil {
 			a.pipeline.Logger().Error("signing a checkout", zap.Error(err))
 		}
@@ -46,8 +47,8 @@ func (a *Adapter) performREST(w http.ResponseWriter, caller *pipeline.Caller, op
 		return nil, answer, problem
 	}
 	act, problem := op.read(who, caller.Body)
-	if problem == nil && op.creates() && !who.proven {
-		problem = a.ration(caller)
+	if problem == nil {
+		problem = a.rationStranger(who, op)
 	}
 	if problem == nil {
 		answer, problem = act(a.checkout, &who.call, id)

@@ -108,12 +108,11 @@ func (t tool) Admit(req *pipeline.Request) *pipeline.Problem {
 		return nil // the pipeline says what is wrong, or answers a probe with the price
 	}
 	call, problem := t.read(req, "")
-	switch {
-	case problem != nil:
-	case !t.op.creates():
+	if problem == nil && req.Capability.Free() {
+		problem = t.rationStranger(call.who, t.op)
+	}
+	if problem == nil && !t.op.creates() {
 		_, problem = t.checkout.Get(&call.who.call, call.id)
-	case !call.who.proven && req.Capability.Free():
-		problem = t.ration(req.Caller)
 	}
 	if problem == nil {
 		return nil

@@ -61,22 +61,37 @@ func TestTheDialerJudgesTheAddress(t *testing.T) {
 
 func TestStrangersAreRationedInBoundedMemory(t *testing.T) {
 	a := new(Adapter)
-	refused := 0
-	for i := range 2 * strangerBurst {
-		if a.ration(&pipeline.Caller{IP: "2001:db8::" + strconv.Itoa(i)}) != nil {
-			refused++
+	for network, op := range operations {
+		refused := 0
+		for i := range 2 * strangerBurst {
+			who := new(agent)
+			who.call.Caller = &pipeline.Caller{IP: "2001:db8:0:" + strconv.Itoa(network) + "::" + strconv.Itoa(i)}
+			if a.rationStranger(who, op) != nil {
+				refused++
+			}
+		}
+		if (refused == 0) != (op.method == http.MethodGet) || 2*strangerBurst-refused < strangerBurst/startCost {
+			t.Errorf("%d of one network's %d calls of %s were refused", refused, 2*strangerBurst, op.tool)
 		}
 	}
-	if refused == 0 || refused > strangerBurst {
-		t.Errorf("%d of one network's %d requests were refused", refused, 2*strangerBurst)
-	}
 	for i := range 2 * cacheSize {
-		if a.ration(&pipeline.Caller{IP: "2001:db8:" + strconv.Itoa(i+1) + "::1"}) != nil {
+		if a.ration(&pipeline.Caller{IP: "2001:db8:" + strconv.Itoa(i+1) + "::1"}, startCost) != nil {
 			t.Fatal("another network was refused")
 		}
 	}
 	if len(a.strangers.entries) > cacheSize {
 		t.Errorf("%d addresses are remembered", len(a.strangers.entries))
+	}
+}
+
+func TestProfilesAreKeptSmall(t *testing.T) {
+	long := strings.Repeat("A", 100_000)
+	p, problem := parseProfile([]byte(`{"ucp":{"version":"` + version + `"},"keys":[{"kid":"` + long + `"},{"kid":"big","kty":"oct","k":"` + long + `"}]}`))
+	if problem != nil {
+		t.Fatal(problem)
+	}
+	if len(p.keys) != 1 || p.keys["big"] != nil {
+		t.Errorf("%d keys are kept, and the big one as %T", len(p.keys), p.keys["big"])
 	}
 }
 

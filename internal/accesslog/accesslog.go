@@ -39,8 +39,8 @@ func Redact(server *caddyhttp.Server, headers []string) error {
 	return nil
 }
 
-// secretID finds the ids in a path that let their holder read a receipt or a task.
-var secretID = regexp.MustCompile(`(/receipts/|/tasks/)[0-9a-v]{32}\b`)
+// secretID finds the ids in a path that let their holder read a receipt or a task, or use a checkout session.
+var secretID = regexp.MustCompile(`(/receipts/|/tasks/)[0-9a-v]{32}\b|(/cs_)[A-Z2-7]{26,}`)
 
 type redacting struct {
 	zapcore.Core
@@ -77,7 +77,7 @@ func (r redacting) redact(fields []zapcore.Field) []zapcore.Field {
 		case caddyhttp.LoggableHTTPRequest:
 			request := *value.Request
 			request.Header, value.Request = r.without(request.Header), &request
-			request.RequestURI = secretID.ReplaceAllString(request.RequestURI, "${1}REDACTED")
+			request.RequestURI = secretID.ReplaceAllString(request.RequestURI, "${1}${2}REDACTED")
 			fields[i].Interface = value
 		case caddyhttp.LoggableHTTPHeader:
 			value.Header = r.without(value.Header)
