@@ -81,6 +81,7 @@ func TestCheckoutACPWebhooks(t *testing.T) {
 	b.Expect(b.Send(b.Post("/.well-known/agent-commerce/order-events", shipped).WithHeader("Authorization", "Bearer first-token")), 401, "authorization_required")
 	b.Expect(b.report(`{"event_id":"e0","order_id":"7","type":"shipped"}`), 404, "not_found")
 	b.Expect(b.report(`{"event_id":"e0","order_id":"1001","type":"refunded","amount":9999}`), 400, "input_invalid")
+	b.Expect(b.report(`{"event_id":"e0","order_id":"1001","type":"shipped","occurred_at":"9999-12-31T23:59:59-05:00"}`), 400, "input_invalid")
 	for _, event := range []string{shipped, shipped, `{"event_id":"e2","order_id":"1001","type":"delivered"}`, `{"event_id":"e3","order_id":"1001","type":"refunded","amount":500}`, `{"event_id":"e4","order_id":"1001","type":"canceled"}`} {
 		b.Expect(b.report(event), 204, "")
 	}

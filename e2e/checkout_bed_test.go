@@ -21,6 +21,7 @@ import (
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/buyer"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/fault"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/testbed"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/testbed/need"
 )
 
 // checkoutDialect is how a protocol spells the requests and outcomes that both have.
@@ -79,7 +80,8 @@ func checkoutEach(t *testing.T, test func(*testing.T, *checkoutBed)) {
 }
 
 func newCheckoutBed(t *testing.T, dialect checkoutDialect) *checkoutBed {
-	b := &checkoutBed{Bed: testbed.New(t), checkoutDialect: dialect, t: t, shop: shop.New()}
+	t.Run("official schemas", func(t *testing.T) { need.Schemas(t) }) // says so if checkoutValidate has none
+	b := &checkoutBed{Bed: testbed.New(t), checkoutDialect: dialect, t: t, shop: shop.New(shop.SandboxKey)}
 	backend := http.NewServeMux()
 	backend.Handle("/", b.shop)
 	backend.Handle("/agent/orders", b.orders.Wrap(b.shop.ServeHTTP))
@@ -102,6 +104,7 @@ func newCheckoutBed(t *testing.T, dialect checkoutDialect) *checkoutBed {
 func checkoutSite(checkout, ucp, site string) string {
 	return testbed.Shop(`
 		{$RAIL_STRIPE}
+		backend_header X-Gateway-Key ` + shop.SandboxKey + `
 		checkout {
 			quote POST /agent/quote
 			order POST /agent/orders
@@ -151,6 +154,9 @@ func (b *checkoutBed) valid(res *buyer.Response) *buyer.Response {
 	switch {
 	case b.name == "acp" && res.Status >= 400:
 		checkoutValidate(b.t, res.Body, "Error")
+		if res.Status == http.StatusConflict && res.Header.Get("Retry-After") == "" {
+			b.t.Errorf("ACP's 409 needs Retry-After: %s", res)
+		}
 	case b.name == "acp" && res.Body.Get("status") == "completed":
 		checkoutValidate(b.t, res.Body, "CheckoutSessionWithOrder")
 	case b.name == "acp":
@@ -226,7 +232,7 @@ var checkoutSchemas struct {
 }
 
 // checkoutValidate holds a document to an official schema: an ACP definition, or a path under UCP's
-// schemas. Without the schemas it does nothing, and TestCheckoutDiscovery says so.
+// schemas. Without the schemas it does nothing, and newCheckoutBed has said so.
 func checkoutValidate(t *testing.T, document buyer.JSON, name string) {
 	t.Helper()
 	dir := os.Getenv("AGENT_COMMERCE_SCHEMAS")

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"net/http/httptest"
 	"slices"
 	"strings"
 	"testing"
@@ -102,6 +103,35 @@ func checkoutExpectForgetful(t *testing.T, b *checkoutBed, token string) {
 	}
 	if err = errors.Join(err, rows.Err()); err != nil || addresses == 0 || lasting+tokens+results != 0 {
 		t.Errorf("the journal has %d addresses, %d of them lasting, %d tokens and %d results: %v", addresses, lasting, tokens, results, err)
+	}
+}
+
+func TestCheckoutCredentialsStayOutOfTheAccessLog(t *testing.T) {
+	t.Parallel()
+	b := newCheckoutBed(t, checkoutUCP)
+	b.Start(withAccessLog(checkoutSite("", "", "")))
+	create := b.call(http.MethodPost, "", b.cart)
+	id := b.expect(b.send(create), b.ready, "").Get("id")
+	signed := checkoutSign(b.call(http.MethodGet, "/"+id, ""), "ec", "")
+	b.send(signed)
+	b.expect(b.send(b.completion("/"+id, b.grant(stripe.CardVisa))), "completed", "")
+	b.Eventually("the access log", func() bool { return strings.Contains(b.Logs(), "/cs_REDACTED/complete") })
+	for _, secret := range []string{id, create.Header.Get("Idempotency-Key"), signed.Header.Get("Signature")} {
+		if strings.Contains(b.Logs(), secret) {
+			t.Errorf("the log holds %s", secret)
+		}
+	}
+}
+
+func TestCheckoutExampleShopServesOnlyTheGateway(t *testing.T) {
+	t.Parallel()
+	const paid = `{"items":[{"id":"mug","quantity":2}],"buyer":{"email":"buyer@example.com"},"ship_to":{"country":"US"},"expected_total":3092}`
+	for key, want := range map[string]int{"": 0, "wrong": 0, shop.SandboxKey: 1} {
+		s, r := shop.New(shop.SandboxKey), httptest.NewRequest(http.MethodPost, "/agent/orders", strings.NewReader(paid))
+		r.Header.Set("X-Gateway-Key", key)
+		if s.ServeHTTP(httptest.NewRecorder(), r); s.Orders() != want {
+			t.Errorf("the key %q placed %d orders", key, s.Orders())
+		}
 	}
 }
 
@@ -216,7 +246,7 @@ func TestCheckoutUnknownOrderIsRetried(t *testing.T) {
 		"placed, then silent": fault.WorkThen(fault.Hang),
 		"placed, then 400":    fault.WorkThen(fault.Status(400)),
 		"409 of middleware":   fault.WorkThen(fault.Answer(409, `{"error":"this key is in use"}`)),
-		"200 without an id":   fault.WorkThen(fault.Answer(200, `{}`)),
+		"200 without an id":   fault.WorkThen(fault.Answer(200, `{"id":null}`)),
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -226,10 +256,12 @@ func TestCheckoutUnknownOrderIsRetried(t *testing.T) {
 			b.orders.Once(first)
 			b.orders.Set(fault.Status(503))
 			complete := b.completion(session, b.grant(stripe.CardVisa))
-			b.expect(b.send(complete), "complete_in_progress", "")
-			b.expectError(b.send(complete), 409, "idempotency_in_flight")
+			for _, attempt := range []buyer.Request{complete, complete, b.completion(session, b.grant(stripe.CardVisa))} {
+				b.expectError(b.send(attempt), 409, "idempotency_in_flight")
+			}
+			b.expect(b.send(b.call(http.MethodGet, session, "")), "complete_in_progress", "")
 			b.expectError(b.send(b.call(http.MethodPost, session+"/cancel", "")), 405, "invalid_state")
-			b.expectError(b.send(b.call(http.MethodPost, session, "{}")), 409, "invalid_state")
+			b.expectError(b.send(b.call(http.MethodPost, session, "{}")), 405, "invalid_state")
 			b.Eventually("a retry", func() bool { return b.orders.Count() > 1 })
 			b.orders.Heal()
 			b.await(session, "completed")
@@ -243,6 +275,20 @@ func TestCheckoutUnknownOrderIsRetried(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestCheckoutRepeatLearnsOfALateDecline(t *testing.T) {
+	checkoutEach(t, func(t *testing.T, b *checkoutBed) {
+		session := b.open()
+		b.orders.Once(fault.Status(500), fault.Answer(409, `{"problems":[{"code":"out_of_stock","message":"Sold out."}]}`))
+		complete := b.completion(session, b.grant(stripe.CardVisa))
+		b.send(complete)
+		b.await(session, b.notReady)
+		b.expect(b.send(complete), b.notReady, "out_of_stock")
+		b.Eventually("the refund", func() bool { return b.Stripe.Balance("usd") == 0 })
+		b.expect(b.send(b.completion(session, b.grant(stripe.CardVisa))), "completed", "")
+		b.expectBooks(1, 2, checkoutTotal)
+	})
 }
 
 // The gateway dies while it waits for each of its calls, before or after that call has its effect.
@@ -268,7 +314,7 @@ func TestCheckoutKilledAtEachStep(t *testing.T) {
 			b.Start(checkoutSite("", "", ""))
 			session := b.open()
 			if step.soldOut {
-				b.orders.Once(fault.Answer(409, `{"problems":[{"code":"out_of_stock","message":"Sold out."}]}`))
+				b.orders.Once(fault.Answer(409, `{"id":null,"problems":[{"code":"out_of_stock","message":"Sold out."}]}`))
 			}
 			reached := make(chan struct{})
 			hang := fault.Fault(func(w http.ResponseWriter, r *http.Request, work http.HandlerFunc) {
@@ -350,7 +396,7 @@ func TestCheckoutEnds(t *testing.T) {
 		expired := b.open()
 		b.await(expired, map[string]string{"acp": "expired", "ucp": "canceled"}[b.name])
 		for _, session := range []string{canceled, expired} {
-			b.expectError(b.send(b.completion(session, b.grant(stripe.CardVisa))), map[string]int{"acp": 409, "ucp": 200}[b.name], "invalid_state")
+			b.expectError(b.send(b.completion(session, b.grant(stripe.CardVisa))), map[string]int{"acp": 405, "ucp": 200}[b.name], "invalid_state")
 		}
 		b.expectBooks(0, 0, 0)
 	})

@@ -118,7 +118,7 @@ func TestCreditByCardInTheStore(t *testing.T) {
 	if err := os.CopyFS(filepath.Join(bed.Dir, "examples"), os.DirFS("../examples")); err != nil {
 		t.Fatal(err)
 	}
-	bed.Backend.Handle(shop.New().ServeHTTP)
+	bed.Backend.Handle(shop.New(shop.SandboxKey).ServeHTTP)
 	bed.Setenv("STORE", bed.Backend.Addr)
 	bed.Start(exampleText(t, "examples/store/Caddyfile"))
 

@@ -13,19 +13,18 @@ const maxKeyLength = 255
 // operation is one of the five.
 type operation struct {
 	method, path string
-	// success and refused are the statuses of an answer, and of a session whose state forbids the operation.
-	success, refused int
-	run              func(call *checkout.Call, id string, body []byte) (checkout.Answer, *pipeline.Problem)
+	success      int
+	run          func(call *checkout.Call, id string, body []byte) (checkout.Answer, *pipeline.Problem)
 }
 
 func (a *Adapter) operations() []operation {
 	const sessions, session = "/checkout_sessions", "/checkout_sessions/{id}"
 	return []operation{
-		{http.MethodPost, sessions, http.StatusCreated, 0, a.create},
-		{http.MethodGet, session, http.StatusOK, 0, a.get},
-		{http.MethodPost, session, http.StatusOK, http.StatusConflict, a.update},
-		{http.MethodPost, session + "/complete", http.StatusOK, http.StatusConflict, a.complete},
-		{http.MethodPost, session + "/cancel", http.StatusOK, http.StatusMethodNotAllowed, a.cancel},
+		{http.MethodPost, sessions, http.StatusCreated, a.create},
+		{http.MethodGet, session, http.StatusOK, a.get},
+		{http.MethodPost, session, http.StatusOK, a.update},
+		{http.MethodPost, session + "/complete", http.StatusOK, a.complete},
+		{http.MethodPost, session + "/cancel", http.StatusOK, a.cancel},
 	}
 }
 
@@ -67,15 +66,15 @@ func (a *Adapter) serve(w http.ResponseWriter, caller *pipeline.Caller, op opera
 		}
 	}
 	answer, f := a.perform(w, caller, op)
+	if answer.Session != nil && answer.Session.Transaction != "" {
+		h.Set(pipeline.ReceiptHeader, answer.Session.Transaction)
+	}
 	if f != nil {
 		checkout.WriteJSON(w, f.status, checkout.Encode(f))
 		return
 	}
 	if answer.Replayed {
 		h.Set(pipeline.ReplayedHeader, "true")
-	}
-	if answer.Session.Transaction != "" {
-		h.Set(pipeline.ReceiptHeader, answer.Session.Transaction)
 	}
 	checkout.WriteJSON(w, op.success, checkout.Encode(a.present(answer.Session)))
 }
@@ -106,10 +105,10 @@ func (a *Adapter) perform(w http.ResponseWriter, caller *pipeline.Caller, op ope
 	switch {
 	case problem != nil:
 		return answer, failureOf(w.Header(), problem)
-	case answer.Refused:
-		return answer, refuse(op.refused, "invalid_state", fmt.Sprintf("The checkout session is %s, and cannot be changed.", answer.Session.State))
-	case answer.Replayed && answer.Session.State == checkout.Completing:
-		return answer, failureOf(w.Header(), pipeline.NewProblem(pipeline.PaymentInFlight, "The request with this key is still being processed."))
+	case answer.Refused: // not 409, which in ACP asks for a retry
+		return answer, refuse(http.StatusMethodNotAllowed, "invalid_state", fmt.Sprintf("The checkout session is %s, and cannot be changed.", answer.Session.State))
+	case r.Method == http.MethodPost && answer.Session.State == checkout.Completing: // a 200 would be final, and promise an order
+		return answer, failureOf(w.Header(), pipeline.NewProblem(pipeline.PaymentInFlight, "The checkout is still being completed. Send the same request again: it will not be charged twice."))
 	}
 	return answer, nil
 }

@@ -12,7 +12,8 @@ import (
 )
 
 func main() {
-	server := &http.Server{Addr: cmp.Or(os.Getenv("STORE"), "127.0.0.1:9100"), Handler: shop.New(), ReadHeaderTimeout: 10 * time.Second}
+	handler := shop.New(cmp.Or(os.Getenv("SHOP_KEY"), shop.SandboxKey))
+	server := &http.Server{Addr: cmp.Or(os.Getenv("STORE"), "127.0.0.1:9100"), Handler: handler, ReadHeaderTimeout: 10 * time.Second}
 	log.Printf("the shop listens on %s", server.Addr)
 	log.Fatal(server.ListenAndServe())
 }

@@ -48,11 +48,14 @@ type orderID string
 
 func (id *orderID) UnmarshalJSONFrom(d *jsontext.Decoder) error {
 	token, err := d.ReadToken()
-	if err == nil && token.Kind() != '"' && token.Kind() != '0' {
+	switch {
+	case err != nil || token.Kind() == 'n': // many serializers write an absent id as null
+		return err
+	case token.Kind() != '"' && token.Kind() != '0':
 		return errors.New("an order's id is a string or a number")
 	}
 	*id = orderID(token.String())
-	return err
+	return nil
 }
 
 // requote prices the session's cart afresh.

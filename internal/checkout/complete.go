@@ -34,6 +34,9 @@ func (s *Service) Complete(call *Call, id, token string, amend func(*Cart)) (Ans
 		case slices.ContainsFunc(session.Notices, func(p Problem) bool { return p.Code == PriceChanged }):
 			// Only an update accepts a new price, or a blind retry would pay it.
 			return o.remember(session)
+		case o.repeated() && session.Notices != nil:
+			// Its completion has failed in the background, and another try would hide why.
+			return o.remember(session)
 		case agreed == nil:
 			agreed = new(session.Quote)
 		}

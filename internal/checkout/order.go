@@ -197,6 +197,8 @@ func (s *Service) addEvent(ctx context.Context, body []byte) error {
 		return invalid("it needs an event_id and an order_id")
 	case !slices.Contains([]EventType{OrderShipped, OrderDelivered, OrderCanceled, OrderRefunded}, report.Type):
 		return invalid("type must be shipped, delivered, canceled or refunded")
+	case report.OccurredAt.UTC().Year() < 0 || report.OccurredAt.UTC().Year() > 9999: // RFC 3339 could not write it
+		return invalid("occurred_at is out of range")
 	case report.Tracking.URL != "" && !isWebURL(report.Tracking.URL):
 		return invalid("tracking.url must be a whole URL")
 	}

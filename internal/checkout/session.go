@@ -126,16 +126,21 @@ func (s *Session) Path(p Problem, paths map[string]string) string {
 // logID is enough of the id to tell sessions apart, and too little to use one.
 func (s *Session) logID() string { return s.ID[:11] }
 
+// keep decides when the session is forgotten, if it is stored now.
+func (s *Session) keep(now time.Time) {
+	switch {
+	case s.State == Completing: // money has moved, or may have
+		s.keptUntil = time.Time{}
+	case s.State == Open && s.ExpiresAt.After(now): // a long completion can reopen it after that
+		s.keptUntil = s.ExpiresAt.Add(retention)
+	default:
+		s.keptUntil = now.Add(retention)
+	}
+}
+
 // document returns the write that stores the session as it now is.
 func (s *Service) document(session *Session) *journal.Document {
-	switch session.State {
-	case Open:
-		session.keptUntil = session.ExpiresAt.Add(retention)
-	case Completing: // money has moved, or may have
-		session.keptUntil = time.Time{}
-	default:
-		session.keptUntil = s.pipeline.Now().Add(retention)
-	}
+	session.keep(s.pipeline.Now())
 	return &journal.Document{
 		Scope: s.pipeline.Scope(), Kind: sessionKind, ID: session.ID, Version: session.version,
 		ExpiresAt: session.keptUntil, Data: Encode(session),

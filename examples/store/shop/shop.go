@@ -3,6 +3,7 @@
 package shop
 
 import (
+	"crypto/subtle"
 	"encoding/json"
 	"net/http"
 	"slices"
@@ -20,15 +21,19 @@ type Product struct {
 
 // Shop is an http.Handler.
 type Shop struct {
+	key      string
 	mux      http.ServeMux
 	mu       sync.Mutex
 	products []Product
 	orders   map[string]Order // by idempotency key
 }
 
-// New returns a stocked shop.
-func New() *Shop {
-	s := &Shop{orders: map[string]Order{}, products: []Product{
+// SandboxKey is the key that the example's Caddyfile sends unless it is given another.
+const SandboxKey = "sandbox-shop-key"
+
+// New returns a stocked shop, which serves only requests with the key in X-Gateway-Key.
+func New(key string) *Shop {
+	s := &Shop{key: key, orders: map[string]Order{}, products: []Product{
 		{"mug", "Enamel mug", 1200, 100},
 		{"tea", "Black tea, 100 g", 850, 100},
 		{"kettle", "Copper kettle", 6400, 0},
@@ -43,6 +48,11 @@ func New() *Shop {
 
 // ServeHTTP answers one request at a time, where a real shop would use a database transaction.
 func (s *Shop) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	// The shop takes an order as paid for, so nobody but the gateway may place one.
+	if subtle.ConstantTimeCompare([]byte(r.Header.Get("X-Gateway-Key")), []byte(s.key)) != 1 {
+		http.Error(w, "only the gateway may call the shop", http.StatusForbidden)
+		return
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.mux.ServeHTTP(w, r)
