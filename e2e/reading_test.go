@@ -71,6 +71,7 @@ func TestReadingRefusesInputWithTwoMeanings(t *testing.T) {
 		{"page_count", bed.Post("/print?[page_count]=99", "")},
 		{"512 bytes", bed.Post("/flat", `{"`+strings.Repeat("k", 300)+`":{"`+strings.Repeat("k", 300)+`":[0]}}`)},
 		{"2000000 values", bed.Post("/flat", `{"k":[`+strings.Repeat("null,", 2_000_000)+`0]}`)},
+		{"another route's method", bed.Get("/any?.method=DELETE")},
 		{"malformed", bed.Get("/any?a=1;_method=DELETE")},
 		{"limit", buyer.NewToolCall(bed.URL+"/mcp", "list", `{"limit":1,"limit[]":99}`)},
 	} {

@@ -30,8 +30,11 @@ func (p *Pipeline) encode(req *Request) (BackendRequest, error) {
 	c, fields := req.Capability, req.Input.Fields
 	call := BackendRequest{Caller: req.Caller, Capability: c.ID, Method: c.Backend.Method}
 	verbatim := req.Input.Verbatim
-	if _, found := fields["_method"]; found && c.schema.Field("_method") == nil {
-		return call, errors.New("_method: some backends would take it for another route's method")
+	for name := range fields {
+		// PHP drops leading spaces, and reads a dot as an underscore.
+		if read := strings.TrimLeft(name, " "); (read == "_method" || read == ".method") && c.schema.Field(name) == nil {
+			return call, errors.New("_method: some backends would take it for another route's method")
+		}
 	}
 
 	if verbatim != nil && req.Caller.HTTP.Method == http.MethodHead && call.Method == http.MethodGet {
