@@ -26,6 +26,8 @@ type BackendRequest struct {
 	Path, Query string
 	Header      http.Header
 	Body        []byte
+
+	contentType string // of an encoded input, until the run's headers are known
 }
 
 // backendExecutor is the default Executor.
@@ -33,10 +35,9 @@ type backendExecutor struct{ backend Backend }
 
 func (e backendExecutor) Execute(ctx context.Context, run *Run, w http.ResponseWriter) error {
 	req := run.Request.backend
-	for name, values := range req.Header {
-		run.Header[name] = values
+	if req.Header = run.Header; req.contentType != "" {
+		req.Header["Content-Type"] = []string{req.contentType}
 	}
-	req.Header = run.Header
 	return e.backend.Send(ctx, &req, w)
 }
 

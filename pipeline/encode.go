@@ -58,10 +58,9 @@ func (p *Pipeline) encode(req *Request) (BackendRequest, error) {
 		return call, fmt.Errorf("%s: the path would name another capability", strings.Join(inPath, ", "))
 	}
 
-	contentType := ""
 	if verbatim != nil && c.sameEncoding {
 		call.Query, call.Body = verbatim.Query, verbatim.Body
-		contentType = req.Caller.HTTP.Header.Get("Content-Type")
+		call.contentType = req.Caller.HTTP.Header.Get("Content-Type")
 		if c.StrictPlaces {
 			err = c.checkPlaces(req)
 		}
@@ -78,11 +77,8 @@ func (p *Pipeline) encode(req *Request) (BackendRequest, error) {
 		}
 		call.Query = query.Encode()
 		if c.HasBody() {
-			call.Body, contentType, err = c.encodeBody(body)
+			call.Body, call.contentType, err = c.encodeBody(body)
 		}
-	}
-	if contentType != "" {
-		call.Header = http.Header{"Content-Type": {contentType}}
 	}
 	return call, err
 }
