@@ -11,7 +11,7 @@ import (
 	"strings"
 )
 
-// AnyMethod, as a route's method, matches every method without a route of its own.
+// AnyMethod as a route's method matches every method without a route of its own.
 const AnyMethod = "*"
 
 // Route is a method and a path whose segments are literals, parameters
