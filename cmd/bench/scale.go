@@ -32,6 +32,7 @@ var trials = []trial{
 	{"download", (*bench).largeDownloads},
 	{"input", (*bench).growingInput},
 	{"carts", (*bench).growingCarts},
+	{"mandates", (*bench).growingMandates},
 	{"commands", (*bench).commandTimes},
 	{"import", (*bench).importTimes},
 }

@@ -15,6 +15,7 @@ import (
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/buyer"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/loopback"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/mandate"
 )
 
 const analyzeSchema = `{"type":"object","properties":{
@@ -187,6 +188,31 @@ func (b *bench) growingCarts(ctx context.Context) (table, error) {
 			return times, errors.Join(err, errPeak)
 		})
 		if quotes.Close(); err != nil {
+			return nil, err
+		}
+	}
+	return figures, nil
+}
+
+// growingMandates measures a purchase whose mandate has ever more claims.
+func (b *bench) growingMandates(ctx context.Context) (table, error) {
+	figures := table{{"Further claims", "Mandate, KB", "CPU for a purchase, ms"}}
+	for _, n := range []int{0, 30, 300} {
+		var token string
+		r := row{gateway: ap2Shop, want: sold, pay: func(w buyer.Wallet, call buyer.Request, challenge *buyer.Response) (buyer.Request, error) {
+			claims := mandate.Checkout(challenge.Header.Get("AP2-Checkout"))
+			for i := range n {
+				claims[fmt.Sprint("note", i)] = "of the provider"
+			}
+			token = provider.Issue(claims)
+			return inHeader(buyer.Wallet.X402)(w, call.WithHeader("AP2-Checkout-Mandate", token), challenge)
+		}}
+		err := b.play(ctx, r, func(s *stage) (int64, error) {
+			cpu, times, err := s.cpuEach(func() error { return r.buy(ctx, buyer.NewRequest(http.MethodPost, s.url("/consented"), query)) })
+			figures.add(n, float64(len(token))/1000, cpu)
+			return times, err
+		})
+		if err != nil {
 			return nil, err
 		}
 	}
