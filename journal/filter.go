@@ -42,12 +42,16 @@ func (f Filter) where() (clause string, args []any) {
 	when(f.Status != "", "payment = ?", storable(string(f.Status)))
 	when(f.Paid, "payment IN ('refunded', ?)", string(Settled))
 	when(f.Cash, "prepaid = ?", flag(false))
-	when(!f.Since.IsZero(), "id >= ?", FirstID(f.Since))
-	when(!f.Until.IsZero(), "id < ?", FirstID(f.Until))
+	// SQLite seeks by only one bound on each side. Given the looser too, every page would read all the pages before it.
+	after := storable(f.After)
+	pastSince := after != "" && !f.NewestFirst && (f.Since.IsZero() || after >= FirstID(f.Since))
+	pastUntil := after != "" && f.NewestFirst && (f.Until.IsZero() || after <= FirstID(f.Until))
+	when(pastSince, "id > ?", after)
+	when(pastUntil, "id < ?", after)
+	when(!pastSince && !f.Since.IsZero(), "id >= ?", FirstID(f.Since))
+	when(!pastUntil && !f.Until.IsZero(), "id < ?", FirstID(f.Until))
 	// The reconciler asks for these and the open ones every second. Their subqueries read an index alone.
 	when(!f.DueBy.IsZero(), "owner = '' AND id IN (SELECT id FROM transactions WHERE check_at > 0 AND check_at <= ?)", millis(f.DueBy))
-	when(f.After != "" && f.NewestFirst, "id < ?", storable(f.After))
-	when(f.After != "" && !f.NewestFirst, "id > ?", storable(f.After))
 
 	var either []string
 	if f.Open {
