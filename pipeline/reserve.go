@@ -125,7 +125,7 @@ func (s *sale) newTransaction() *journal.Transaction {
 // own makes this call the transaction's owner, and commits the intent that
 // prepare notes. From then on a closed connection marks it for the buyer's retry.
 func (s *sale) own(tx *journal.Transaction, prepare func()) error {
-	s.tx, s.release, s.unwatch = tx, s.journal.Own(tx), func() bool { return false }
+	s.tx, s.release = tx, s.journal.Own(tx)
 	prepare()
 	if err := s.write(); err != nil {
 		s.release()
@@ -135,16 +135,27 @@ func (s *sale) own(tx *journal.Transaction, prepare func()) error {
 	s.known, s.report.Transaction = tx, tx
 	s.report.Charged = tx.Payment.Prepaid && tx.Version == 1
 	if key := tx.RetryKey(); key != nil {
-		mark := journal.Change{Marks: []journal.Mark{{Key: key, TransactionID: tx.ID}}}
-		s.unwatch = context.AfterFunc(s.req.Context(), func() {
-			// Past an outage of this length, the call has ended, and its conclusion writes the mark.
-			ctx, cancel := context.WithTimeout(s.ctx, s.req.Capability.Timeout+time.Minute)
-			defer cancel()
-			for errors.Is(s.journal.Commit(ctx, mark), journal.ErrAway) && pause(ctx, 100*time.Millisecond) {
-			}
-		})
+		s.watch(journal.Mark{Key: key, TransactionID: tx.ID})
 	}
 	return nil
+}
+
+// watch writes the mark as soon as the buyer's connection closes.
+func (s *sale) watch(mark journal.Mark) {
+	s.marking.Add(1)
+	s.stopWatching = context.AfterFunc(s.req.Context(), func() {
+		defer s.marking.Done()
+		for errors.Is(s.journal.Commit(s.ctx, journal.Change{Marks: []journal.Mark{mark}}), journal.ErrAway) && !s.unwatched.Load() {
+			time.Sleep(100 * time.Millisecond)
+		}
+	})
+}
+
+// unwatch returns once no mark can be written, so that none lands after the conclusion.
+func (s *sale) unwatch() {
+	if s.stopWatching != nil && !s.unwatched.Swap(true) && !s.stopWatching() {
+		s.marking.Wait()
+	}
 }
 
 func (s *sale) unmark(tx *journal.Transaction) {

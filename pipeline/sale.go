@@ -8,6 +8,8 @@ import (
 	"fmt"
 	"maps"
 	"net/http"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"go.uber.org/zap"
@@ -44,7 +46,10 @@ type sale struct {
 	tx      *journal.Transaction
 	pending journal.Change
 	release func()
-	unwatch func() bool
+	// The state of watch.
+	stopWatching func() bool
+	marking      sync.WaitGroup
+	unwatched    atomic.Bool
 	// twinsLive says that the payer's identical purchases at other nodes have been waited on.
 	twinsLive bool
 	// newKey says that no run before this one has used the backend key.

@@ -18,7 +18,7 @@ func ReadAll(r io.Reader, declared int64) ([]byte, error) {
 	for {
 		n, err := r.Read(body[len(body):cap(body)])
 		switch body = body[:len(body)+n]; {
-		case err == io.EOF: //nolint:errorlint // a wrapped EOF is a body that broke off
+		case err == io.EOF: // a wrapped EOF is a body that broke off
 			return body, nil
 		case err != nil:
 			return body, err
