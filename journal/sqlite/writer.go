@@ -95,7 +95,11 @@ func (w *writer) close() error {
 func (w *writer) run() (err error) {
 	batch := make([]*write, 0, maxBatch)
 	for first := range w.queue {
-		runtime.Gosched() // calls that are ready to run can join this batch
+		// Calls that are ready to run can join this batch, for as long as some do.
+		for queued := -1; queued < len(w.queue); {
+			queued = len(w.queue)
+			runtime.Gosched()
+		}
 		batch = append(batch[:0], first)
 		for len(batch) < maxBatch && len(w.queue) > 0 {
 			batch = append(batch, <-w.queue)
