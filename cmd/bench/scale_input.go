@@ -55,7 +55,7 @@ func numbers(size int) string {
 }
 
 func uniqueTags(size int) string {
-	return `{"tags":[` + repeated(size/15, ",", func(i int) string { return fmt.Sprintf(`"tag-%08d"`, i) }) + "]}"
+	return `{"tags":[` + repeated(size/18, ",", func(i int) string { return fmt.Sprintf(`"tag-%011d"`, i) }) + "]}"
 }
 
 func manyKeys(size int) string {
