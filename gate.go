@@ -74,6 +74,7 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request, next caddyht
 	caller := &pipeline.Caller{HTTP: r, Parameters: parameters, BaseURL: h.baseURL(r), Next: next}
 	caller.IP, _ = caddyhttp.GetVar(r.Context(), caddyhttp.ClientIPVarKey).(string)
 	caller.User, _ = replacer.GetString("http.auth.user.id")
+	defer caller.EndTurn()
 	endpoint.Serve(w, caller)
 	return nil
 }

@@ -463,3 +463,25 @@ func TestHTTPStreams(t *testing.T) {
 	}
 	bed.ExpectTotals(5, 4)
 }
+
+func TestHTTPLargeBodiesDoNotWaitForEachOthersBackend(t *testing.T) {
+	bed := x402Shop(t, "timeout 2m\ncapability a {\nroute POST /a\n}")
+	call := bed.Post("/a", strings.Repeat("x", 22<<20)).WithHeader("Content-Type", "text/plain")
+	hold, release := fault.Hold()
+	defer release()
+	bed.Backend.Handle(func(http.ResponseWriter, *http.Request) {})
+	bed.Backend.Set(hold)
+	answers := make(chan *buyer.Response, 3)
+	for range 3 { // more in all than is checked at once
+		go func() {
+			res, _ := call.Buy(t.Context(), bed.Wallet.X402)
+			answers <- res
+		}()
+	}
+	bed.Eventually("three runs at once", func() bool { return bed.Backend.Count() == 3 })
+	release()
+	for range 3 {
+		bed.Expect(<-answers, 200, "")
+	}
+	bed.ExpectTotals(3, 3)
+}

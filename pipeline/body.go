@@ -3,13 +3,27 @@ package pipeline
 import (
 	"errors"
 	"net/http"
+	"sync"
+
+	"golang.org/x/sync/semaphore"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/wire"
 )
 
-// ReadBody reads a request's body, for any adapter. A body over the limit is
-// refused without being read, if its length was declared.
-func ReadBody(w http.ResponseWriter, r *http.Request, limit int64) ([]byte, *Problem) {
+// Checking a body can take thirty times its size in memory, and comes before
+// payment. So large bodies take turns, and a crowd of them cannot exhaust the process.
+const (
+	largeBody     = 64 << 10
+	checkedAtOnce = 64 << 20
+)
+
+var turns = semaphore.NewWeighted(checkedAtOnce)
+
+// ReadBody reads the request's body, for any adapter. A body over the limit is
+// refused without being read, if its length was declared. A large one then waits
+// for its turn to be checked, which lasts until EndTurn.
+func (c *Caller) ReadBody(w http.ResponseWriter, limit int64) ([]byte, *Problem) {
+	r := c.HTTP
 	if r.ContentLength == 0 || r.Body == nil {
 		return nil, nil
 	}
@@ -24,5 +38,20 @@ func ReadBody(w http.ResponseWriter, r *http.Request, limit int64) ([]byte, *Pro
 	if err != nil {
 		return nil, NewProblem(InputInvalid, "The body broke off before its end.")
 	}
+	if len(body) > largeBody {
+		weight := min(int64(len(body)), checkedAtOnce/2)
+		if turns.Acquire(r.Context(), weight) != nil {
+			return nil, NewProblem(Unavailable, "The gateway is busy with other large requests.")
+		}
+		c.endTurn = sync.OnceFunc(func() { turns.Release(weight) })
+	}
 	return body, nil
+}
+
+// EndTurn lets the next large body be checked. The gateway calls it before it
+// waits on a provider or the backend, and when the endpoint returns.
+func (c *Caller) EndTurn() {
+	if c != nil && c.endTurn != nil {
+		c.endTurn()
+	}
 }

@@ -94,6 +94,7 @@ func (c *call) run() *Problem {
 	if problem == nil && !free {
 		problem = c.price()
 	}
+	req.Caller.EndTurn()
 	if problem != nil {
 		if probe := req.Input.Absent && req.Rail == ""; free || !probe {
 			return problem

@@ -25,6 +25,8 @@ type Caller struct {
 	BaseURL string
 	// Next is the rest of Caddy's handler chain. Guests use Pipeline.Backend instead.
 	Next Handler
+
+	endTurn func()
 }
 
 // Handler is a link in Caddy's handler chain.

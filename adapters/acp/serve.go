@@ -97,7 +97,7 @@ func (a *Adapter) perform(w http.ResponseWriter, caller *pipeline.Caller, op ope
 			return answer, refuse(http.StatusBadRequest, "idempotency_key_required", fmt.Sprintf("Send an Idempotency-Key header of at most %d characters.", maxKeyLength))
 		}
 		call.Key = fmt.Sprintf("%s %q %s", op.path, id, key)
-		body, call.Digest, problem = readBody(w, r)
+		body, call.Digest, problem = readBody(w, caller)
 	}
 	if problem == nil {
 		answer, problem = op.run(call, id, body)
@@ -142,8 +142,8 @@ func checkVersion(r *http.Request) *failure {
 }
 
 // readBody also returns a digest that is equal for equal JSON values, however they are spelled.
-func readBody(w http.ResponseWriter, r *http.Request) (body, digest []byte, problem *pipeline.Problem) {
-	if body, problem = pipeline.ReadBody(w, r, checkout.MaxBody); problem != nil {
+func readBody(w http.ResponseWriter, caller *pipeline.Caller) (body, digest []byte, problem *pipeline.Problem) {
+	if body, problem = caller.ReadBody(w, checkout.MaxBody); problem != nil {
 		return nil, nil, problem
 	}
 	if len(body) == 0 {

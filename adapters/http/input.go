@@ -30,7 +30,7 @@ const maxParts = 10_000
 // differently from us is refused.
 func readInput(w http.ResponseWriter, caller *pipeline.Caller, c *pipeline.Capability) pipeline.Input {
 	r := caller.HTTP
-	body, problem := pipeline.ReadBody(w, r, c.MaxBody)
+	body, problem := caller.ReadBody(w, c.MaxBody)
 	if problem != nil {
 		return pipeline.Input{Problem: problem}
 	}

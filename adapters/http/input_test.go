@@ -26,7 +26,9 @@ func FuzzReadInput(f *testing.F) {
 		r := httptest.NewRequest(http.MethodPost, "/a", bytes.NewReader(body))
 		r.URL = &url.URL{Path: "/a", RawQuery: query}
 		r.Header.Set("Content-Type", contentType)
-		in := readInput(httptest.NewRecorder(), &pipeline.Caller{HTTP: r}, c)
+		caller := &pipeline.Caller{HTTP: r}
+		defer caller.EndTurn()
+		in := readInput(httptest.NewRecorder(), caller, c)
 		if in.Problem != nil {
 			return
 		}

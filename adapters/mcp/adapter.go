@@ -160,7 +160,7 @@ func (a *Adapter) serve(w http.ResponseWriter, caller *pipeline.Caller) {
 
 func (a *Adapter) serveMessage(w http.ResponseWriter, caller *pipeline.Caller) {
 	r := caller.HTTP
-	m, refused := readMessage(w, r, a.maxBody)
+	m, refused := readMessage(w, caller, a.maxBody)
 	switch t := a.tools[m.tool]; {
 	case refused != nil:
 		refused.write(w, m.id)

@@ -123,8 +123,8 @@ type message struct {
 }
 
 // readMessage always returns a message, which after a refusal has at most its id.
-func readMessage(w http.ResponseWriter, r *http.Request, limit int64) (*message, *refusal) {
-	body, problem := pipeline.ReadBody(w, r, limit)
+func readMessage(w http.ResponseWriter, caller *pipeline.Caller, limit int64) (*message, *refusal) {
+	body, problem := caller.ReadBody(w, limit)
 	if problem != nil {
 		return new(message), &refusal{code: jsonrpc.CodeInvalidRequest, problem: problem}
 	}

@@ -61,7 +61,7 @@ func (a *Adapter) identifyREST(w http.ResponseWriter, caller *pipeline.Caller) (
 	if id := r.Header.Get("Request-Id"); id != "" && len(id) <= maxKeyLength {
 		w.Header().Set("Request-Id", id)
 	}
-	if caller.Body, problem = pipeline.ReadBody(w, r, checkout.MaxBody); problem != nil {
+	if caller.Body, problem = caller.ReadBody(w, checkout.MaxBody); problem != nil {
 		return nil, problem
 	}
 	return a.identify(caller, checkout.UCP, member[string](r.Header, "Ucp-Agent", "profile"))

@@ -170,7 +170,7 @@ func (s *Service) serveCallback(w http.ResponseWriter, caller *pipeline.Caller) 
 		problem.Write(w)
 		return
 	}
-	body, problem := pipeline.ReadBody(w, caller.HTTP, MaxBody)
+	body, problem := caller.ReadBody(w, MaxBody)
 	if problem == nil {
 		problem = s.problem(&Call{Caller: caller}, s.addEvent(caller.HTTP.Context(), body))
 	}
