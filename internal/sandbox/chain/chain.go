@@ -140,6 +140,8 @@ func (c *Chain) mine() {
 
 func (c *Chain) seal() {
 	receipts := c.eth.BlockChain().GetReceiptsByHash(c.beacon.Commit())
+	// The pool follows the head in the background, and until then refuses an account that this block funded.
+	_ = c.eth.TxPool().Sync() // fails only when the chain is stopping
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, receipt := range receipts {
