@@ -23,7 +23,9 @@ func TestLargeBodiesTakeTurns(t *testing.T) {
 		return caller, problem
 	}
 	first, _ := read(DefaultMaxBody)
-	read(DefaultMaxBody)
+	if _, problem := read(DefaultMaxBody); problem != nil {
+		t.Errorf("a second large body waited: %v", problem)
+	}
 	if _, problem := read(largeBody); problem != nil {
 		t.Errorf("a small body waited: %v", problem)
 	}
