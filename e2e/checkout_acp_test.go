@@ -27,10 +27,7 @@ func TestCheckoutACPRules(t *testing.T) {
 		buyer.JSON(b.cart).Set("line_items", buyer.JSON(`[{"id":"mug","quantity":0}]`)).String(), buyer.JSON(b.cart).Set("buyer.email", "nobody").String()} {
 		b.expectError(b.send(b.call(http.MethodPost, "", body)), 400, "input_invalid")
 	}
-	// The gateway may hang up before the client has written all of this.
-	if res, err := b.call(http.MethodPost, "", b.cart+strings.Repeat(" ", 70_000)).Send(t.Context()); err == nil {
-		b.expectError(b.valid(res), 413, "input_too_large")
-	}
+	b.expectError(b.send(b.call(http.MethodPost, "", strings.Repeat(" ", 70_000))), 413, "input_too_large")
 	if b.Backend.Count() != 0 {
 		t.Error("a refused request reached the shop")
 	}

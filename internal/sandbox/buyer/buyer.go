@@ -23,7 +23,7 @@ import (
 // client follows no redirect and decompresses nothing, so callers see what was sent.
 // It never reuses a connection, because Go silently repeats a request whose reused connection breaks.
 var client = &http.Client{
-	Transport:     &http.Transport{DisableKeepAlives: true, DisableCompression: true},
+	Transport:     &http.Transport{DisableKeepAlives: true, DisableCompression: true, ExpectContinueTimeout: 30 * time.Second},
 	CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 	Timeout:       3 * time.Minute,
 }
@@ -68,6 +68,9 @@ func (r Request) Open(ctx context.Context) (*http.Response, error) {
 	}
 	maps.Copy(req.Header, r.Header)
 	req.Host = r.Header.Get("Host")
+	if len(r.Body) > 16<<10 { // as curl does, or an early refusal would break the write and be lost
+		req.Header.Set("Expect", "100-continue")
+	}
 	return client.Do(req)
 }
 
