@@ -95,6 +95,7 @@ func (c *Caddy) TryReload(caddyfile string) error {
 	res := c.bed.Send(buyer.NewRequest(http.MethodPost, c.AdminURL+"/load", string(text)).
 		WithHeader("Content-Type", "text/caddyfile").
 		WithHeader("Cache-Control", "must-revalidate"))
+	c.bed.Eventually("the old listeners to close", func() bool { return !sharedPort(c.URL, c.URL2, c.AdminURL) })
 	// Caddy writes the adapter's warnings first, and so has sent 200 before it can fail.
 	if res.Status != http.StatusOK || bytes.Contains(res.Body, []byte(`{"error":`)) {
 		return fmt.Errorf("reloading: %s", res.Body)
