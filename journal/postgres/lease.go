@@ -14,7 +14,7 @@ const clock = "CAST(extract(epoch FROM clock_timestamp()) * 1000 AS BIGINT)"
 
 // Serve implements journal.Store.
 func (s *Store) Serve(ctx context.Context, node string) error {
-	s.node = node
+	s.node, s.renewed = node, time.Now()
 	const day = int64(24 * time.Hour / time.Millisecond)
 	return s.Write(ctx, []journal.Statement{{SQL: "DELETE FROM nodes WHERE lease_until < " + clock + " - ?", Args: []any{day}}, s.renewal()})
 }
@@ -31,10 +31,11 @@ func (s *Store) Renew(ctx context.Context) error {
 	if err := s.Write(ctx, []journal.Statement{s.renewal()}); err != nil {
 		return err
 	}
-	if silent := time.Since(s.renewed); !s.renewed.IsZero() && silent > s.lease {
+	now := time.Now()
+	if silent := now.Sub(s.renewed); silent > s.lease {
 		s.logger.Warn("this node's lease had lapsed; others may have taken over its open work", zap.Duration("silent", silent))
 	}
-	s.renewed = time.Now()
+	s.renewed = now
 	return nil
 }
 
