@@ -3,14 +3,14 @@ package schema
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"iter"
 	"maps"
-	"net/url"
 	"slices"
 	"strconv"
 	"strings"
 
-	"github.com/santhosh-tekuri/jsonschema/v5"
+	"github.com/santhosh-tekuri/jsonschema/v6"
 )
 
 // The validator never stops early. It keeps an error for every wrong item, and
@@ -26,7 +26,10 @@ const (
 
 // inPlace lists the schemas that the validator may apply to the same value as s. Some are nil.
 func inPlace(s *jsonschema.Schema) []*jsonschema.Schema {
-	all := slices.Concat([]*jsonschema.Schema{s.Ref, s.RecursiveRef, s.DynamicRef, s.Not, s.If, s.Then, s.Else}, s.AllOf, s.AnyOf, s.OneOf)
+	all := slices.Concat([]*jsonschema.Schema{s.Ref, s.RecursiveRef, s.Not, s.If, s.Then, s.Else}, s.AllOf, s.AnyOf, s.OneOf)
+	if s.DynamicRef != nil {
+		all = append(all, s.DynamicRef.Ref)
+	}
 	for _, dependency := range s.Dependencies {
 		all = append(all, asSchema(dependency))
 	}
@@ -55,6 +58,12 @@ type graph struct {
 	recursive bool
 }
 
+func newGraph(root *jsonschema.Schema) *graph {
+	g := &graph{nodes: map[*jsonschema.Schema]*node{}}
+	g.root = g.node(root)
+	return g
+}
+
 func (g *graph) add(schemas ...*jsonschema.Schema) (nodes []*node) {
 	for _, s := range schemas {
 		if s != nil {
@@ -76,71 +85,61 @@ func (g *graph) node(s *jsonschema.Schema) *node {
 	}
 	tuple, _ := s.Items.([]*jsonschema.Schema)
 	n.inPlace = g.add(inPlace(s)...)
-	n.members = g.add(slices.Collect(maps.Values(s.PatternProperties))...)
+	n.members = g.add(append(slices.Collect(maps.Values(s.PatternProperties)), s.PropertyNames)...)
 	n.others = g.add(asSchema(s.AdditionalProperties), s.UnevaluatedProperties)
 	n.items = g.add(slices.Concat(tuple, s.PrefixItems, []*jsonschema.Schema{asSchema(s.Items), asSchema(s.AdditionalItems), s.Items2020, s.Contains, s.UnevaluatedItems})...)
 	n.open = false
 	return n
 }
 
-// bound makes the validator stop early in long arrays and objects. If the schema
-// refers to itself, it returns the graph with which to weigh an input first.
-func bound(root *jsonschema.Schema) *graph {
-	g := &graph{nodes: map[*jsonschema.Schema]*node{}}
-	g.root = g.node(root)
-	for s := range g.nodes {
-		if strings.Contains(s.Location, "://json-schema.org/") { // a metaschema, which the whole process shares
-			continue
+// checkLoops refuses a chain of references that goes round without entering the value.
+func (g *graph) checkLoops() error {
+	ended := map[*node]bool{} // false while a node's chains are being followed
+	var loops func(*node) bool
+	loops = func(n *node) bool {
+		if _, seen := ended[n]; !seen {
+			ended[n] = false
+			ended[n] = !slices.ContainsFunc(n.inPlace, loops)
 		}
-		rest := &remainder{of: s, item: s.Items2020, property: asSchema(s.AdditionalProperties)}
-		if every := asSchema(s.Items); every != nil {
-			rest.item, s.Items = every, nil
-		}
-		if s.Items2020 = nil; rest.property != nil {
-			s.AdditionalProperties = nil
-		}
-		if rest.item != nil || rest.property != nil {
-			s.Extensions = map[string]jsonschema.ExtSchema{"remainder": rest}
+		return !ended[n]
+	}
+	for s, n := range g.nodes {
+		if loops(n) {
+			return fmt.Errorf("not a valid JSON Schema: the references from %s go round in a loop", strings.TrimPrefix(s.Location, location))
 		}
 	}
-	if !g.recursive {
-		return nil
-	}
-	return g
+	return nil
 }
 
 // affords reports whether checking the input takes work in proportion to its size.
 func (g *graph) affords(input any) bool {
 	budget := freeChecks + (checksPerValue+checksPerPart*len(g.nodes))*countValues(input)
-	return g.root.spend(input, 0, &budget)
+	return g.root.spend(input, &budget)
 }
 
-// maxInPlace ends a chain of references that goes round without entering the value, which the validator refuses.
-const maxInPlace = 1000
-
-func (n *node) spend(value any, chain int, budget *int) bool {
-	if *budget--; *budget < 0 || chain > maxInPlace {
+func (n *node) spend(value any, budget *int) bool {
+	if *budget--; *budget < 0 {
 		return false
 	}
-	all := func(nodes []*node, value any, chain int) bool {
-		return !slices.ContainsFunc(nodes, func(next *node) bool { return !next.spend(value, chain, budget) })
+	all := func(nodes []*node, value any) bool {
+		return !slices.ContainsFunc(nodes, func(next *node) bool { return !next.spend(value, budget) })
 	}
 	switch v := value.(type) {
 	case []any:
-		*budget -= len(v) // the validator lists them, whatever the schema
-		if slices.ContainsFunc(v, func(item any) bool { return !all(n.items, item, 0) }) {
+		*budget -= len(v) // the validator may list them, whatever the schema
+		if slices.ContainsFunc(v, func(item any) bool { return !all(n.items, item) }) {
 			return false
 		}
 	case map[string]any:
 		*budget -= len(v)
 		for name, member := range v {
 			declared := n.properties[name]
-			if !all(n.members, member, 0) || declared == nil && !all(n.others, member, 0) || declared != nil && !declared.spend(member, 0, budget) {
+			if !all(n.members, member) || declared == nil && !all(n.others, member) || declared != nil && !declared.spend(member, budget) {
 				return false
 			}
 		}
 	}
-	return all(n.inPlace, value, chain+1)
+	return all(n.inPlace, value)
 }
 
 func countValues(value any) int {
@@ -158,52 +157,51 @@ func countValues(value any) int {
 	return count
 }
 
-// remainder stands in for a schema's items and additionalProperties, and gives up once it has enough to report.
+// remainder stands in for a schema's items, additionalProperties and propertyNames, and gives up once it has enough to report.
 type remainder struct {
-	of             *jsonschema.Schema
-	item, property *jsonschema.Schema
+	of                   *jsonschema.Schema
+	item, property, name *jsonschema.Schema
 }
 
-func (r *remainder) Validate(ctx jsonschema.ValidationContext, value any) error {
-	var causes []error
-	var reported []Violation
+// stopEarly hands those keywords to a remainder. The validator has already noted that they evaluate all that is left.
+func stopEarly(s *jsonschema.Schema) {
+	r := &remainder{of: s, item: cmp.Or(s.Items2020, asSchema(s.Items)), property: asSchema(s.AdditionalProperties), name: s.PropertyNames}
+	if r.item != nil {
+		s.Items, s.Items2020 = nil, nil
+	}
+	if r.property != nil {
+		s.AdditionalProperties = nil
+	}
+	if s.PropertyNames = nil; cmp.Or(r.item, r.property, r.name) != nil {
+		s.Extensions = append(s.Extensions, r)
+	}
+}
+
+func (r *remainder) Validate(ctx *jsonschema.ValidatorContext, value any) {
+	var found []*jsonschema.ValidationError
 	for err := range r.verdicts(ctx, value) {
 		if invalid, ok := errors.AsType[*jsonschema.ValidationError](err); ok {
-			causes = append(causes, invalid)
-			if reported = violations(invalid, reported); len(reported) >= maxViolations {
-				break
+			ctx.AddErr(invalid)
+			if found = faults(invalid, found); len(found) >= maxViolations {
+				return
 			}
 		}
 	}
-	if causes == nil {
-		return nil
-	}
-	return jsonschema.ValidationError{}.Group(ctx.Error("", ""), causes...)
 }
 
-var pointerEscapes = strings.NewReplacer("~", "~0", "/", "~1")
-
-func (r *remainder) verdicts(ctx jsonschema.ValidationContext, value any) iter.Seq[error] {
+func (r *remainder) verdicts(ctx *jsonschema.ValidatorContext, value any) iter.Seq[error] {
 	return func(yield func(error) bool) {
 		switch v := value.(type) {
 		case []any:
 			for i := len(r.of.PrefixItems); r.item != nil && i < len(v); i++ {
-				ctx.EvaluatedItem(i)
-				if !yield(ctx.Validate(r.item, "items", v[i], strconv.Itoa(i))) {
+				if !yield(ctx.Validate(r.item, v[i], []string{strconv.Itoa(i)})) {
 					return
 				}
 			}
 		case map[string]any:
 			for name, member := range v {
-				if r.property == nil {
-					return
-				}
-				if r.declares(name) {
-					continue
-				}
-				ctx.EvaluatedProp(name)
-				// An empty place would tell the validator that it is still at the same value.
-				if !yield(ctx.Validate(r.property, "additionalProperties", member, cmp.Or(url.PathEscape(pointerEscapes.Replace(name)), `""`))) {
+				if r.name != nil && !yield(ctx.Validate(r.name, name, []string{name})) ||
+					r.property != nil && !r.declares(name) && !yield(ctx.Validate(r.property, member, []string{name})) {
 					return
 				}
 			}

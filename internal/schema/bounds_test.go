@@ -8,7 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/santhosh-tekuri/jsonschema/v5"
+	"github.com/santhosh-tekuri/jsonschema/v6"
 )
 
 func mustCompile(t *testing.T, source string) *Schema {
@@ -40,15 +40,18 @@ func TestBoundsChangeNoVerdict(t *testing.T) {
 		`"properties":{"a":{"type":"string"}},"patternProperties":{"^x":{"type":"boolean"}},"additionalProperties":{"type":"integer"}`,
 		`"anyOf":[{"additionalProperties":{"type":"integer"}},{"required":["a"]}],"unevaluatedProperties":false`,
 		`"type":"object","additionalProperties":{"$ref":"#/properties/v"}`,
+		`"allOf":[{"prefixItems":[true],"items":{"type":"integer"}},{"additionalProperties":{}}],"unevaluatedItems":false,"unevaluatedProperties":false`,
+		`"if":{"additionalProperties":{"type":"integer"}},"then":{"required":["b"]},"else":false`,
 	} {
 		for _, draft := range []string{"https://json-schema.org/draft/2020-12/schema", "http://json-schema.org/draft-07/schema"} {
 			source := fmt.Sprintf(`{"$schema":%q,"properties":{"v":{%s}}}`, draft, keywords)
-			bounded, plain := mustCompile(t, source), jsonschema.MustCompileString(location, source)
+			bounded := mustCompile(t, source)
+			plain, _ := compile([]byte(source))
 			for _, value := range values {
 				input := object(t, `{"v":`+value+`}`)
 				var want []Violation
-				if invalid, ok := errors.AsType[*jsonschema.ValidationError](plain.Validate(input)); ok {
-					want = violations(invalid, nil)
+				if err := plain.Validate(input); err != nil {
+					want = violations(err)
 				}
 				got := bounded.Validate(input)
 				if len(got) != len(want) || slices.ContainsFunc(got, func(v Violation) bool { return !slices.Contains(want, v) }) {

@@ -3,17 +3,13 @@
 package schema
 
 import (
-	"bytes"
 	"cmp"
-	"errors"
-	"fmt"
-	"io"
-	"regexp"
+	"encoding/json"
 	"slices"
 	"strings"
+	"unicode"
 
-	"github.com/go-json-experiment/json/jsontext"
-	"github.com/santhosh-tekuri/jsonschema/v5"
+	"github.com/santhosh-tekuri/jsonschema/v6"
 )
 
 // Schema is a compiled JSON Schema. A nil Schema allows everything.
@@ -33,33 +29,17 @@ type Field struct {
 	Binary bool
 }
 
-const location = "mem:///schema.json"
-
 // Compile reads a schema, in draft 2020-12 unless it names another. Formats are
 // asserted, and a reference must stay inside the schema.
 func Compile(source []byte) (*Schema, error) {
-	if _, err := jsontext.AppendFormat(nil, source); err != nil {
-		return nil, fmt.Errorf("the schema is not valid JSON: %w", err)
-	}
-	compiler := jsonschema.NewCompiler()
-	compiler.Draft = jsonschema.Draft2020
-	compiler.AssertFormat = true
-	compiler.ExtractAnnotations = true
-	compiler.LoadURL = func(url string) (io.ReadCloser, error) {
-		return nil, fmt.Errorf("$ref to %s is outside the schema: copy it into $defs", url)
-	}
-	if err := compiler.AddResource(location, bytes.NewReader(source)); err != nil {
+	root, err := compile(source)
+	if err != nil {
 		return nil, err
 	}
-	root, err := compiler.Compile(location)
-	if err != nil {
-		if invalid, ok := errors.AsType[*jsonschema.ValidationError](err); ok {
-			v := violations(invalid, nil)[0]
-			return nil, fmt.Errorf("not a valid JSON Schema at /%s: %s", v.Field, v.Message)
-		}
-		return nil, fmt.Errorf("not a valid JSON Schema: %w", errors.Unwrap(err))
+	parts := newGraph(root)
+	if err := parts.checkLoops(); err != nil {
+		return nil, err
 	}
-
 	s := &Schema{root: root, fields: map[string]*Field{}, folded: map[string]string{}}
 	for _, object := range alternatives(root, nil) {
 		for name, property := range object.Properties {
@@ -69,7 +49,13 @@ func Compile(source []byte) (*Schema, error) {
 			s.fields[name].learn(property)
 		}
 	}
-	s.recursion = bound(root) // last, since it takes keywords out
+	for part := range parts.nodes { // last, since these take keywords out
+		amend(part)
+		stopEarly(part)
+	}
+	if parts.recursive {
+		s.recursion = parts
+	}
 	return s, nil
 }
 
@@ -89,26 +75,36 @@ func (f *Field) learn(property *jsonschema.Schema) {
 	for _, s := range alternatives(property, nil) {
 		f.Types = append(f.Types, types(s)...)
 		f.Binary = f.Binary || binary(s)
-		items, _ := s.Items.(*jsonschema.Schema)
-		for _, item := range alternatives(s.Items2020, alternatives(items, nil)) {
+		for _, item := range alternatives(s.Items2020, alternatives(asSchema(s.Items), nil)) {
 			f.ItemTypes = append(f.ItemTypes, types(item)...)
 			f.Binary = f.Binary || binary(item)
 		}
 	}
 }
 
-func binary(s *jsonschema.Schema) bool { return s.Format == "binary" || s.ContentEncoding == "base64" }
+func binary(s *jsonschema.Schema) bool {
+	return s.Format == binaryFormat || s.ContentEncoding != nil && s.ContentEncoding.Name == "base64"
+}
 
 // types lists the types that a schema declares, or that its enum implies.
-func types(s *jsonschema.Schema) []string {
-	found := slices.Clone(s.Types)
-	for _, value := range slices.Concat(s.Enum, s.Constant) {
+func types(s *jsonschema.Schema) (found []string) {
+	var values []any
+	if s.Types != nil {
+		found = s.Types.ToStrings()
+	}
+	if s.Const != nil {
+		values = append(values, *s.Const)
+	}
+	if s.Enum != nil {
+		values = append(values, s.Enum.Values...)
+	}
+	for _, value := range values {
 		switch value.(type) {
 		case string:
 			found = append(found, "string")
 		case bool:
 			found = append(found, "boolean")
-		case fmt.Stringer: // json.Number
+		case json.Number:
 			found = append(found, "number")
 		}
 	}
@@ -116,7 +112,9 @@ func types(s *jsonschema.Schema) []string {
 }
 
 // Fold reduces a field's name to what a backend that ignores case compares.
-func Fold(name string) string { return strings.ToLower(strings.ToUpper(name)) }
+func Fold(name string) string {
+	return strings.Map(func(r rune) rune { return unicode.ToLower(unicode.ToUpper(r)) }, name)
+}
 
 // Field returns a declared top-level property, or nil.
 func (s *Schema) Field(name string) *Field {
@@ -128,23 +126,13 @@ func (s *Schema) Field(name string) *Field {
 
 // AllowsObject reports whether an object can be valid.
 func (s *Schema) AllowsObject() bool {
-	return s == nil || len(s.root.Types) == 0 || slices.Contains(s.root.Types, "object")
+	return s == nil || s.root.Types == nil || slices.Contains(s.root.Types.ToStrings(), "object")
 }
 
 // Closed reports whether only declared fields are allowed.
 func (s *Schema) Closed() bool {
 	return s != nil && s.root.AdditionalProperties == false && len(s.root.PatternProperties) == 0
 }
-
-// Violation is what is wrong with one part of a value.
-type Violation struct {
-	Field, Message string
-}
-
-const (
-	maxViolations = 20
-	maxMessage    = 300
-)
 
 // Validate returns the first few violations, or nil.
 func (s *Schema) Validate(input map[string]any) []Violation {
@@ -159,14 +147,10 @@ func (s *Schema) Validate(input map[string]any) []Violation {
 	if s.recursion != nil && !s.recursion.affords(input) {
 		return []Violation{{"", "it nests too deeply to be checked against this schema's alternatives"}}
 	}
-	err := s.root.Validate(input)
-	if err == nil {
-		return nil
+	if err := s.root.Validate(input); err != nil {
+		return violations(err)
 	}
-	if invalid, ok := errors.AsType[*jsonschema.ValidationError](err); ok {
-		return violations(invalid, nil)
-	}
-	return []Violation{{"", err.Error()}}
+	return nil
 }
 
 // underscores is what PHP makes of a name.
@@ -179,30 +163,12 @@ func (s *Schema) mistakenFor(name string) string {
 	if s.fields[name] != nil {
 		return ""
 	}
-	name = Fold(name)
+	if name = Fold(name); !strings.ContainsAny(name, " .[]\x00") {
+		return s.folded[name]
+	}
 	base := strings.TrimLeft(name, " []")
 	if end := strings.IndexAny(base, "[]\x00"); end >= 0 {
 		base = base[:end]
 	}
 	return cmp.Or(s.folded[name], s.folded[base], s.folded[underscores.Replace(base)], s.folded[underscores.Replace(strings.TrimLeft(name, " "))])
-}
-
-// aboutProperty finds the first property in the messages that the validator files under its parent.
-var aboutProperty = regexp.MustCompile(`^(?:missing properties:|additionalProperties) '([^']*)'`)
-
-func violations(e *jsonschema.ValidationError, found []Violation) []Violation {
-	if len(e.Causes) == 0 {
-		clip := func(text string) string { return fmt.Sprintf("%.*s", maxMessage, text) }
-		field := e.InstanceLocation
-		if name := aboutProperty.FindStringSubmatch(e.Message); name != nil {
-			field += "/" + name[1]
-		}
-		return append(found, Violation{clip(strings.TrimPrefix(field, "/")), clip(e.Message)})
-	}
-	for _, cause := range e.Causes {
-		if len(found) < maxViolations {
-			found = violations(cause, found)
-		}
-	}
-	return found
 }

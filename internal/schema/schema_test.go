@@ -1,0 +1,57 @@
+package schema
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+)
+
+func TestViolationsSayWhereAndHowToMend(t *testing.T) {
+	for _, c := range []struct{ keywords, value, field, message string }{
+		{`"maximum":1000000.25`, `2e6`, "v", "must be <= 1000000.25"},
+		{`"exclusiveMinimum":0`, `0`, "v", "must be > 0"},
+		{`"maxLength":2`, `"äöü"`, "v", "must have at most 2 characters, but has 3"},
+		{`"minItems":2`, `[]`, "v", "must have at least 2 items, but has 0"},
+		{`"pattern":"^a"`, `"` + strings.Repeat("b", 1000) + `"`, "v", "must match the pattern ^a"},
+		{`"format":"email"`, `"@example.com"`, "v", "is not a valid email: nothing before the @"},
+		{`"format":"email"`, `"a"`, "v", "is not a valid email: missing @"},
+		{`"required":["a/b"]`, `{}`, "v/a~1b", "missing property 'a/b'"},
+		{`"additionalProperties":false`, `{"é":1}`, "v/é", "additional properties 'é' not allowed"},
+		{`"items":{"propertyNames":{"minLength":2}}`, `[{"a":1},{"bb":1}]`, "v/0/a", "must have at least 2 characters, but has 1"},
+		{`"items":false`, `[1]`, "v/0", "not allowed"},
+	} {
+		got := mustCompile(t, `{"properties":{"v":{`+c.keywords+`}}}`).Validate(object(t, `{"v":`+c.value+`}`))
+		if want := []Violation{{c.field, c.message}}; !slices.Equal(got, want) {
+			t.Errorf("%s: got %q, want %q", c.keywords, got, want)
+		}
+	}
+}
+
+func TestContentIsCheckedOnlyWhereTheDraftSaysSo(t *testing.T) {
+	for draft, checked := range map[string]bool{"http://json-schema.org/draft-07/schema": true, "https://json-schema.org/draft/2020-12/schema": false} {
+		s := mustCompile(t, fmt.Sprintf(`{"$schema":%q,"properties":{"a":{"contentEncoding":"base64"},"b":{"format":"binary"},"c":{}}}`, draft))
+		if !s.Field("a").Binary || !s.Field("b").Binary || s.Field("c").Binary {
+			t.Errorf("%s: the wrong fields are files", draft)
+		}
+		if got := s.Validate(map[string]any{"a": "!"}); checked != (got != nil) {
+			t.Errorf("%s: got %v", draft, got)
+		}
+	}
+}
+
+func TestUnusableSchemasAreRefused(t *testing.T) {
+	for source, want := range map[string]string{
+		`{"type":"object","type":"string"}`:                       "not valid JSON",
+		`{"properties":{"a":{"minLength":-1}}}`:                   "at /properties/a/minLength: must be >= 0",
+		`{"$ref":"file:///x.json"}`:                               "outside the schema",
+		`{"$ref":"other.json"}`:                                   "outside the schema",
+		`{"$ref":"#/$defs/missing"}`:                              "not found",
+		`{"properties":{"a":{"not":{"$ref":"#/properties/a"}}}}`:  "in a loop",
+		`{"anyOf":[` + strings.Repeat("true,", maxParts) + `{}]}`: "over the limit",
+	} {
+		if _, err := Compile([]byte(source)); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%.80s: got %v, want %q", source, err, want)
+		}
+	}
+}
