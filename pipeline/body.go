@@ -2,7 +2,10 @@ package pipeline
 
 import (
 	"errors"
+	"mime"
 	"net/http"
+	"slices"
+	"strings"
 	"sync"
 
 	"golang.org/x/sync/semaphore"
@@ -28,9 +31,11 @@ func (c *Caller) ReadBody(w http.ResponseWriter, limit int64) ([]byte, *Problem)
 		return nil, nil
 	}
 	var body []byte
-	err := error(&http.MaxBytesError{Limit: limit})
+	var err error
 	if r.ContentLength <= limit {
 		body, err = wire.ReadAll(http.MaxBytesReader(w, r.Body, limit), r.ContentLength)
+	} else {
+		err = &http.MaxBytesError{Limit: limit}
 	}
 	if tooLarge, ok := errors.AsType[*http.MaxBytesError](err); ok {
 		return nil, NewProblem(InputTooLarge, "The body is over the limit of %d bytes.", tooLarge.Limit)
@@ -54,4 +59,25 @@ func (c *Caller) EndTurn() {
 	if c != nil && c.endTurn != nil {
 		c.endTurn()
 	}
+}
+
+// ContentType is a body's label.
+type ContentType struct {
+	// MediaType and Charset are in lower case.
+	MediaType, Charset string
+	Boundary           string
+}
+
+// ParseContentType reads a Content-Type header. After an error it still has the media type, if that much could be read.
+func ParseContentType(header string) (ContentType, error) {
+	if header == JSONBody {
+		return ContentType{MediaType: JSONBody}, nil
+	}
+	mediaType, parameters, err := mime.ParseMediaType(header)
+	return ContentType{mediaType, strings.ToLower(parameters["charset"]), parameters["boundary"]}, err
+}
+
+// UTF8 reports whether text under this label is read as UTF-8.
+func (t ContentType) UTF8() bool {
+	return slices.Contains([]string{"", "utf-8", "utf8", "us-ascii"}, t.Charset)
 }

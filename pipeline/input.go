@@ -1,30 +1,11 @@
 package pipeline
 
 import (
-	"bytes"
 	"crypto/sha256"
-	"encoding/json"
 	"errors"
-	"fmt"
-	"io"
-	"maps"
 	"net/url"
 	"slices"
-	"strconv"
 	"strings"
-	"sync"
-
-	"github.com/go-json-experiment/json/jsontext"
-)
-
-// Limits on JSON input. The validator's work grows with a number's magnitude,
-// and it spells out each value's place: the keys of all that encloses it.
-const (
-	MaxValues       = 2_000_000
-	MaxPlaceLength  = 512
-	MaxDepth        = 64
-	MaxNumberLength = 256
-	MaxExponent     = 400
 )
 
 // BodyField is the field that holds a body that is neither a JSON object nor a form.
@@ -42,6 +23,7 @@ type Input struct {
 	// Absent says that the caller gave no input at all, as a directory's probe does.
 	Absent bool
 
+	size   int // of the text that it was read from
 	digest []byte
 }
 
@@ -64,105 +46,19 @@ func JSONInput(text []byte) Input {
 	case !isObject:
 		return Input{Problem: NewProblem(InputInvalid, "The input must be a JSON object.")}
 	}
-	return Input{Fields: fields, Absent: len(fields) == 0}
+	return Input{Fields: fields, Absent: len(fields) == 0, size: len(text)}
 }
 
 // Digest is the SHA-256 of the fields as JSON with sorted keys.
 func (in *Input) Digest() []byte {
 	if in.digest == nil {
-		sum := sha256.Sum256(AppendJSON(make([]byte, 0, 256), in.Fields))
+		if in.Verbatim != nil {
+			in.size = len(in.Verbatim.Body) + len(in.Verbatim.Query)
+		}
+		sum := sha256.Sum256(AppendJSON(slices.Grow(make([]byte, 0, 256), in.size), in.Fields))
 		in.digest = sum[:]
 	}
 	return in.digest
-}
-
-var decoders = sync.Pool{New: func() any { return new(jsontext.Decoder) }}
-
-// ParseJSON reads one JSON value into maps, slices, strings, booleans, nil and
-// json.Number. It refuses repeated keys and whatever is past the limits.
-func ParseJSON(text []byte) (any, error) {
-	d := decoders.Get().(*jsontext.Decoder)
-	d.Reset(bytes.NewBuffer(text))
-	defer func() {
-		d.Reset(new(bytes.Buffer)) // do not pin the text
-		decoders.Put(d)
-	}()
-	value, err := (&parser{Decoder: d}).value(0)
-	if err != nil {
-		return nil, fmt.Errorf("%.300s", strings.TrimPrefix(err.Error(), "jsontext: "))
-	}
-	if _, err := d.ReadToken(); !errors.Is(err, io.EOF) {
-		return nil, errors.New("there is more text after the value")
-	}
-	return value, nil
-}
-
-type parser struct {
-	*jsontext.Decoder
-	values int
-}
-
-// value reads the next value, whose place is so many bytes long.
-func (d *parser) value(place int) (any, error) {
-	token, err := d.ReadToken()
-	if err != nil {
-		return nil, err
-	}
-	if d.StackDepth() > MaxDepth {
-		return nil, fmt.Errorf("it nests deeper than %d levels", MaxDepth)
-	}
-	if d.values++; d.values > MaxValues {
-		return nil, fmt.Errorf("it has more than %d values", MaxValues)
-	}
-	if place > MaxPlaceLength && (token.Kind() == '[' || token.Kind() == '{') {
-		return nil, fmt.Errorf("the keys that lead to an object or an array are over %d bytes", MaxPlaceLength)
-	}
-	switch token.Kind() {
-	case '"':
-		return token.String(), nil
-	case 't', 'f':
-		return token.Bool(), nil
-	case '0':
-		return boundedNumber(token.String())
-	case '[':
-		items := []any{}
-		for d.PeekKind() != ']' {
-			item, err := d.value(place)
-			if err != nil {
-				return nil, err
-			}
-			items = append(items, item)
-		}
-		_, err = d.ReadToken()
-		return items, err
-	case '{':
-		fields := map[string]any{}
-		for d.PeekKind() != '}' {
-			name, err := d.ReadToken()
-			if err != nil {
-				return nil, err
-			}
-			key := name.String() // the token is void after the next read
-			if fields[key], err = d.value(place + len(key)); err != nil {
-				return nil, err
-			}
-		}
-		_, err = d.ReadToken()
-		return fields, err
-	}
-	return nil, nil
-}
-
-func boundedNumber(text string) (json.Number, error) {
-	if len(text) > MaxNumberLength {
-		return "", fmt.Errorf("a number is longer than %d characters", MaxNumberLength)
-	}
-	if i := strings.IndexAny(text, "eE"); i >= 0 {
-		if e, err := strconv.Atoi(text[i+1:]); err != nil || e > MaxExponent || e < -MaxExponent {
-			return "", fmt.Errorf("the exponent of %s is beyond %d", text, MaxExponent)
-		}
-	}
-	return json.Number(text), nil
 }
 
 // ParseForm reads a query or a form. A semicolon is text, as in ids=1;2, unless
@@ -174,38 +70,6 @@ func ParseForm(encoded string) (url.Values, error) {
 		}
 	}
 	return url.ParseQuery(strings.ReplaceAll(encoded, ";", "%3B"))
-}
-
-// AppendJSON appends a value that ParseJSON returned, with sorted keys and
-// numbers as they were written.
-func AppendJSON(to []byte, value any) []byte {
-	switch v := value.(type) {
-	case string:
-		return appendString(to, v)
-	case json.Number:
-		return append(to, v...)
-	case bool:
-		return strconv.AppendBool(to, v)
-	case []any:
-		to = append(to, '[')
-		for i, item := range v {
-			if i > 0 {
-				to = append(to, ',')
-			}
-			to = AppendJSON(to, item)
-		}
-		return append(to, ']')
-	case map[string]any:
-		to = append(to, '{')
-		for i, name := range slices.Sorted(maps.Keys(v)) {
-			if i > 0 {
-				to = append(to, ',')
-			}
-			to = AppendJSON(append(appendString(to, name), ':'), v[name])
-		}
-		return append(to, '}')
-	}
-	return append(to, "null"...)
 }
 
 // Text is a value as it is written in a path, a query or a form.

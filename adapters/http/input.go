@@ -9,7 +9,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"mime"
 	"mime/multipart"
 	"net/http"
 	"net/url"
@@ -34,7 +33,7 @@ func readInput(w http.ResponseWriter, caller *pipeline.Caller, c *pipeline.Capab
 	if problem != nil {
 		return pipeline.Input{Problem: problem}
 	}
-	in := input{schema: c.Schema(), takesJSON: pipeline.IsJSON(c.BodyType), fields: map[string]any{}}
+	in := input{schema: c.Schema(), takesJSON: pipeline.IsJSON(c.BodyType)}
 	err := in.addBody(body, r.Header)
 	if err == nil {
 		err = in.addForm(r.URL.RawQuery)
@@ -50,13 +49,20 @@ func readInput(w http.ResponseWriter, caller *pipeline.Caller, c *pipeline.Capab
 		field, _ := errors.AsType[fieldError](err)
 		return pipeline.Input{Problem: pipeline.InvalidInput(pipeline.FieldError{Field: field.name, Message: err.Error()})}
 	}
-	return pipeline.Input{Fields: in.fields, Absent: absent, Verbatim: &pipeline.Verbatim{Query: r.URL.RawQuery, Body: body}}
+	return pipeline.Input{Fields: in.object(), Absent: absent, Verbatim: &pipeline.Verbatim{Query: r.URL.RawQuery, Body: body}}
 }
 
 type input struct {
 	schema    *schema.Schema
 	takesJSON bool
-	fields    map[string]any
+	fields    map[string]any // nil until needed, since a JSON body brings its own
+}
+
+func (in *input) object() map[string]any {
+	if in.fields == nil {
+		in.fields = map[string]any{}
+	}
+	return in.fields
 }
 
 type fieldError struct{ name, message string }
@@ -67,7 +73,7 @@ func (in *input) add(name string, value any) error {
 	if _, taken := in.fields[name]; taken {
 		return fieldError{fmt.Sprintf("%.100s", name), "is given in more than one of the path, query and body"}
 	}
-	in.fields[name] = value
+	in.object()[name] = value
 	return nil
 }
 
@@ -86,20 +92,17 @@ func (in *input) addBody(body []byte, header http.Header) error {
 	if len(header["Content-Type"]) > 1 {
 		return errors.New("send one Content-Type")
 	}
-	mediaType, parameters, _ := mime.ParseMediaType(header.Get("Content-Type")) // an unreadable type is no type
-	charset := strings.ToLower(parameters["charset"])
-	utf8Text := slices.Contains([]string{"", "utf-8", "utf8", "us-ascii"}, charset)
-	encoded := header["Content-Encoding"] != nil || !utf8Text && pipeline.IsJSON(mediaType) ||
-		!utf8Text && mediaType == pipeline.FormBody && charset != "iso-8859-1" // which Java says of any form
-	// Many backends read JSON whatever its label, and some in UTF-16 too.
-	likeJSON := bytes.HasPrefix(bytes.TrimLeft(body, " \t\r\n\x00\uFEFF\xfe\xff"), []byte("{"))
+	label, _ := pipeline.ParseContentType(header.Get("Content-Type")) // an unreadable type is no type
+	mediaType := label.MediaType
+	encoded := header["Content-Encoding"] != nil || !label.UTF8() && pipeline.IsJSON(mediaType) ||
+		!label.UTF8() && mediaType == pipeline.FormBody && label.Charset != "iso-8859-1" // which Java says of any form
 	switch {
 	case encoded:
 	case pipeline.IsJSON(mediaType):
 		return in.addJSON(bytes.TrimPrefix(body, []byte("\uFEFF")))
 	case mediaType == pipeline.MultipartBody:
-		return in.addUpload(body, parameters["boundary"])
-	case mediaType == pipeline.FormBody && !likeJSON: // curl's default type, on JSON
+		return in.addUpload(body, label.Boundary)
+	case mediaType == pipeline.FormBody && !likeJSON(body): // curl's default type, on JSON
 		return in.addForm(string(body))
 	}
 
@@ -107,10 +110,15 @@ func (in *input) addBody(body []byte, header http.Header) error {
 		return in.add(pipeline.BodyField, describe(mediaType, "", body))
 	}
 	// A text field called "body" may be one of a JSON object's, whose others would go unchecked.
-	if field := in.schema.Field(pipeline.BodyField); field == nil || !field.Binary && (encoded || likeJSON && in.takesJSON) {
+	if field := in.schema.Field(pipeline.BodyField); field == nil || !field.Binary && (encoded || in.takesJSON && likeJSON(body)) {
 		return errors.New("the body cannot be checked: send JSON with Content-Type: application/json, or a form, in UTF-8 and uncompressed")
 	}
 	return in.add(pipeline.BodyField, in.content(pipeline.BodyField, body))
+}
+
+// likeJSON reports whether a backend could find an object in the body. Many read JSON whatever its label, and some in UTF-16 too.
+func likeJSON(body []byte) bool {
+	return bytes.HasPrefix(bytes.TrimLeft(body, " \t\r\n\x00\uFEFF\xfe\xff"), []byte("{"))
 }
 
 func (in *input) addJSON(text []byte) error {

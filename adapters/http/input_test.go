@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"net/url"
+	"strings"
 	"testing"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
@@ -42,4 +43,25 @@ func FuzzReadInput(f *testing.F) {
 			t.Error("the caller's bytes were changed")
 		}
 	})
+}
+
+// BenchmarkSmallInput is what every call pays for its input.
+func BenchmarkSmallInput(b *testing.B) {
+	p, err := pipeline.New(pipeline.Config{})
+	c := &pipeline.Capability{ID: "a", Route: route.MustParse("POST", "/a"),
+		Input: []byte(`{"type":"object","properties":{"company_id":{"type":"string"}},"required":["company_id"],"additionalProperties":false}`)}
+	if err != nil || p.Register(c) != nil {
+		b.Fatal("cannot set up", err)
+	}
+	const text = `{"company_id":"acme"}`
+	body := strings.NewReader(text)
+	w, caller := httptest.NewRecorder(), &pipeline.Caller{HTTP: httptest.NewRequest(http.MethodPost, "/a", body)}
+	caller.HTTP.Header.Set("Content-Type", pipeline.JSONBody)
+	b.ReportAllocs()
+	for b.Loop() {
+		body.Reset(text)
+		if in := readInput(w, caller, c); in.Problem != nil || c.Schema().Validate(in.Fields) != nil || in.Digest() == nil {
+			b.Fatal("refused")
+		}
+	}
 }

@@ -4,7 +4,6 @@ import (
 	"bufio"
 	"bytes"
 	"io"
-	"mime"
 	"net/http"
 	"slices"
 	"strings"
@@ -33,9 +32,8 @@ func (a *Adapter) Screen(r *http.Request) *pipeline.Problem {
 
 func encoded(h http.Header) bool {
 	return h["Content-Encoding"] != nil || slices.ContainsFunc(h["Content-Type"], func(value string) bool {
-		_, parameters, err := mime.ParseMediaType(value)
-		plain := err == nil && slices.Contains([]string{"", "utf-8", "utf8", "us-ascii"}, strings.ToLower(parameters["charset"]))
-		return !plain && strings.Contains(strings.ToLower(value), "json")
+		label, err := pipeline.ParseContentType(value)
+		return (err != nil || !label.UTF8()) && strings.Contains(strings.ToLower(value), "json")
 	})
 }
 
