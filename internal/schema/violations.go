@@ -70,7 +70,7 @@ func field(fault *jsonschema.ValidationError) string {
 
 var english = message.NewPrinter(language.English)
 
-// explain says how to mend a fault. Of a limit, the library's own words are only "got 10, want 9".
+// explain says how to mend a fault. The library's own words are often only "got 10, want 9".
 func explain(fault jsonschema.ErrorKind) string {
 	number := func(relation string, limit *big.Rat) string {
 		digits, _ := limit.FloatPrec()
@@ -80,6 +80,8 @@ func explain(fault jsonschema.ErrorKind) string {
 		return fmt.Sprintf("must have %s %d %s, but has %d", relation, limit, what, got)
 	}
 	switch k := fault.(type) {
+	case *kind.Type:
+		return "expected " + strings.Join(k.Want, " or ") + ", but got " + k.Got
 	case *kind.Minimum:
 		return number(">=", k.Want)
 	case *kind.Maximum:

@@ -1,10 +1,7 @@
 package x402
 
 import (
-	"bytes"
 	"cmp"
-	"errors"
-	"io"
 	"maps"
 	"net/http"
 	"regexp"
@@ -14,8 +11,8 @@ import (
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
-	"github.com/santhosh-tekuri/jsonschema/v5"
 
+	jsonschema "github.com/caddyagentcommerce/caddy-agent-commerce/internal/schema"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
 )
 
@@ -220,14 +217,7 @@ func (l listing) acceptable() bool {
 	if len(text) > listedChallenge || outsideRef.Match(text) {
 		return false
 	}
-	compiler := jsonschema.NewCompiler()
-	compiler.AssertFormat = true
-	compiler.LoadURL = func(string) (io.ReadCloser, error) { return nil, errors.ErrUnsupported }
-	const location = "listing:///"
-	if compiler.AddResource(location, bytes.NewReader(text)) != nil {
-		return false
-	}
-	compiled, err := compiler.Compile(location)
-	var info any
+	compiled, err := jsonschema.Compile(text)
+	var info map[string]any
 	return err == nil && json.Unmarshal(encode(l.Info), &info) == nil && compiled.Validate(info) == nil
 }
