@@ -68,7 +68,7 @@ type Pipeline struct {
 	priced        route.Spellings[*Capability] // public and backend paths of what is not free
 	backends      route.Spellings[*Capability] // backend paths of everything
 	secluded      route.Spellings[route.Route] // backend paths that only the gateway calls
-	secludes      bool
+	seclusions    []route.Route
 	secretHeaders []string
 
 	journal  *journal.Journal

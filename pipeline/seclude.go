@@ -11,12 +11,15 @@ import (
 // spelling and under any method. A guest calls it in Bind.
 func (p *Pipeline) Seclude(r route.Route) {
 	p.secluded.Add(r, r)
-	p.secludes = true
+	p.seclusions = append(p.seclusions, r)
 }
+
+// Seclusions lists the secluded routes.
+func (p *Pipeline) Seclusions() []route.Route { return p.seclusions }
 
 // Secluded reports whether some backend could take the path for a secluded route's.
 func (p *Pipeline) Secluded(escapedPath string) bool {
-	return p.secludes && p.secluded.Readings(escapedPath) != nil
+	return p.seclusions != nil && p.secluded.Readings(escapedPath) != nil
 }
 
 // Screen is a guest that sells something which a path alone does not name.
