@@ -2,24 +2,24 @@ package e2e
 
 import (
 	"bytes"
-	"io"
 	"net"
 	"net/url"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
-	"time"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/buyer"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/testbed"
 )
 
-// postgresRelay stands between Caddy and its database. It keeps what Caddy sends, and can lose an answer.
+// postgresRelay stands between Caddy and its database. It keeps what Caddy sends, and can cut a connection.
 type postgresRelay struct {
 	mu   sync.Mutex
 	sent [][]byte
-	lose []byte
+	// cut is in the next write to be cut off, and fate is what then becomes of that.
+	cut  []byte
+	fate func(hangUp, deliver func())
 	// silent makes it pass nothing on, as a broken network does.
 	silent atomic.Bool
 }
@@ -52,7 +52,20 @@ func (r *postgresRelay) relay(client net.Conn, addr string) {
 		return
 	}
 	defer server.Close()
-	go func() { _, _ = io.Copy(client, server) }()
+	var deaf atomic.Bool
+	answering := make(chan struct{})
+	go func() {
+		defer close(answering)
+		for buffer := make([]byte, 1<<16); ; {
+			n, err := server.Read(buffer)
+			if err != nil {
+				return
+			}
+			if !deaf.Load() {
+				_, _ = client.Write(buffer[:n])
+			}
+		}
+	}()
 	for buffer := make([]byte, 1<<16); ; {
 		n, err := client.Read(buffer)
 		if err != nil {
@@ -61,23 +74,44 @@ func (r *postgresRelay) relay(client net.Conn, addr string) {
 		if r.silent.Load() {
 			continue
 		}
-		r.mu.Lock()
-		r.sent = append(r.sent, bytes.Clone(buffer[:n]))
-		if r.lose != nil && bytes.Contains(buffer[:n], r.lose) {
-			r.lose = nil
-			_ = client.Close()
-			defer time.Sleep(time.Second) // in which the server commits
+		if fate := r.record(buffer[:n]); fate != nil {
+			deaf.Store(true)
+			fate(func() { _ = client.Close() }, func() {
+				_, _ = server.Write(buffer[:n])
+				_ = server.(*net.TCPConn).CloseWrite()
+				<-answering
+			})
+			return
 		}
-		r.mu.Unlock()
 		_, _ = server.Write(buffer[:n])
 	}
 }
 
-// loseAnswerTo cuts the connection on the next write that has this argument.
-func (r *postgresRelay) loseAnswerTo(argument string) {
+// record keeps a message, and returns its fate if it is the one to cut off.
+func (r *postgresRelay) record(message []byte) (fate func(hangUp, deliver func())) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.lose = append([]byte{0, 0, 0, byte(len(argument))}, argument...)
+	r.sent = append(r.sent, bytes.Clone(message))
+	if bytes.Contains(message, r.cut) {
+		fate, r.fate = r.fate, nil
+	}
+	return fate
+}
+
+// cutOff cuts the connection on the next write that has this argument. The write
+// reaches the server when fate calls deliver, which waits until the server is done with it.
+func (r *postgresRelay) cutOff(argument string, fate func(hangUp, deliver func())) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.cut, r.fate = append([]byte{0, 0, 0, byte(len(argument))}, argument...), fate
+}
+
+// loseAnswerTo lets the next write that has this argument commit, and then cuts the connection.
+func (r *postgresRelay) loseAnswerTo(argument string) {
+	r.cutOff(argument, func(hangUp, deliver func()) {
+		deliver()
+		hangUp()
+	})
 }
 
 // trips counts the messages that have held all of the texts.
@@ -127,10 +161,34 @@ func TestPostgresRoundTripsAndLostAnswers(t *testing.T) {
 	order = account.pays(bed.Post("/order", `{"n":3}`))
 	relay.loseAnswerTo("settled")
 	bed.Expect(bed.Send(order), 503, "unavailable")
-	bed.Eventually("the debit", func() bool { return bed.Send(account.pays(bed.Get(creditPath))).Body.Get("balance") == "0.84" })
+	account.expectLeft(t, bed, "0.84 USDC")
 	buyUntilServed(bed, order)
 	account.expectLeft(t, bed, "0.84 USDC")
 	bed.ExpectTotals(5, 4)
+}
+
+// The network holds a debit back until its node has given it up, and has served the buyer's retry.
+func TestPostgresWriteThatWasGivenUpCannotLandLater(t *testing.T) {
+	t.Parallel()
+	bed := testbed.New(t)
+	relay := newPostgresRelay(t, bed)
+	bed.Start(postgresShop)
+	account := buyCredit(bed, bed.Wallet.X402)
+	order := account.pays(bed.Post("/order", `{}`))
+
+	retried, landed := make(chan struct{}), make(chan struct{})
+	relay.cutOff("order", func(hangUp, deliver func()) {
+		hangUp()
+		<-retried
+		deliver()
+		close(landed)
+	})
+	bed.Expect(bed.Send(order), 503, "unavailable")
+	buyUntilServed(bed, order)
+	close(retried)
+	<-landed
+	account.expectLeft(t, bed, "0.92 USDC")
+	bed.ExpectTotals(1, 1)
 }
 
 func TestPostgresThatGoesSilentIsGivenUp(t *testing.T) {

@@ -96,8 +96,8 @@ func (j *Journal) write(ctx context.Context, c *Change, statements []Statement) 
 	}
 	guards := []Statement{j.leased.Leased()}
 	if c.Alone {
-		// Before the check for marks: a twin that is recovered in between has left one.
-		guards = append(guards, Statement{SQL: "SELECT 1 FROM transactions WHERE " + twin, Args: j.twinOf(t), Expect: FindsNothing, Refusal: ErrTwin})
+		// Before the check for marks: a twin that is recovered in between has left one. The lock waits for one that is being committed.
+		guards = append(guards, Statement{SQL: "SELECT 1 FROM transactions WHERE " + twin, Args: j.twinOf(t), Row: t.RetryKey(), Expect: FindsNothing, Refusal: ErrTwin})
 	}
 	statements = append(guards, statements...)
 	if err := j.store.Write(ctx, statements); !errors.Is(err, ErrLapsed) {

@@ -72,7 +72,7 @@ func names(tables []table) string {
 func claimTables(ctx context.Context, tx pgx.Tx) ([]table, error) {
 	rows, _ := tx.Query(ctx, `SELECT table_name::text, array_agg(column_name::text ORDER BY ordinal_position)
 		FROM information_schema.columns JOIN information_schema.tables USING (table_schema, table_name)
-		WHERE table_schema = current_schema() AND table_type = 'BASE TABLE' AND table_name NOT IN ('nodes', 'journal_version')
+		WHERE table_schema = current_schema() AND table_type = 'BASE TABLE' AND table_name NOT IN ('nodes', 'journal_version', 'journal_fences')
 		GROUP BY table_name ORDER BY table_name`) // CollectRows reports its error
 	tables, err := pgx.CollectRows(rows, pgx.RowToStructByPos[table])
 	if err != nil {

@@ -16,7 +16,11 @@ const clock = "CAST(extract(epoch FROM clock_timestamp()) * 1000 AS BIGINT)"
 func (s *Store) Serve(ctx context.Context, node string) error {
 	s.node, s.renewed = node, time.Now()
 	const day = int64(24 * time.Hour / time.Millisecond)
-	return s.Write(ctx, []journal.Statement{{SQL: "DELETE FROM nodes WHERE lease_until < " + clock + " - ?", Args: []any{day}}, s.renewal()})
+	return s.Write(ctx, []journal.Statement{
+		{SQL: "DELETE FROM nodes WHERE lease_until < " + clock + " - ?", Args: []any{day}},
+		{SQL: "DELETE FROM journal_fences WHERE fenced_at < " + clock + " - ?", Args: []any{day}},
+		s.renewal(),
+	})
 }
 
 func (s *Store) renewal() journal.Statement {

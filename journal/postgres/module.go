@@ -94,6 +94,7 @@ func parse(url string) (*pgx.ConnConfig, error) {
 	}
 	config.ConnectTimeout = cmp.Or(config.ConnectTimeout, connectTimeout)
 	config.ValidateConnect = pgconn.ValidateConnectTargetSessionAttrsReadWrite // a standby's reads would lag
+	config.DefaultQueryExecMode = pgx.QueryExecModeCacheDescribe               // keeps nothing on a pooler's connections
 	config.RuntimeParams["client_encoding"] = "UTF8"
 	config.RuntimeParams["application_name"] = "agent-commerce"
 	return config, nil

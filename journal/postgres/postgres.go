@@ -49,7 +49,7 @@ func (s *Store) Write(_ context.Context, statements []journal.Statement) error {
 
 // Query implements journal.Store.
 func (s *Store) Query(ctx context.Context, query string, args ...any) (*sql.Rows, error) {
-	if !s.writer.connected.Load() { // connecting is what brings the schema up to date
+	if !s.writer.connected.Load() { // connecting brings the schema up to date, and settles what became of a lost write
 		if err := s.writer.write(nil); err != nil {
 			return nil, err
 		}
@@ -98,8 +98,8 @@ type unfit struct{ error }
 // classify names the journal in an error, and marks those that time may mend.
 func classify(config *pgx.ConnConfig, err error) error {
 	state := sqlState(err)
-	// The classes: connection, resources, shutdown; then a server that has become a standby.
-	away := state == "" || slices.Contains([]string{"08", "53", "57"}, state[:2]) || state == readOnly
+	// The classes are connection, resources and shutdown. A read-only server has become a standby.
+	away := state == "" || slices.Contains([]string{"08", "53", "57"}, state[:2]) || state == readOnly || state == lockTimeout
 	if away && !errors.As(err, new(unfit)) {
 		return fmt.Errorf("%w at %s: %w", journal.ErrAway, place(config), err)
 	}

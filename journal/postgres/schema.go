@@ -21,59 +21,67 @@ INSERT INTO journal_version VALUES (0);
 CREATE FUNCTION journal_refuse() RETURNS BIGINT LANGUAGE plpgsql AS $$
 BEGIN RAISE 'the journal refused a write, as it does for any replay or lost race' USING ERRCODE = '` + refused + `'; END $$;
 
+-- The sessions that their nodes have given up, and that may commit nothing more.
+CREATE TABLE journal_fences (session TEXT PRIMARY KEY, fenced_at BIGINT NOT NULL);
+
 -- Finds a payer's identical purchases that are open at other nodes.
 CREATE INDEX transactions_open ON transactions (payer, fingerprint) WHERE owner <> '';
 
 -- Room for a row's next versions on its own page, which spares the indexes.
 ALTER TABLE transactions SET (fillfactor = 80, autovacuum_vacuum_scale_factor = 0.02)`
 
-// connect opens a session for writing, with the schema up to date.
+// synchronous makes the transaction's commit wait for the disk, and for more if the server asks for that.
+const synchronous = "set_config('synchronous_commit', CASE current_setting('synchronous_commit') WHEN 'remote_apply' THEN 'remote_apply' ELSE 'on' END, true)"
+
+// connect opens a connection for writing, with the schema up to date.
 func connect(ctx context.Context, config *pgx.ConnConfig) (*pgx.Conn, error) {
 	conn, err := pgx.ConnectConfig(ctx, config)
 	if err != nil {
 		return nil, err
 	}
-	if err := prepareSession(ctx, conn); err != nil {
+	if err := makeReady(ctx, conn); err != nil {
 		_ = conn.Close(ctx)
 		return nil, err
 	}
 	return conn, nil
 }
 
-func prepareSession(ctx context.Context, conn *pgx.Conn) error {
+func makeReady(ctx context.Context, conn *pgx.Conn) error {
 	var fsync bool
-	// A statement must see what was committed while it waited for its lock.
-	err := conn.QueryRow(ctx, `SELECT current_setting('fsync')::bool,
-		set_config('default_transaction_isolation', 'read committed', false),
-		set_config('synchronous_commit', `+synchronous+`, false),
-		set_config('idle_in_transaction_session_timeout', '1min', false)`).Scan(&fsync, nil, nil, nil)
-	if err != nil {
+	if err := conn.QueryRow(ctx, "SELECT current_setting('fsync')::bool").Scan(&fsync); err != nil {
 		return err
 	}
 	if !fsync {
 		return unfit{errors.New("the server runs with fsync off, so a crash could lose payments: turn it on")}
 	}
-	return pgx.BeginFunc(ctx, conn, func(tx pgx.Tx) error { return migrate(ctx, tx.Conn()) })
+	// Without the lock first, or a node that stalled while connecting would keep all the others out.
+	if _, scripts, err := pending(ctx, conn); err != nil || len(scripts) == 0 {
+		return err
+	}
+	return pgx.BeginTxFunc(ctx, conn, pgx.TxOptions{IsoLevel: pgx.ReadCommitted}, func(pgx.Tx) error { return migrate(ctx, conn) })
 }
 
-// synchronous is the value for synchronous_commit: on, unless the server asks for more.
-const synchronous = "CASE current_setting('synchronous_commit') WHEN 'remote_apply' THEN 'remote_apply' ELSE 'on' END"
+// pending returns the schema's version, and the scripts that it has yet to run.
+func pending(ctx context.Context, conn *pgx.Conn) (version int, scripts []string, err error) {
+	if version, err = schemaVersion(ctx, conn); err != nil {
+		return 0, nil, err
+	}
+	if scripts, err = journal.Migrations(version, dialect); err != nil {
+		return 0, nil, unfit{err}
+	}
+	return version, scripts, nil
+}
 
 // migrate runs in a transaction. Of nodes that start together, one migrates while the others wait.
 func migrate(ctx context.Context, conn *pgx.Conn) error {
-	if _, err := conn.Exec(ctx, "SELECT pg_advisory_xact_lock(hashtext('agent-commerce'), hashtext(current_schema()))"); err != nil {
-		return err
-	}
-	version, err := schemaVersion(ctx, conn)
+	_, err := conn.Exec(ctx, "SET LOCAL idle_in_transaction_session_timeout = '1min'; SELECT "+synchronous+
+		", pg_advisory_xact_lock(hashtext('agent-commerce'), hashtext(current_schema()))")
 	if err != nil {
 		return err
 	}
-	scripts, err := journal.Migrations(version, dialect)
-	if err != nil {
-		return unfit{err}
-	}
-	if len(scripts) == 0 {
-		return nil
+	version, scripts, err := pending(ctx, conn)
+	if err != nil || len(scripts) == 0 {
+		return err
 	}
 	stamp := fmt.Sprintf("UPDATE journal_version SET version = %d", version+len(scripts))
 	if version == 0 {

@@ -2,7 +2,10 @@ package postgres
 
 import (
 	"context"
+	"crypto/rand"
+	"crypto/sha256"
 	"encoding/binary"
+	"fmt"
 	"hash/crc64"
 	"slices"
 	"strconv"
@@ -18,45 +21,46 @@ import (
 // migrateTimeout bounds connecting, which may include a migration.
 const migrateTimeout = time.Minute
 
-const (
-	// Writes find rows by key. A plan made while a table was small must not scan it once it is large.
-	tuning = `SET enable_seqscan = off; SET enable_bitmapscan = off; SET jit = off; SET plan_cache_mode = force_generic_plan;
-		SET lock_timeout = '2s'; SET application_name = 'agent-commerce writer'`
+// writerName is the application_name of a node's writing connection.
+const writerName = "agent-commerce writer"
 
-	// prologue begins every batch. All nodes lock a batch's rows in one order, so two batches cannot deadlock.
-	prologue = "SELECT set_config('synchronous_commit', " + synchronous + ", true), count(pg_advisory_xact_lock(key)) FROM unnest($1::bigint[]) key"
-
-	// eviction rolls back the batch of a node that was paused or cut off while sending it.
-	eviction = `SELECT pg_terminate_backend(pid) FROM pg_stat_activity
-		WHERE datname = current_database() AND usename = current_user AND application_name = 'agent-commerce writer'
-		AND wait_event = 'ClientRead' AND xact_start < clock_timestamp() - interval '2s'`
-)
+// eviction rolls back the batch of a node that was paused or cut off while sending it.
+const eviction = `SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+	WHERE datname = current_database() AND usename = current_user AND application_name = '` + writerName + `'
+	AND wait_event = 'ClientRead' AND xact_start < clock_timestamp() - interval '2s'`
 
 var (
 	binaryFormat = []int16{pgtype.BinaryFormatCode}
 	lockHash     = crc64.MakeTable(crc64.ECMA)
 )
 
-// session is the writer's connection, with the statements prepared on it.
+// session is one connection of the writer.
 type session struct {
-	conn     *pgconn.PgConn
+	id   string
+	conn *pgconn.PgConn
+	// pooled says that each batch may run on another of a pooler's connections, where nothing is prepared.
+	pooled   bool
 	prepared map[string]*pgconn.StatementDescription
-	prologue *pgconn.StatementDescription
 	// Scratch space for one statement's arguments.
 	values [][]byte
 	buffer []byte
 }
 
-func newSession(config *pgx.ConnConfig) (*session, error) {
+// newSession connects, and fences off the writer's previous session, if it has had one.
+func newSession(config *pgx.ConnConfig, previous string) (*session, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), migrateTimeout)
 	defer cancel()
+	config = config.Copy()
+	config.RuntimeParams["application_name"] = writerName
 	conn, err := connect(ctx, config)
 	if err != nil {
 		return nil, err
 	}
-	s := &session{conn: conn.PgConn(), prepared: map[string]*pgconn.StatementDescription{}, buffer: make([]byte, 0, 4096)}
-	if _, err = conn.Exec(ctx, tuning); err == nil {
-		s.prologue, err = s.conn.Prepare(ctx, "prologue", prologue, nil)
+	s := &session{id: rand.Text(), conn: conn.PgConn(), prepared: map[string]*pgconn.StatementDescription{}, buffer: make([]byte, 0, 4096)}
+	// A pooler greets its clients with a process id of its own making.
+	err = conn.QueryRow(ctx, "SELECT pg_backend_pid() <> $1::bigint", s.conn.PID()).Scan(&s.pooled)
+	if err == nil && previous != "" {
+		err = s.fence(previous)
 	}
 	if err != nil {
 		_ = conn.Close(ctx)
@@ -65,28 +69,55 @@ func newSession(config *pgx.ConnConfig) (*session, error) {
 	return s, nil
 }
 
+// fence waits for a batch that another session is still committing, and refuses any that is
+// still on its way. A write that was given up could otherwise land after recovery had looked for it.
+func (s *session) fence(other string) error {
+	_, _, err := s.send([]*write{{statements: []journal.Statement{
+		{SQL: "INSERT INTO journal_fences VALUES (?, " + clock + ") ON CONFLICT DO NOTHING", Args: []any{other}, Row: other},
+	}}})
+	if sqlState(err) == lockTimeout {
+		s.evictStalled() // for the next attempt
+	}
+	return err
+}
+
+// prologue begins every batch. Its settings end with the transaction, so a pooler can neither lose nor leak them.
+func (s *session) prologue(batch []*write) []journal.Statement {
+	return []journal.Statement{
+		// A statement must see what was committed while it waited for its lock.
+		{SQL: "SET transaction_isolation = 'read committed'"},
+		// Writes find rows by key. A plan made while a table was small must not scan it once it is large.
+		{SQL: "SELECT " + synchronous + `, set_config('lock_timeout', '2s', true), set_config('plan_cache_mode', 'force_generic_plan', true),
+			set_config('enable_seqscan', 'off', true), set_config('enable_bitmapscan', 'off', true), set_config('jit', 'off', true)`},
+		// All nodes lock a batch's rows in one order, so two batches cannot deadlock.
+		{SQL: "SELECT count(pg_advisory_xact_lock(key)) FROM unnest(CAST(? AS BIGINT[])) key", Args: []any{s.locks(batch)}},
+		{SQL: "SELECT 1 FROM journal_fences WHERE session = ?", Args: []any{s.id}, Expect: journal.FindsNothing},
+	}
+}
+
 // send runs a batch as one transaction, in one round trip. With an error comes
 // the write at which it arose, or -1, and that write's refusal if it is one.
 func (s *session) send(batch []*write) (culprit int, refusal, err error) {
 	ctx, cancel := context.WithTimeout(context.Background(), writeTimeout)
 	defer cancel()
 
+	batch = append([]*write{{statements: s.prologue(batch)}}, batch...)
 	var pipeline pgconn.Batch
-	pipeline.ExecStatement(s.prologue, [][]byte{s.locks(batch)}, nil, binaryFormat)
 	for i, request := range batch {
 		for _, statement := range request.statements {
 			prepared, err := s.prepare(ctx, statement)
-			if err != nil {
-				return i, nil, err
+			switch {
+			case err != nil:
+				return i - 1, nil, err
+			case s.pooled:
+				pipeline.ExecParams(prepared.SQL, s.encode(statement.Args...), prepared.ParamOIDs, binaryFormat, binaryFormat)
+			default:
+				pipeline.ExecStatement(prepared, s.encode(statement.Args...), binaryFormat, binaryFormat)
 			}
-			pipeline.ExecStatement(prepared, s.encode(statement.Args...), binaryFormat, binaryFormat)
 		}
 	}
 
 	results := s.conn.ExecBatch(ctx, &pipeline)
-	if !succeeded(results, nil) {
-		return -1, nil, results.Close()
-	}
 	for i, request := range batch {
 		for _, statement := range request.statements {
 			if succeeded(results, statement.Into) {
@@ -95,7 +126,7 @@ func (s *session) send(batch []*write) (culprit int, refusal, err error) {
 			if err = results.Close(); sqlState(err) == refused {
 				refusal = statement.Refusal
 			}
-			return i, refusal, err
+			return i - 1, refusal, err
 		}
 	}
 	return -1, nil, results.Close()
@@ -114,13 +145,13 @@ func succeeded(results *pgconn.MultiResultReader, into *int64) bool {
 	return err == nil
 }
 
-// locks returns the prologue's argument: the batch's rows, as a sorted array of numbers.
-func (s *session) locks(batch []*write) []byte {
-	var keys []int64
+// locks returns the batch's rows and the session itself, as a sorted array of numbers.
+func (s *session) locks(batch []*write) string {
+	keys := []int64{s.lockKey(s.id)}
 	for _, request := range batch {
 		for _, statement := range request.statements {
 			if statement.Row != nil {
-				keys = append(keys, int64(crc64.Checksum(s.encode(statement.Row)[0], lockHash)))
+				keys = append(keys, s.lockKey(statement.Row))
 			}
 		}
 	}
@@ -132,8 +163,10 @@ func (s *session) locks(batch []*write) []byte {
 		}
 		array = strconv.AppendInt(array, key, 10)
 	}
-	return append(array, '}')
+	return string(append(array, '}'))
 }
+
+func (s *session) lockKey(row any) int64 { return int64(crc64.Checksum(s.encode(row)[0], lockHash)) }
 
 // prepare costs a round trip the first time that a session meets a statement.
 func (s *session) prepare(ctx context.Context, statement journal.Statement) (*pgconn.StatementDescription, error) {
@@ -162,7 +195,12 @@ func (s *session) prepare(ctx context.Context, statement journal.Statement) (*pg
 			types[i] = pgtype.ByteaOID
 		}
 	}
-	prepared, err := s.conn.Prepare(ctx, "s"+strconv.Itoa(len(s.prepared)), sql, types)
+	var name string
+	if !s.pooled {
+		// By its text, so that behind a pooler that has passed for the server, a name is never another node's statement.
+		name = fmt.Sprintf("%.16x", sha256.Sum256([]byte(sql)))
+	}
+	prepared, err := s.conn.Prepare(ctx, name, sql, types)
 	if err == nil {
 		s.prepared[statement.SQL] = prepared
 	}

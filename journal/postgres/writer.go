@@ -43,6 +43,7 @@ type writer struct {
 	closed bool
 
 	session   *session
+	sessionID string // of the latest session, even once it is lost
 	connected atomic.Bool
 	failure   error // of the last attempt to connect
 	failedAt  time.Time
@@ -162,7 +163,7 @@ func (w *writer) connect() error {
 	if w.failure != nil && time.Since(w.failedAt) < reconnectPause {
 		return w.failure
 	}
-	session, err := newSession(w.config)
+	session, err := newSession(w.config, w.sessionID)
 	if err != nil {
 		if w.failure == nil {
 			w.logger.Error("the journal cannot be reached; paid calls get 503 until it can", zap.Error(err))
@@ -173,7 +174,7 @@ func (w *writer) connect() error {
 	if w.failure != nil {
 		w.logger.Info("the journal can be reached again")
 	}
-	w.session, w.failure = session, nil
+	w.session, w.sessionID, w.failure = session, session.id, nil
 	w.connected.Store(true)
 	return nil
 }
