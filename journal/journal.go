@@ -4,8 +4,6 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
-	"fmt"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -23,9 +21,9 @@ type Journal struct {
 	mu      sync.Mutex
 	working map[string]int // transactions that a goroutine here is carrying on
 	idle    *sync.Cond     // signalled when working empties
-	// recovered holds what Recover has concluded until each site takes it, since
+	// recovered holds the ids that Recover has concluded until each site takes them, since
 	// recovery runs before any site has started, and for all of them at once.
-	recovered map[string][]*Transaction
+	recovered map[string][]string
 
 	summarizing sync.Mutex // only saves work: other processes do not hold it
 
@@ -39,7 +37,7 @@ type Journal struct {
 
 // New returns a journal on an open store. It closes the store when it is closed.
 func New(store Store, now func() time.Time) *Journal {
-	j := &Journal{store: store, now: now, node: rand.Text()[:12], working: map[string]int{}, recovered: map[string][]*Transaction{}}
+	j := &Journal{store: store, now: now, node: rand.Text()[:12], working: map[string]int{}, recovered: map[string][]string{}}
 	j.idle = sync.NewCond(&j.mu)
 	return j
 }
@@ -83,56 +81,6 @@ func (j *Journal) Own(t *Transaction) (release func()) {
 			j.idle.Broadcast()
 		}
 	}
-}
-
-// Orphans returns the open transactions that nobody is working on any more.
-func (j *Journal) Orphans(ctx context.Context) ([]*Transaction, error) {
-	// In this order, a node that starts in between is not taken for dead.
-	open, err := j.Transactions(ctx, Filter{Open: true})
-	if err != nil || len(open) == 0 {
-		return nil, err
-	}
-	alive, err := j.store.Serving(ctx)
-	if err != nil {
-		return nil, err
-	}
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	return slices.DeleteFunc(open, func(t *Transaction) bool {
-		return j.working[t.ID] > 0 || t.Owner != j.node && slices.Contains(alive, t.Owner)
-	}), nil
-}
-
-// Recover concludes the orphans from what is on disk, and returns them.
-func (j *Journal) Recover(ctx context.Context) ([]*Transaction, error) {
-	orphans, err := j.Orphans(ctx)
-	if err != nil {
-		return nil, err
-	}
-	var recovered []*Transaction
-	for _, t := range orphans {
-		detail := fmt.Sprintf("left open with payment %s and execution %s", t.Payment.Status, t.Execution.Status)
-		change := t.Conclude(j.now())
-		change.Events = []Event{{Kind: "recovered", Detail: detail}}
-		switch err := j.Commit(ctx, change); {
-		case err == nil:
-			recovered = append(recovered, t)
-			j.mu.Lock()
-			j.recovered[t.Site] = append(j.recovered[t.Site], new(*t))
-			j.mu.Unlock()
-		case !errors.Is(err, ErrStale): // stale: it was not orphaned after all
-			return recovered, err
-		}
-	}
-	return recovered, nil
-}
-
-// TakeRecovered returns the site's transactions that this node has recovered since the last call.
-func (j *Journal) TakeRecovered(site string) []*Transaction {
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	defer delete(j.recovered, site)
-	return j.recovered[site]
 }
 
 // Close waits for owned transactions to be released, then closes the store.

@@ -26,8 +26,10 @@ func (n *node) begin(status journal.PaymentStatus) *journal.Transaction {
 }
 
 // attempt reserves a purchase as a fresh proof does.
-func (n *node) attempt() error {
-	tx := n.sale(journal.Reserved)
+func (n *node) attempt() error { return n.attemptAs(journal.Reserved) }
+
+func (n *node) attemptAs(status journal.PaymentStatus) error {
+	tx := n.sale(status)
 	n.t.Cleanup(n.Own(tx))
 	return n.Commit(n.t.Context(), journal.Change{Transaction: tx, Alone: true, Unmarked: [][]byte{tx.RetryKey()}})
 }
@@ -54,6 +56,58 @@ func TestStartingRecoversWhatADeadProcessLeft(t *testing.T) {
 		n.begin(journal.Reserved)
 		if own, others := n.recoverAll(), openNode(t, source).recoverAll(); own+others > 0 {
 			t.Errorf("live work was recovered: %d by its node, %d by a command", own, others)
+		}
+	})
+}
+
+func TestARecoveryIsReportedOnceAndAsItNowStands(t *testing.T) {
+	onEachStore(t, func(t *testing.T, source journal.Source) {
+		dead := openNode(t, source)
+		served, owed := dead.begin(journal.Settled), dead.begin(journal.Settled)
+		n := openNode(t, source).serving()
+		served = n.read(served.ID)
+		served.Delivery.Status = journal.Delivered
+		n.commit(served.Conclude(n.now()), nil)
+
+		ended, end := context.WithCancel(t.Context())
+		end()
+		var reported []*journal.Transaction
+		for _, ctx := range []context.Context{ended, t.Context(), t.Context()} {
+			n.ReportRecovered(ctx, "shop", func(tx *journal.Transaction) { reported = append(reported, tx) })
+		}
+		if len(reported) != 2 || slices.ContainsFunc(reported, func(tx *journal.Transaction) bool { return tx.Owed() != (tx.ID == owed.ID) }) {
+			t.Errorf("reported %+v", reported)
+		}
+	})
+}
+
+// busy is a store on which something happens whenever it is asked who serves.
+type busy struct {
+	journal.Store
+	meanwhile func()
+}
+
+func (b *busy) Serving(ctx context.Context) ([]string, error) {
+	b.meanwhile()
+	return b.Store.Serving(ctx)
+}
+
+func TestACallThatHasJustEndedIsNoOrphan(t *testing.T) {
+	onEachStore(t, func(t *testing.T, source journal.Source) {
+		store, err := source.Open(t.Context())
+		noError(t, err)
+		watched := &busy{Store: store}
+		n := nodeOn(t, watched).serving()
+		tx := n.sale(journal.Settled)
+		release := n.Own(tx)
+		n.commit(journal.Change{Transaction: tx}, nil)
+		watched.meanwhile = sync.OnceFunc(func() {
+			tx.Delivery.Status = journal.Delivered
+			n.commit(tx.Conclude(n.now()), nil)
+			release()
+		})
+		if orphans, err := n.Orphans(t.Context()); len(orphans) > 0 || err != nil {
+			t.Errorf("%d orphans, %v", len(orphans), err)
 		}
 	})
 }
@@ -142,6 +196,36 @@ func TestPostgresTwinOfALiveNodeIsAnotherPurchase(t *testing.T) {
 	noError(t, b.AwaitTwins(t.Context(), b.sale(journal.Reserved)))
 	if !b.read(tx.ID).Open() {
 		t.Error("the twin has ended")
+	}
+}
+
+// A node may die as it commits a debit, and the buyer retry before the commit is over.
+func TestPostgresRetrySeesATwinThatIsStillCommitting(t *testing.T) {
+	t.Parallel()
+	source := postgresSource(t, pgtest.Schema(t))
+	a, b := openNode(t, source).serving(), openNode(t, source).serving()
+	disk, err := pgx.Connect(t.Context(), source.URL)
+	noError(t, err)
+	defer func() { _ = disk.Close(t.Context()) }()
+	_, err = disk.Exec(t.Context(), `CREATE TABLE disk ();
+		CREATE FUNCTION flush() RETURNS trigger LANGUAGE plpgsql SET lock_timeout = 0 AS 'BEGIN LOCK disk; RETURN NULL; END';
+		CREATE CONSTRAINT TRIGGER slow AFTER INSERT ON transactions INITIALLY DEFERRED FOR EACH ROW WHEN (NEW.payment = 'settled') EXECUTE FUNCTION flush()`)
+	noError(t, err)
+	_, err = disk.Exec(t.Context(), "BEGIN; LOCK disk")
+	noError(t, err)
+	const heldUp = "pg_locks WHERE NOT granted AND relation = 'disk'::regclass"
+
+	first, retry := make(chan error, 1), make(chan error, 1)
+	go func() { first <- a.attemptAs(journal.Settled) }()
+	eventually(t, "the slow commit", func() bool { return b.count(heldUp) > 0 })
+	go func() { retry <- b.attempt() }()
+	eventually(t, "the retry", func() bool {
+		return len(retry) > 0 || b.count("pg_locks WHERE NOT granted AND pg_blocking_pids(pid) && ARRAY(SELECT pid FROM "+heldUp+")") > 0
+	})
+	_, err = disk.Exec(t.Context(), "COMMIT")
+	noError(t, errors.Join(err, <-first))
+	if err := <-retry; !errors.Is(err, journal.ErrTwin) {
+		t.Errorf("the retry got %v", err)
 	}
 }
 

@@ -60,9 +60,9 @@ func (s *Service) Run(ctx context.Context) {
 			return
 		case <-tick: // not at once, since the events app may start after this one
 		}
-		for _, tx := range s.pipeline.Journal().TakeRecovered(s.pipeline.Config().Site) {
+		s.pipeline.Journal().ReportRecovered(ctx, s.pipeline.Config().Site, func(tx *journal.Transaction) {
 			s.Observe(&pipeline.Report{Transaction: tx, Change: "recovered"})
-		}
+		})
 	}
 }
 
