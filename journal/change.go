@@ -75,6 +75,8 @@ type Claim struct {
 	ExpiresAt time.Time
 	// Replaces is the transaction from which the key may be taken.
 	Replaces string
+	// ReplacesVersion, if set, is the version that it must still have: an unpaid one can be reopened.
+	ReplacesVersion int64
 }
 
 // Mark points a later request to a transaction that it should know about.

@@ -68,6 +68,12 @@ func (c *Change) statements(now time.Time) []Statement {
 		})
 	}
 	for _, claim := range c.Claims {
+		if claim.ReplacesVersion > 0 {
+			all = append(all, Statement{
+				SQL:  "SELECT 1 FROM transactions WHERE id = ? AND version <> ?",
+				Args: []any{claim.Replaces, claim.ReplacesVersion}, Row: claim.Replaces, Expect: FindsNothing, Refusal: ErrClaimed,
+			})
+		}
 		require(ErrClaimed, claim.Key, `INSERT INTO claims (key, transaction_id, ticket, expires_at) VALUES (?, ?, ?, ?)
 			ON CONFLICT (key) DO UPDATE SET transaction_id = excluded.transaction_id, ticket = excluded.ticket, expires_at = excluded.expires_at
 			WHERE claims.transaction_id = ?`, claim.Key, claim.TransactionID, claim.Ticket, millis(claim.ExpiresAt), claim.Replaces)

@@ -146,6 +146,12 @@ func TestClaimsAndMarks(t *testing.T) {
 			t.Errorf("the claim is %+v, %v", claim, err)
 		}
 
+		holder, hold := n.sale(journal.Unknown), journal.Key("hold")
+		n.commit(journal.Change{Transaction: holder, Effects: journal.Effects{Claims: []journal.Claim{{Key: hold, TransactionID: holder.ID}}}}, nil)
+		n.commit(journal.Change{Transaction: holder}, nil)
+		n.commit(claims(journal.Claim{Key: hold, TransactionID: "b", Replaces: holder.ID, ReplacesVersion: 1}), journal.ErrClaimed)
+		n.commit(claims(journal.Claim{Key: hold, TransactionID: "b", Replaces: holder.ID, ReplacesVersion: 2}), nil)
+
 		guarded := journal.Change{Unmarked: [][]byte{journal.Key("other"), key}}
 		marks := []journal.Mark{{Key: key, TransactionID: "a"}, {Key: key, TransactionID: "b", ExpiresAt: n.now().Add(time.Hour)}}
 		n.commit(guarded, nil)

@@ -181,7 +181,7 @@ func (s *sale) claimAll(tx *journal.Transaction, plan reservation, consent *Cons
 				return refusal
 			}
 			if holder != nil {
-				claim.Replaces = holder.ID
+				claim.Replaces, claim.ReplacesVersion = holder.ID, holder.Version
 			}
 		}
 		s.pending.Claims = append(s.pending.Claims, claim)
