@@ -20,6 +20,7 @@ import (
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/accesslog"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/app"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/backend"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/placement"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/route"
@@ -90,9 +91,6 @@ func (h *Handler) Provision(ctx caddy.Context) (err error) {
 	if !ok {
 		return errors.New("agent_commerce must be in an HTTP server's routes")
 	}
-	if err := checkPlacement(server); err != nil {
-		return err
-	}
 	if h.pipeline, err = h.build(ctx, server); err != nil {
 		return err
 	}
@@ -101,6 +99,10 @@ func (h *Handler) Provision(ctx caddy.Context) (err error) {
 	}
 	if h.exempt, err = loadMatchers(ctx, h, "ExemptRaw"); err != nil {
 		return fmt.Errorf("exempt: %w", err)
+	}
+	identity := placement.Identity{Name: h.Site, PublicURL: h.PublicURL, Journal: h.JournalRaw}
+	if err := placement.Check(ctx, &placement.Site{Identity: identity, Server: server, Pipeline: h.pipeline, Pass: h.pass}); err != nil {
+		return err
 	}
 	// Whoever has a receipt's id can read the receipt.
 	if err := accesslog.Redact(server, append(slices.Clone(h.pipeline.SecretHeaders()), pipeline.ReceiptHeader)); err != nil {

@@ -1,0 +1,228 @@
+package placement
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"slices"
+	"strings"
+
+	"github.com/caddyserver/caddy/v2"
+	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
+	"github.com/caddyserver/caddy/v2/modules/caddyhttp/fileserver"
+	"github.com/caddyserver/caddy/v2/modules/caddyhttp/headers"
+	"github.com/caddyserver/caddy/v2/modules/caddyhttp/reverseproxy"
+	"github.com/caddyserver/caddy/v2/modules/caddyhttp/rewrite"
+)
+
+// layout is a site's routes and handlers, in the order in which a request meets them.
+type layout struct {
+	steps []step
+	// gateway is the index of the gateway being checked, or -1.
+	gateway int
+
+	ctx      caddy.Context
+	site     *Site
+	invoking []string
+}
+
+// step is a *block, *rewrite.Rewrite, root, credentials, *server, guard or stop.
+type step = any
+
+// block opens a route, whose last step comes before the index end.
+type block struct {
+	matchers caddyhttp.MatcherSets
+	group    string
+	end      int
+	// What it holds, at any depth.
+	gateway, rewrites, serves, refuses bool
+}
+
+// detour reports whether a request for the gateway need not enter the block.
+func (b *block) detour() bool { return !b.gateway && (len(b.matchers) > 0 || b.group != "") }
+
+// root sets the folder of the file servers that follow.
+type root string
+
+// credentials are headers that are set to a fixed value, which a backend may demand.
+type credentials []string
+
+// server is a reverse_proxy or a file_server.
+type server struct {
+	upstreams   []string // nil for files
+	root        string
+	credentials credentials
+	rewrite     *rewrite.Rewrite
+	// cgi is set if the backend routes by the address that was asked for, whatever it was rewritten to.
+	cgi bool
+	// passesOn is set if it leaves some requests to the next handler.
+	passesOn bool
+}
+
+// guard is a handler that may refuse a request, or of which we know nothing.
+type guard struct{}
+
+// stop ends a request without a backend, as respond and a terminal route do, or is a gateway.
+type stop struct{}
+
+// transparent are the handlers that let every request go on, to the same path.
+var transparent = []string{"encode", "intercept", "log_append", "map", "push", "request_body", "templates", "timeouts", "tracing"}
+
+// newLayout reads the routes of the gateway's site. Caddy has provisioned those
+// before the gateway's own, and the rest are still JSON.
+func newLayout(ctx caddy.Context, site *Site) *layout {
+	l := &layout{gateway: -1, ctx: ctx, site: site}
+	for _, route := range site.Server.Routes {
+		ofOneHost := slices.ContainsFunc(slices.Concat(route.MatcherSets...), is[*caddyhttp.MatchHost])
+		if ofOneHost && l.gateway >= 0 {
+			continue
+		}
+		start := len(l.steps)
+		if l.addRoute(route); ofOneHost && l.gateway < 0 {
+			l.steps = l.steps[:start]
+		}
+	}
+	return l
+}
+
+// approach yields the steps that every request takes on its way to the gateway.
+func (l *layout) approach(yield func(step) bool) {
+	for i := 0; i < l.gateway; i++ {
+		if b, ok := l.steps[i].(*block); ok && b.detour() {
+			i = b.end - 1
+		} else if !yield(l.steps[i]) {
+			return
+		}
+	}
+}
+
+func is[T any](value any) bool {
+	_, ok := value.(T)
+	return ok
+}
+
+func (l *layout) addRoute(route caddyhttp.Route) {
+	b := &block{matchers: slices.Concat(route.MatcherSets, l.loadMatchers(route.MatcherSetsRaw)), group: route.Group}
+	start := len(l.steps)
+	l.steps = append(l.steps, b)
+	for _, handler := range route.Handlers {
+		l.addHandler(caddy.GetModuleName(handler), handler)
+	}
+	for _, raw := range route.HandlersRaw {
+		l.loadHandler(raw)
+	}
+	if route.Terminal {
+		l.steps = append(l.steps, stop{})
+	}
+	held := l.steps[start:]
+	b.end, b.gateway = len(l.steps), l.gateway > start
+	b.rewrites = slices.ContainsFunc(held, func(s step) bool { return rewriteOf(s) != nil })
+	b.serves = holds[*server](held)
+	b.refuses = holds[guard](held) || holds[stop](held)
+}
+
+func rewriteOf(s step) *rewrite.Rewrite {
+	if server, ok := s.(*server); ok {
+		return server.rewrite
+	}
+	r, _ := s.(*rewrite.Rewrite)
+	return r
+}
+
+func holds[T any](steps []step) bool { return slices.ContainsFunc(steps, is[T]) }
+
+// loadHandler reads a handler's JSON, and provisions nothing but its rewrite. Caddy will report its mistakes.
+func (l *layout) loadHandler(raw json.RawMessage) {
+	var head struct {
+		Handler string `json:"handler"`
+		Identity
+	}
+	_ = json.Unmarshal(raw, &head) // other modules may give these keys other types
+	if head.Handler == gatewayName {
+		if l.gateway < 0 && head.equal(l.site.Identity) {
+			l.gateway = len(l.steps)
+		}
+		l.steps = append(l.steps, stop{})
+		return
+	}
+	var handler any
+	if module, err := caddy.GetModule("http.handlers." + head.Handler); err == nil {
+		handler = module.New()
+		_ = json.Unmarshal(raw, handler)
+	}
+	own, _ := handler.(*rewrite.Rewrite)
+	if proxy, ok := handler.(*reverseproxy.Handler); ok {
+		own = proxy.Rewrite
+	}
+	if own != nil && own.Provision(l.ctx) != nil {
+		handler = nil
+	}
+	l.addHandler(head.Handler, handler)
+}
+
+func (l *layout) addHandler(name string, handler any) {
+	switch h := handler.(type) {
+	case *caddyhttp.Subroute:
+		for _, route := range h.Routes {
+			l.addRoute(route)
+		}
+	case *caddyhttp.Invoke:
+		if named := l.site.Server.NamedRoutes[h.Name]; named != nil && !slices.Contains(l.invoking, h.Name) {
+			l.invoking = append(l.invoking, h.Name)
+			l.addRoute(*named)
+			l.invoking = l.invoking[:len(l.invoking)-1]
+		}
+	case *rewrite.Rewrite:
+		l.steps = append(l.steps, h)
+	case *caddyhttp.VarsMiddleware:
+		if folder, ok := (*h)["root"].(string); ok {
+			l.steps = append(l.steps, root(folder))
+		}
+	case *headers.Handler:
+		l.steps = append(l.steps, fixedHeaders(h))
+	case *fileserver.FileServer:
+		// Provisioning has named the default, or has yet to.
+		l.steps = append(l.steps, &server{root: strings.TrimPrefix(h.Root, "{http.vars.root}"), passesOn: h.PassThru})
+	case *reverseproxy.Handler:
+		l.steps = append(l.steps, proxy(h))
+	default:
+		if name == gatewayName || name == "static_response" || name == "error" {
+			l.steps = append(l.steps, stop{})
+		} else if !slices.Contains(transparent, name) {
+			l.steps = append(l.steps, guard{})
+		}
+	}
+}
+
+var loopback = strings.NewReplacer("127.0.0.1:", "localhost:", "[::1]:", "localhost:")
+
+func proxy(h *reverseproxy.Handler) step {
+	if h.Rewrite != nil && h.HandleResponse != nil { // forward_auth
+		return guard{}
+	}
+	s := &server{upstreams: []string{}, credentials: fixedHeaders(h.Headers), rewrite: h.Rewrite}
+	s.cgi = bytes.Contains(h.TransportRaw, []byte(`"fastcgi"`)) || caddy.GetModuleName(h.Transport) == "fastcgi"
+	for _, upstream := range h.Upstreams {
+		dial := loopback.Replace(upstream.Dial)
+		if strings.HasPrefix(dial, ":") {
+			dial = "localhost" + dial
+		}
+		s.upstreams = append(s.upstreams, dial)
+	}
+	return s
+}
+
+func fixedHeaders(h *headers.Handler) (fixed credentials) {
+	if h == nil {
+		return nil
+	}
+	operations := cmp.Or(h.Request, new(headers.HeaderOps))
+	for _, set := range []map[string][]string{operations.Set, operations.Add} {
+		for name, values := range set {
+			if value := strings.Join(values, ","); !strings.Contains(value, "{http.") {
+				fixed = append(fixed, strings.ToLower(name)+": "+value)
+			}
+		}
+	}
+	return fixed
+}

@@ -1,0 +1,129 @@
+package placement
+
+import (
+	"encoding/json"
+	"net/http"
+	"slices"
+	"strings"
+
+	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
+	"github.com/caddyserver/caddy/v2/modules/caddyhttp/fileserver"
+
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/backend"
+)
+
+// verdict is whether a matcher matches. It is maybe when that depends on who the
+// caller is or what they know, which makes it the merchant's own exception.
+type verdict int
+
+const (
+	no verdict = iota
+	maybe
+	yes
+)
+
+// loadable are the matchers that may be judged, and that are harmless to load a second time.
+var loadable = []string{"file", "header", "method", "path", "path_regexp", "vars"}
+
+// everyday are the headers that say nothing of who the caller is.
+var everyday = []string{"Accept", "Accept-Encoding", "Accept-Language", "Connection", "Content-Type", "Upgrade", "User-Agent"}
+
+// loadMatchers leaves nil in place of a matcher that it cannot judge.
+func (l *layout) loadMatchers(raw caddyhttp.RawMatcherSets) (sets caddyhttp.MatcherSets) {
+	for _, modules := range raw {
+		var set caddyhttp.MatcherSet
+		for name, config := range modules {
+			var matcher any
+			var negated caddyhttp.RawMatcherSets
+			if name == "not" && json.Unmarshal(config, &negated) == nil {
+				matcher = &caddyhttp.MatchNot{MatcherSets: l.loadMatchers(negated)}
+			} else if slices.Contains(loadable, name) {
+				matcher, _ = l.ctx.LoadModuleByID("http.matchers."+name, config) // Caddy will report it
+			}
+			set = append(set, matcher)
+		}
+		sets = append(sets, set)
+	}
+	return sets
+}
+
+// judge gives each matcher that it cannot judge the verdict unknown.
+func (t *trip) judge(sets caddyhttp.MatcherSets, unknown verdict) verdict {
+	if len(sets) == 0 {
+		return yes
+	}
+	best := no
+	for _, set := range sets {
+		worst := yes
+		for _, matcher := range set {
+			worst = min(worst, t.judgeOne(matcher, unknown))
+		}
+		best = max(best, worst)
+	}
+	return best
+}
+
+func (t *trip) judgeOne(matcher any, unknown verdict) verdict {
+	switch m := matcher.(type) {
+	case *caddyhttp.MatchPath, *caddyhttp.MatchPathRE, *caddyhttp.MatchMethod:
+	case *caddyhttp.MatchHeader:
+		if satisfying(m) == nil {
+			return unknown
+		}
+	case *caddyhttp.VarsMatcher:
+		if len(*m) != 1 || (*m)["{"+backend.CapabilityPlaceholder+"}"] == nil {
+			return unknown
+		}
+	case *caddyhttp.MatchNot:
+		return yes - t.judge(m.MatcherSets, yes-unknown)
+	case *fileserver.MatchFile:
+		return t.tryFiles(m)
+	default:
+		return unknown
+	}
+	if matched, _ := matcher.(caddyhttp.RequestMatcherWithError).MatchWithError(t.request); matched {
+		return yes
+	}
+	return no
+}
+
+// tryFiles takes the files that are sold to exist, and no others.
+func (t *trip) tryFiles(m *fileserver.MatchFile) verdict {
+	for _, pattern := range m.TryFiles {
+		if file := t.replacer().ReplaceAll(pattern, ""); t.files[file] {
+			t.replacer().Set("http.matchers.file.relative", file)
+			return yes
+		}
+	}
+	return no
+}
+
+// satisfying returns headers that match, or nil unless they are all everyday ones.
+func satisfying(m *caddyhttp.MatchHeader) http.Header {
+	header := http.Header{}
+	for name, values := range *m {
+		if !slices.Contains(everyday, http.CanonicalHeaderKey(name)) {
+			return nil
+		}
+		if len(values) > 0 {
+			header.Set(name, strings.Trim(values[0], "*"))
+		}
+	}
+	return header
+}
+
+// eachMatcher visits the matchers of the sets, negated ones too.
+func eachMatcher(sets caddyhttp.MatcherSets, visit func(any)) {
+	for _, matcher := range slices.Concat(sets...) {
+		if not, ok := matcher.(*caddyhttp.MatchNot); ok {
+			eachMatcher(not.MatcherSets, visit)
+		} else {
+			visit(matcher)
+		}
+	}
+}
+
+func dependsOnPath(sets caddyhttp.MatcherSets) (depends bool) {
+	eachMatcher(sets, func(m any) { depends = depends || is[*caddyhttp.MatchPath](m) || is[*caddyhttp.MatchPathRE](m) })
+	return depends
+}
