@@ -4,12 +4,10 @@ import (
 	"context"
 	"math/rand/v2"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/buyer"
-	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/token"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/testbed"
 )
 
@@ -19,27 +17,15 @@ func TestA2ACrashUnderLoadLosesNoPayment(t *testing.T) {
 	ledger := newCrashLedger(t, bed)
 	bed.Start(strings.Replace(crashShop("sqlite {$JOURNAL}"), "rail mpp", "rail mpp\nexpose a2a", 1))
 
-	ctx, stop := context.WithCancel(t.Context())
-	var buying sync.WaitGroup
-	defer buying.Wait()
-	defer stop()
-	for range 12 {
-		wallet := bed.NewWallet().Altering(func(a *token.Authorization) { a.ValidBefore = time.Now().Add(crashProofLife).Unix() })
-		buying.Go(func() {
-			for ctx.Err() == nil {
-				pursueTask(ctx, a2aAgent{bed, t, bed.URL + "/a2a"}, ledger.newOrder(), wallet)
-			}
-		})
-	}
+	stop := ledger.employ(12, func(ctx context.Context, order *crashOrder, wallet buyer.Wallet) {
+		pursueTask(ctx, a2aAgent{bed, t, bed.URL + "/a2a"}, order, wallet)
+	})
 	for range crashKills(t) {
 		time.Sleep(100*time.Millisecond + rand.N(time.Second))
 		bed.Kill()
 		bed.Restart()
 	}
-	paid := len(bed.Transfers())
-	bed.Eventually("sales to go on", func() bool { return len(bed.Transfers()) > paid })
 	stop()
-	buying.Wait()
 	ledger.audit(bed.Caddy)
 }
 

@@ -61,6 +61,9 @@ func (a a2aAgent) expect(call buyer.Request, state, code string) *buyer.Response
 	if a2aState(res) != state || res.UnwrappedTask().Code() != code {
 		a.t.Fatalf("want %s with code %q, got %s", state, code, res)
 	}
+	if sold := res.UnwrappedTask(); state == "COMPLETED" && sold.Receipt() != "" {
+		a.Receipt(sold) // until its delivery is recorded, the task reads as working
+	}
 	return res
 }
 
@@ -220,6 +223,7 @@ func TestA2APaymentsRaceForOneTask(t *testing.T) {
 			t.Errorf("a task that is being paid asks for more: %s", res)
 		}
 	}
+	a.Eventually("the task's end", func() bool { return a2aState(a.Send(a.about("GetTask", task))) != "WORKING" })
 	a.expect(a.about("GetTask", task), "COMPLETED", "")
 	a.ExpectTotals(1, 1)
 }

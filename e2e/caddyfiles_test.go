@@ -6,7 +6,6 @@ import (
 	"io/fs"
 	"os"
 	"path"
-	"path/filepath"
 	"regexp"
 	"strings"
 	"testing"
@@ -32,9 +31,7 @@ func TestCaddyfilesValidate(t *testing.T) {
 		t.Run(place, func(t *testing.T) {
 			t.Parallel()
 			bed := testbed.New(t)
-			if err := os.CopyFS(filepath.Join(bed.Dir, "examples"), os.DirFS("../examples")); err != nil {
-				t.Fatal(err)
-			}
+			bed.CopyExamples()
 			text = caddyfileDefault.ReplaceAllString(text, "$1")
 			text = strings.ReplaceAll(text, "output file /", "output file ./") // validation creates log files
 			for _, match := range caddyfileVariable.FindAllStringSubmatch(text, -1) {

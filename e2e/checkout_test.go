@@ -7,6 +7,7 @@ import (
 	"net/http/httptest"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -251,7 +252,11 @@ func TestCheckoutUnknownOrderIsRetried(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			b := newCheckoutBed(t, checkoutACP)
-			b.Start(checkoutSite("timeout 3s", "", ""))
+			timeout := "1m"
+			if name == "placed, then silent" {
+				timeout = testbed.ShortTimeout
+			}
+			b.Start(checkoutSite("timeout "+timeout, "", ""))
 			session := b.open()
 			b.orders.Once(first)
 			b.orders.Set(fault.Status(503))
@@ -316,9 +321,9 @@ func TestCheckoutKilledAtEachStep(t *testing.T) {
 			if step.soldOut {
 				b.orders.Once(fault.Answer(409, `{"id":null,"problems":[{"code":"out_of_stock","message":"Sold out."}]}`))
 			}
-			reached := make(chan struct{})
+			var reached atomic.Bool
 			hang := fault.Fault(func(w http.ResponseWriter, r *http.Request, work http.HandlerFunc) {
-				close(reached)
+				reached.Store(true)
 				fault.Hang(w, r, work)
 			})
 			if step.worked {
@@ -327,7 +332,7 @@ func TestCheckoutKilledAtEachStep(t *testing.T) {
 			step.point(b).Once(hang)
 			complete := b.completion(session, b.grant(stripe.CardVisa))
 			go func() { _, _ = complete.Send(t.Context()) }()
-			<-reached
+			b.Eventually("the step", reached.Load)
 			b.Kill()
 			b.Restart()
 
@@ -392,8 +397,8 @@ func TestCheckoutEnds(t *testing.T) {
 		cancel := b.call(http.MethodPost, canceled+"/cancel", "")
 		b.expect(b.send(cancel), "canceled", "")
 		b.expect(b.send(cancel), "canceled", "")
-		b.reconfigure(checkoutSite("lifetime 1s", "", ""))
-		expired := b.open()
+		b.Reload(checkoutSite("lifetime 1s", "", ""))
+		expired := "/" + b.send(b.call(http.MethodPost, "", b.cart)).Body.Get("id")
 		b.await(expired, map[string]string{"acp": "expired", "ucp": "canceled"}[b.name])
 		for _, session := range []string{canceled, expired} {
 			b.expectError(b.send(b.completion(session, b.grant(stripe.CardVisa))), map[string]int{"acp": 405, "ucp": 200}[b.name], "invalid_state")

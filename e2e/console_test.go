@@ -66,7 +66,7 @@ func TestConsoleCountsEachPaymentOnce(t *testing.T) {
 	card := bed.Buy(call, bed.Card.MPP)
 	for _, res := range []*buyer.Response{pack, spend, card, bed.Buy(call, bed.Card.MPP), bed.Buy(call, bed.Wallet.X402)} {
 		bed.Expect(res, 200, "")
-		bed.Eventually("the delivery to be recorded", func() bool { return bed.Receipt(res).Get("delivery.status") == "delivered" })
+		consoleExpect(t, bed.Receipt(res), map[string]string{"delivery.status": "delivered"})
 	}
 
 	j := bed.OpenJournal()
@@ -150,6 +150,7 @@ func TestConsoleOnASiteNeedsItsTokenAndShowsOnlyThatSite(t *testing.T) {
 	if policy := page.Header.Get("Content-Security-Policy"); page.Status != 200 || !strings.HasPrefix(policy, "default-src 'none'") || strings.Contains(policy, "unsafe") {
 		t.Errorf("the page came with policy %q: %s", policy, page)
 	}
+	bed.Stop() // a request is logged after its answer
 	if logs := bed.Logs(); !strings.Contains(logs, "/agent-commerce/api/reconcile") || strings.Contains(logs, consoleToken) {
 		t.Error("want the requests logged, without the token")
 	}

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -33,7 +34,6 @@ func crashShop(journal string) string {
 			public_url http://shop.localhost
 			rail x402 {
 				{$X402_KEYS}
-				rpc_rate 200
 				settle_timeout 4s
 			}
 			rail mpp
@@ -91,6 +91,8 @@ type crashLedger struct {
 	mu     sync.Mutex
 	orders []*crashOrder
 	runs   map[string]int // by order body
+
+	served atomic.Int64
 }
 
 func newCrashLedger(t *testing.T, bed *testbed.Bed) *crashLedger {
@@ -116,23 +118,34 @@ func newCrashLedger(t *testing.T, bed *testbed.Bed) *crashLedger {
 
 // buyFrom keeps buyers at work until stop is called. Each request goes to any of the nodes.
 func (l *crashLedger) buyFrom(nodes ...*testbed.Caddy) (stop func()) {
-	const buyers = 24
+	return l.employ(24, func(ctx context.Context, order *crashOrder, wallet buyer.Wallet) { l.pursue(ctx, order, wallet, nodes) })
+}
+
+// employ has buyers pursue one order after another, until stop is called. That first waits for sales to go on.
+func (l *crashLedger) employ(buyers int, pursue func(context.Context, *crashOrder, buyer.Wallet)) (stop func()) {
 	ctx, cancel := context.WithCancel(l.t.Context())
 	var buying sync.WaitGroup
 	for range buyers {
 		wallet := l.bed.NewWallet().Altering(func(a *token.Authorization) { a.ValidBefore = time.Now().Add(crashProofLife).Unix() })
 		buying.Go(func() {
 			for ctx.Err() == nil {
-				l.pursue(ctx, l.newOrder(), wallet, nodes)
+				order := l.newOrder()
+				if pursue(ctx, order, wallet); order.served {
+					l.served.Add(1)
+				}
 			}
 		})
 	}
-	stop = func() {
+	l.t.Cleanup(func() {
+		cancel()
+		buying.Wait()
+	})
+	return func() {
+		paid, served := len(l.bed.Transfers()), l.served.Load()
+		l.bed.Eventually("sales to go on", func() bool { return l.served.Load() > served && len(l.bed.Transfers()) > paid })
 		cancel()
 		buying.Wait()
 	}
-	l.t.Cleanup(stop)
-	return stop
 }
 
 func (l *crashLedger) newOrder() *crashOrder {
@@ -239,7 +252,7 @@ func (l *crashLedger) audit(node *testbed.Caddy) {
 	}
 
 	balance := money.Amount(bed.Balance(bed.Merchant.Address)) * (money.Unit / money.Amount(token.USDC))
-	if total := exportedTotal(t, node); total != balance || len(settled) != charged || served == 0 {
+	if total := exportedTotal(t, node); total != balance || len(settled) != charged {
 		t.Errorf("the journal has %s in %d payments and the merchant %s in %d; %d were served", total, len(settled), balance, charged, served)
 	}
 	t.Logf("%d orders in %d transactions: %d charged (%s USDC), %d served, %d paid and not served, %d listed as owed",

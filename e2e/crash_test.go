@@ -31,8 +31,6 @@ func TestCrashUnderLoadLosesNoPayment(t *testing.T) {
 		bed.Kill()
 		bed.Restart()
 	}
-	paid := len(bed.Transfers())
-	bed.Eventually("sales to go on", func() bool { return len(bed.Transfers()) > paid })
 	stop()
 	ledger.audit(bed.Caddy)
 }

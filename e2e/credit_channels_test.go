@@ -3,8 +3,6 @@ package e2e
 import (
 	"errors"
 	"net/http"
-	"os"
-	"path/filepath"
 	"strings"
 	"sync"
 	"testing"
@@ -115,9 +113,7 @@ func TestCreditAndGrantsOverMCP(t *testing.T) {
 func TestCreditByCardInTheStore(t *testing.T) {
 	t.Parallel()
 	bed := testbed.New(t)
-	if err := os.CopyFS(filepath.Join(bed.Dir, "examples"), os.DirFS("../examples")); err != nil {
-		t.Fatal(err)
-	}
+	bed.CopyExamples()
 	bed.Backend.Handle(shop.New(shop.SandboxKey).ServeHTTP)
 	bed.Setenv("STORE", bed.Backend.Addr)
 	bed.Start(exampleText(t, "examples/store/Caddyfile"))

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/buyer"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/fault"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/testbed"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/money"
@@ -34,8 +35,10 @@ func TestCreditAddsUpAtEveryCrash(t *testing.T) {
 
 	var served sync.Map // of receipt ids
 	random := rand.New(rand.NewPCG(seed, 0))
-	var everHeld money.Amount
 	for crash := range crashes {
+		if crash == 0 {
+			bed.Backend.Once(fault.Hang) // so that this crash surely meets a call in progress
+		}
 		ctx, stop := context.WithCancel(t.Context())
 		var load sync.WaitGroup
 		for i := range buyers {
@@ -58,11 +61,10 @@ func TestCreditAddsUpAtEveryCrash(t *testing.T) {
 			creditCommand(t, bed, "credit", "grant", "0.03", "USD", "--to", accounts[0].id)
 			creditCommand(t, bed, "credit", "refund", accounts[0].id, "--amount", "0.02", "--reference", "re_1")
 		}
-		everHeld += auditCredit(t, bed, &served)
+		if held := auditCredit(t, bed, &served); held == 0 && crash == 0 {
+			t.Error("nothing is held for the call that was in progress")
+		}
 		bed.Restart()
-	}
-	if everHeld == 0 {
-		t.Error("no crash caught a call in progress")
 	}
 }
 

@@ -51,6 +51,7 @@ type creditAccount struct{ token, id, receipt string }
 func buyCredit(bed *testbed.Bed, pay buyer.Method) creditAccount {
 	res := bed.Buy(creditPack(bed), pay)
 	bed.Expect(res, 200, "")
+	bed.Receipt(res)
 	return creditAccount{res.Body.Get("token"), res.Body.Get("id"), res.Receipt()}
 }
 

@@ -4,9 +4,7 @@ import (
 	"net/http"
 	"slices"
 	"testing"
-	"time"
 
-	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/operator"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/facilitator"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/fault"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/testbed"
@@ -56,13 +54,14 @@ func TestDoubtARefusalThatWasPaidIsNotPaidAgain(t *testing.T) {
 func TestDoubtARefusalMadeWithoutEvidenceIsStillWatched(t *testing.T) {
 	t.Parallel()
 	bed := testbed.New(t)
-	bed.Start(testbed.Shop(operatorHastyShop))
-	_, res := operatorUnknown(bed, operatorBriefWallet(bed), fault.WorkThen(fault.Drop))
-	time.Sleep(time.Until(operatorJSON[operator.Detail](t, bed.Command("transactions", res.Receipt(), "--json")).PayableUntil))
+	bed.Start(testbed.Shop(operatorShop))
+	_, res := operatorUnknown(bed, bed.NewWallet(), fault.WorkThen(fault.Drop))
+	bed.Expire(res)
 	operatorExpect(t, bed.Command("resolve", res.Receipt(), "--status", "refused", "--reason", "a guess"), 0, "refused: a guess")
 
 	bed.RPC.Heal()
 	bed.Command("reconcile")
+	operatorAwait(bed, res, journal.Settled) // the server's reconciler may have taken it first
 	if owed := operatorList(t, bed.Caddy, "--owed"); !slices.Equal(owed, []string{res.Receipt()}) {
 		t.Errorf("owed: %q", owed)
 	}
@@ -88,6 +87,7 @@ func TestDoubtARefundThatStripeWillNeverMakeEnds(t *testing.T) {
 	bed := testbed.New(t)
 	bed.Start(testbed.Shop(operatorShop))
 	res := bed.Buy(bed.Post("/v1/work", `{}`), bed.Card.MPP)
+	bed.Receipt(res)
 	bed.Stripe.Refund.Once(fault.Drop)
 	bed.Stripe.Refund.Set(fault.Answer(http.StatusBadRequest, `{"error":{"type":"invalid_request_error","code":"charge_disputed"}}`))
 	if out := bed.Command("refund", res.Receipt()); out.Exit != 1 {

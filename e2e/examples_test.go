@@ -96,9 +96,7 @@ func TestExampleLLMStream(t *testing.T) {
 func TestExampleFiles(t *testing.T) {
 	t.Parallel()
 	bed := testbed.New(t)
-	if err := os.CopyFS(filepath.Join(bed.Dir, "examples"), os.DirFS("../examples")); err != nil {
-		t.Fatal(err)
-	}
+	bed.CopyExamples()
 	bed.Start(exampleText(t, "examples/files.caddyfile"))
 	report := exampleText(t, "examples/files/reports/companies.csv")
 

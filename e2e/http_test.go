@@ -406,7 +406,7 @@ func openPaid(t *testing.T, bed *testbed.Bed, call buyer.Request) (*http.Respons
 }
 
 func TestHTTPStreams(t *testing.T) {
-	bed := x402Shop(t, "idle_timeout 2s\ncapability a {\nroute GET /{how}\n}")
+	bed := x402Shop(t, "capability a {\nroute GET /{how}\n}\ncapability stalls {\nroute GET /stalls\nidle_timeout 1s\n}")
 	more := make(chan struct{})
 	bed.Backend.Handle(func(w http.ResponseWriter, r *http.Request) {
 		if r.URL.Path == "/large" {
@@ -424,10 +424,9 @@ func TestHTTPStreams(t *testing.T) {
 	})
 	expect := func(head *buyer.Response, want string) {
 		t.Helper()
-		bed.Eventually(want, func() bool {
-			r := bed.Receipt(head)
-			return r.Get("payment.status")+" "+r.Get("delivery.status") == want
-		})
+		if r := bed.Receipt(head); r.Get("payment.status")+" "+r.Get("delivery.status") != want {
+			t.Errorf("want %s: %s", want, r)
+		}
 	}
 
 	res, head := openPaid(t, bed, bed.Get("/whole"))

@@ -3,8 +3,6 @@ package e2e
 import (
 	"crypto/rand"
 	"fmt"
-	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -16,9 +14,7 @@ import (
 // interopStore runs examples/store as it is published.
 func interopStore(t *testing.T, dialect checkoutDialect) *checkoutBed {
 	b := newCheckoutBed(t, dialect)
-	if err := os.CopyFS(filepath.Join(b.Dir, "examples"), os.DirFS("../examples")); err != nil {
-		t.Fatal(err)
-	}
+	b.CopyExamples()
 	b.Setenv("STORE", b.Backend.Addr)
 	b.Start(exampleText(t, "examples/store/Caddyfile"))
 	return b

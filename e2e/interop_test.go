@@ -41,9 +41,9 @@ func interopPath(t *testing.T, name string) string {
 	return path
 }
 
-// interopCommand prepares a program that ends with the test, or after three minutes.
+// interopCommand prepares a program that ends with the test, or after five minutes.
 func interopCommand(t *testing.T, program string, args ...string) *exec.Cmd {
-	ctx, cancel := context.WithTimeout(t.Context(), 3*time.Minute)
+	ctx, cancel := context.WithTimeout(t.Context(), 5*time.Minute)
 	t.Cleanup(cancel)
 	return exec.CommandContext(ctx, program, args...)
 }

@@ -16,6 +16,8 @@ import (
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/testbed"
 )
 
+const lifecycleReloads = 50
+
 func lifecycleShop(revision int) string {
 	return testbed.Shop(fmt.Sprintf(`
 		{$RAIL_X402}
@@ -33,9 +35,9 @@ func lifecycleOrder(bed *testbed.Bed, number int64) buyer.Request {
 
 // lifecycleBuy pays for an order once, and wants its result at the first answer.
 func lifecycleBuy(t *testing.T, call buyer.Request, pay buyer.Method) error {
-	// Caddy itself drops a connection that is still unread when its listener is replaced.
+	// Caddy itself drops a connection that is still unread when its listener is replaced, as it may at each reload.
 	send := func(call buyer.Request) (res *buyer.Response, err error) {
-		for range 5 {
+		for range lifecycleReloads + 1 {
 			if res, err = call.Send(t.Context()); err == nil {
 				break
 			}
@@ -85,7 +87,7 @@ func TestLifecycleReloadsUnderLoad(t *testing.T) {
 			}
 		})
 	}
-	for revision := 1; revision <= 50; revision++ {
+	for revision := 1; revision <= lifecycleReloads; revision++ {
 		runs := bed.Backend.Count()
 		bed.Eventually("more load", func() bool { return bed.Backend.Count() > runs+3 || t.Failed() })
 		bed.Reload(lifecycleShop(revision))

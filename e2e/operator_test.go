@@ -14,31 +14,19 @@ import (
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/facilitator"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/fault"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/stripe"
-	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/token"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/testbed"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/money"
 )
 
-const operatorGoods = `
+const operatorShop = `
+	{$RAIL_X402}
 	{$RAIL_STRIPE}
 	capability work {
 		route POST /v1/work
 		price 0.08 USDC
 		price 0.50 USD
-		timeout 1s
 	}`
-
-const (
-	operatorShop = "{$RAIL_X402}" + operatorGoods
-	// operatorHastyShop takes the proofs of operatorBriefWallet.
-	operatorHastyShop = "rail x402 {\n{$X402_KEYS}\nsettle_timeout 2s\n}" + operatorGoods
-)
-
-// operatorBriefWallet signs proofs that expire within seconds.
-func operatorBriefWallet(bed *testbed.Bed) buyer.Wallet {
-	return bed.NewWallet().Altering(func(a *token.Authorization) { a.ValidBefore = time.Now().Unix() + 9 })
-}
 
 // operatorExpect checks a command's status and output, and that success is silent on standard error.
 func operatorExpect(t *testing.T, out testbed.Output, exit int, texts ...string) {
@@ -244,20 +232,19 @@ func TestOperatorResolvesAsSettled(t *testing.T) {
 func TestOperatorResolvesAsRefusedOnlyWhatCannotBePaid(t *testing.T) {
 	t.Parallel()
 	bed := testbed.New(t)
-	bed.Start(testbed.Shop(operatorHastyShop))
-	_, paid := operatorUnknown(bed, operatorBriefWallet(bed), fault.WorkThen(fault.Drop))
-	_, unpaid := operatorUnknown(bed, operatorBriefWallet(bed), fault.Drop)
+	bed.Start(testbed.Shop(operatorShop))
+	_, paid := operatorUnknown(bed, bed.NewWallet(), fault.WorkThen(fault.Drop))
+	_, unpaid := operatorUnknown(bed, bed.NewWallet(), fault.Drop)
 	bed.Stop()
 	resolve := func(res *buyer.Response, status string) testbed.Output {
 		return bed.Command("resolve", res.Receipt(), "--status", status, "--reason", "I looked")
 	}
 
-	until := operatorJSON[operator.Detail](t, bed.Command("transactions", unpaid.Receipt(), "--json")).PayableUntil
-	time.Sleep(time.Until(until))
+	bed.Expire(paid)
+	bed.Expire(unpaid)
 	operatorExpect(t, resolve(unpaid, "refused"), 0, "refused: I looked")
 	bed.RPC.Heal()
 	operatorExpect(t, resolve(paid, "refused"), 1, "evidence shows that it was paid")
-	bed.Eventually("finality", func() bool { return time.Since(until) > 6*time.Second })
 	operatorExpect(t, resolve(unpaid, "settled"), 1, "evidence shows that it was not paid")
 
 	operatorExpect(t, resolve(paid, "delivered"), 1, "this one is unknown")
@@ -286,11 +273,13 @@ func TestOperatorRefundsACard(t *testing.T) {
 	bed := testbed.New(t)
 	bed.Start(testbed.Shop(operatorShop))
 	res := bed.Buy(bed.Post("/v1/work", `{}`), bed.Card.MPP)
+	bed.Receipt(res)
 	bed.Stripe.Refund.Once(fault.Delay(1500 * time.Millisecond)) // so that the reconciler joins in
 	operatorExpect(t, bed.Command("refund", res.Receipt(), "--reason", "goodwill"), 0, "refunded", "goodwill", "re_")
 	operatorExpect(t, bed.Command("refund", res.Receipt()), 1, "is refunded")
 
 	slow := bed.Buy(bed.Post("/v1/work", `{}`), bed.Card.Using(stripe.CardRefundPending).MPP)
+	bed.Receipt(slow)
 	operatorExpect(t, bed.Command("refund", slow.Receipt()), 1, "not known yet")
 	if unresolved := operatorList(t, bed.Caddy, "--unresolved"); !slices.Equal(unresolved, []string{slow.Receipt()}) {
 		t.Errorf("unresolved: %q", unresolved)

@@ -134,12 +134,8 @@ func TestPricingMeteredExample(t *testing.T) {
 			}
 		}
 		_ = stream.Body.Close()
-		var receipt buyer.JSON
-		bed.Eventually("the end of a stream "+c.name, func() bool {
-			receipt = bed.Receipt(&buyer.Response{Header: stream.Header})
-			return receipt.Get("delivery.status") == "delivered"
-		})
-		if receipt.Get("payment.amount") != c.charged || receipt.Get("payment.status") != "settled" {
+		receipt := bed.Receipt(&buyer.Response{Header: stream.Header})
+		if receipt.Get("payment.amount") != c.charged || receipt.Get("delivery.status") != "delivered" || receipt.Get("payment.status") != "settled" {
 			t.Errorf("a stream %s: want %s charged: %s", c.name, c.charged, receipt)
 		}
 	}

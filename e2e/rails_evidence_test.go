@@ -21,7 +21,6 @@ import (
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/evm"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/facilitator"
-	sandboxfacilitator "github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/facilitator"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/fault"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/token"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/testbed"
@@ -30,8 +29,7 @@ import (
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
 )
 
-// railsChain asks the chain rails' shared code about the real EVM, with no Caddy between, so
-// that an authorization can expire in seconds.
+// railsChain asks the chain rails' shared code about the real EVM, with no Caddy between.
 type railsChain struct {
 	*testbed.Bed
 	t    *testing.T
@@ -69,9 +67,9 @@ func (c *railsChain) execute(call []byte) string {
 }
 
 // reserve returns an authorization of 0.08 USDC that has not been submitted, and its record.
-func (c *railsChain) reserve(lasts time.Duration) (token.Signed, *journal.Transaction) {
+func (c *railsChain) reserve() (token.Signed, *journal.Transaction) {
 	c.t.Helper()
-	a := token.Authorization{From: c.Wallet.Address, To: c.Merchant.Address, Value: 80_000, ValidBefore: time.Now().Add(lasts).Unix()}
+	a := token.Authorization{From: c.Wallet.Address, To: c.Merchant.Address, Value: 80_000, ValidBefore: time.Now().Add(30 * time.Minute).Unix()}
 	_, _ = rand.Read(a.Nonce[:])
 	signed := a.Sign(c.Wallet.Key, token.OwnDomain)
 	charges, err := c.till.Charges(pipeline.Terms{Prices: []money.Price{{Amount: 80_000_000, Currency: "USDC"}}}, facilitator.Extra{})
@@ -79,10 +77,11 @@ func (c *railsChain) reserve(lasts time.Duration) (token.Signed, *journal.Transa
 	payment := evm.Payment{Network: token.Network, Asset: evm.Address(token.Address), Signature: evm.Signature(signed.Signature)}
 	encoded, err := a.MarshalJSON()
 	c.must(errors.Join(err, json.Unmarshal(encoded, &payment.Authorization)))
-	c.Facilitator.Verify.Once(sandboxfacilitator.Lie) // it would want more time to be left
 	tx := &journal.Transaction{CreatedAt: time.Now()}
 	tx.Payment, err = payment.Verify(c.t.Context(), charges[0], nil)
-	c.must(err)
+	if c.must(err); tx.Payment.PayableUntil.Unix() != a.ValidBefore {
+		c.t.Fatalf("valid before %d, and recorded as payable until %s", a.ValidBefore, tx.Payment.PayableUntil)
+	}
 	return signed, tx
 }
 
@@ -102,8 +101,8 @@ const (
 
 func TestRailsEvidenceFindsTheTransfer(t *testing.T) {
 	c := newRailsChain(t, railsNetwork)
-	signed, tx := c.reserve(time.Minute)
-	other, _ := c.reserve(time.Minute)
+	signed, tx := c.reserve()
+	other, _ := c.reserve()
 	otherHash := c.execute(other.Call())
 	tx.Payment.Reference = otherHash // the same payer, merchant and amount
 	c.expect(tx, pipeline.Unknown, "payable until")
@@ -130,27 +129,27 @@ func TestRailsEvidenceFindsTheTransfer(t *testing.T) {
 }
 
 func TestRailsEvidenceOfNoPaymentMustBeFinal(t *testing.T) {
-	for reason, spoil := range map[string]func(*railsChain, token.Authorization){
-		"expired unused": func(c *railsChain, a token.Authorization) {
-			c.Eventually("expiry", func() bool {
-				head, err := c.Chain.Client.HeaderByNumber(c.t.Context(), nil)
-				return err == nil && int64(head.Time) >= a.ValidBefore
-			})
+	for reason, spoil := range map[string]func(*railsChain, token.Authorization, *journal.Transaction){
+		"expired unused": func(c *railsChain, _ token.Authorization, tx *journal.Transaction) {
+			tx.Payment.PayableUntil = time.Now().Add(time.Second)
+			c.AwaitBlock(tx.Payment.PayableUntil)
 		},
-		"cancelled": func(c *railsChain, a token.Authorization) { c.execute(token.Cancellation(c.Wallet.Key, a.Nonce)) },
-		"spent on another transfer, in": func(c *railsChain, a token.Authorization) {
-			a.To, a.ValidBefore = a.From, a.ValidBefore+3600
+		"cancelled": func(c *railsChain, a token.Authorization, _ *journal.Transaction) {
+			c.execute(token.Cancellation(c.Wallet.Key, a.Nonce))
+		},
+		"spent on another transfer, in": func(c *railsChain, a token.Authorization, _ *journal.Transaction) {
+			a.To = a.From
 			c.execute(a.Sign(c.Wallet.Key, token.OwnDomain).Call())
 		},
-		"spent on another transfer": func(c *railsChain, a token.Authorization) {
-			a.Value, a.ValidBefore = 1, a.ValidBefore+3600
+		"spent on another transfer": func(c *railsChain, a token.Authorization, _ *journal.Transaction) {
+			a.Value = 1
 			c.execute(a.Sign(c.Wallet.Key, token.OwnDomain).Call())
 		},
 	} {
 		t.Run(reason, func(t *testing.T) {
 			c := newRailsChain(t, railsNetwork)
-			signed, tx := c.reserve(4 * time.Second)
-			spoil(c, signed.Authorization)
+			signed, tx := c.reserve()
+			spoil(c, signed.Authorization, tx)
 			c.RPC.SetFinalityLag(railsNeverFinal)
 			c.expect(tx, pipeline.Unknown, reason)
 			c.RPC.SetFinalityLag(0)
@@ -164,7 +163,7 @@ func TestRailsEvidenceOfNoPaymentMustBeFinal(t *testing.T) {
 
 func TestRailsEvidenceKeepsToTheNodesLimits(t *testing.T) {
 	c := newRailsChain(t, railsNetwork+"\nrpc_rate 500")
-	signed, tx := c.reserve(time.Minute)
+	signed, tx := c.reserve()
 	c.execute(signed.Call())
 	c.RPC.LimitLogRange(2)
 	c.expect(tx, pipeline.Settled, "")
@@ -198,7 +197,7 @@ func railsRPCAnswering(text, result string) fault.Fault {
 
 func TestRailsEvidenceFromABadNodeDecidesNothing(t *testing.T) {
 	c := newRailsChain(t, railsNetwork)
-	signed, tx := c.reserve(time.Minute)
+	signed, tx := c.reserve()
 	c.execute(signed.Call())
 	tx.Payment.PayableUntil = time.Now().Add(-time.Hour) // so that "unspent" would mean "unpaid"
 	for name, broken := range map[string]fault.Fault{
@@ -230,7 +229,7 @@ func TestRailsRefundIsCheckedOnChain(t *testing.T) {
 	}
 	early := send(treasury.Key, c.Wallet.Address, 80_000)
 	c.Chain.Sync()
-	signed, tx := c.reserve(time.Minute)
+	signed, tx := c.reserve()
 	tx.Payment.Reference = c.execute(signed.Call())
 	cases := map[string]string{
 		send(c.Merchant.Key, c.Wallet.Address, 80_000): "",

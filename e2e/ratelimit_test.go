@@ -3,6 +3,7 @@ package e2e
 import (
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/buyer"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/fault"
@@ -23,9 +24,10 @@ func rateLimitCrowd(bed *testbed.Bed, size int, pay buyer.Method) map[int]int {
 
 func TestRateLimitByDefaultStopsABurstOfBadProofs(t *testing.T) {
 	bed := x402Shop(t, "capability a {\nroute GET /a\n}")
+	began := time.Now()
 	statuses := rateLimitCrowd(bed, 300, buyer.NewWallet().X402)
-	// Some of the allowance comes back while the burst lasts.
-	if verified := bed.Facilitator.Verify.Count(); verified < 100 || verified > 200 || statuses[402] != verified || statuses[429] != 300-verified {
+	regained := 1 + int(100*time.Since(began).Minutes()) // while the burst lasted
+	if verified := bed.Facilitator.Verify.Count(); verified < 100 || verified > 100+regained || statuses[402] != verified || statuses[429] != 300-verified {
 		t.Fatalf("the facilitator saw %d proofs; statuses: %v", verified, statuses)
 	}
 	bed.Expect(bed.Send(bed.Get("/a")), 402, "payment_required")
@@ -49,6 +51,7 @@ func TestRateLimitNeverStopsGoodProofs(t *testing.T) {
 	const crowd = 40
 	bed := x402Shop(t, "rate_limit {\nfailed_proofs 2 1h\n}\ncapability a {\nroute GET /a\n}")
 	hold, release := fault.Hold()
+	defer release()
 	bed.Backend.Set(hold)
 	statuses := make(chan map[int]int, 1)
 	go func() { statuses <- rateLimitCrowd(bed, crowd, bed.Wallet.X402) }()

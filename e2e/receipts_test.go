@@ -27,6 +27,7 @@ func publishedKeys(bed *testbed.Bed) buyer.JSON {
 }
 
 func signedReceipt(bed *testbed.Bed, res *buyer.Response) string {
+	bed.Receipt(res)
 	return string(bed.Send(bed.Get("/.well-known/agent-commerce/receipts/" + res.Receipt() + "/signed")).Body)
 }
 

@@ -16,13 +16,14 @@ import (
 func TestReconcilerDecidesUnknownPayments(t *testing.T) {
 	t.Parallel()
 	bed := testbed.New(t)
-	bed.Start(testbed.Shop(operatorHastyShop))
+	bed.Start(testbed.Shop(operatorShop))
 	_, late := operatorUnknown(bed, bed.Wallet, fault.WorkLate(2*time.Second, fault.Drop))
-	_, never := operatorUnknown(bed, operatorBriefWallet(bed), fault.Drop)
+	_, never := operatorUnknown(bed, bed.NewWallet(), fault.Drop)
 	card := bed.Buy(bed.Post("/v1/work", `{}`), bed.Card.Using(stripe.CardProcessing).MPP)
 	bed.Expect(card, 503, "payment_unknown")
 
-	bed.Reload(testbed.Shop(operatorHastyShop))
+	bed.Expire(never)
+	bed.Reload(testbed.Shop(operatorShop))
 	bed.RPC.Heal()
 	bed.Stripe.Finish()
 	operatorAwait(bed, late, journal.Settled)
@@ -39,9 +40,9 @@ func TestReconcilerDecidesUnknownPayments(t *testing.T) {
 func TestReconcilerWatchesProofsThatCanStillBePaid(t *testing.T) {
 	t.Parallel()
 	bed := testbed.New(t)
-	bed.Start(testbed.Shop(operatorHastyShop))
+	bed.Start(testbed.Shop(operatorShop))
 	bed.Backend.Once(fault.Status(500))
-	expiring := bed.Buy(bed.Post("/v1/work", `{"n":1}`), operatorBriefWallet(bed).X402)
+	expiring := bed.Buy(bed.Post("/v1/work", `{"n":1}`), bed.NewWallet().X402)
 	bed.Expect(expiring, 502, "backend_failed")
 
 	bed.Backend.Once(fault.Status(500))
@@ -55,8 +56,8 @@ func TestReconcilerWatchesProofsThatCanStillBePaid(t *testing.T) {
 	bed.Expect(bed.Buy(call, bed.Wallet.X402), 200, "")
 	bed.ExpectTotals(3, 1)
 
+	bed.Expire(expiring)
 	bed.Eventually("the watch to end", func() bool {
-		time.Sleep(time.Second)
 		bed.Command("reconcile")
 		d := operatorJSON[operator.Detail](t, bed.Command("transactions", expiring.Receipt(), "--json"))
 		return d.State == "released" && d.PayableUntil.IsZero()
@@ -71,8 +72,6 @@ func TestReconcilerSettleThenHang(t *testing.T) {
 		bed.Facilitator.Settle.Set(fault.WorkThen(fault.Hang))
 		order := interopShop(bed, "rail x402 {\n{$X402_KEYS}\nsettle_timeout 10m\n}\nrail mpp", "price 0.08 USDC")
 		order.PrivateKey = bed.Wallet.PrivateKey()
-		began := time.Now()
-		t.Cleanup(func() { t.Logf("took %s", time.Since(began)) })
 		return bed, order
 	}
 	for _, client := range []string{"x402-fetch", "mppx"} {
@@ -86,14 +85,14 @@ func TestReconcilerSettleThenHang(t *testing.T) {
 	t.Run("a client that hangs up and pays afresh", func(t *testing.T) {
 		bed, order := start(t)
 		call := bed.Post("/v1/companies/verify", order.Body)
+		bed.RPC.Set(fault.Status(502)) // so that it leaves before evidence is found
 		ctx, hangUp := context.WithCancel(t.Context())
 		go func() { _, _ = call.Buy(ctx, bed.Wallet.X402) }()
 		bed.Eventually("the settlement", func() bool { return bed.Facilitator.Settle.Count() == 1 })
 		hangUp()
-		bed.Eventually("the result", func() bool {
-			time.Sleep(time.Second)
-			return bed.Buy(call, bed.Wallet.X402).Status == 200
-		})
+		bed.AwaitDisconnect()
+		bed.RPC.Heal()
+		bed.Eventually("the result", func() bool { return bed.Buy(call, bed.Wallet.X402).Status == 200 })
 		bed.ExpectTotals(1, 1)
 	})
 }

@@ -90,7 +90,7 @@ func TestRedeliveryAfterTheBuyerLeft(t *testing.T) {
 	go func() { _, _ = call.Buy(ctx, bed.Wallet.X402) }()
 	bed.Eventually("the settlement", func() bool { return bed.Facilitator.Settle.Count() == 1 })
 	leave()
-
+	bed.AwaitDisconnect()
 	if res := bed.Buy(call, bed.Wallet.X402); res.Code() != "payment_in_flight" || res.Challenged() {
 		t.Fatalf("while it still runs, a retry got %s", res)
 	}

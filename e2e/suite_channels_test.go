@@ -29,8 +29,6 @@ var (
 
 type suiteChannel struct {
 	name string
-	// config is more lines for the site block, if the channel needs any.
-	config string
 	// declare, if set, sells "lookup" on these terms in place of the capability, with no input schema.
 	declare func(terms string) string
 	// connect returns a client of the running gateway.

@@ -29,6 +29,8 @@ func TestSuite(t *testing.T) {
 // goods is in every successful answer of the backend's, and must reach only a buyer who has paid.
 const goods = "the-goods"
 
+const suiteTimeout = "1m"
+
 func runSuite(t *testing.T, channel suiteChannel, rail suiteRail, flow string) {
 	bed := testbed.New(t)
 	bed.Backend.Handle(func(w http.ResponseWriter, _ *http.Request) {
@@ -39,8 +41,9 @@ func runSuite(t *testing.T, channel suiteChannel, rail suiteRail, flow string) {
 	if rail.name == "stripe" {
 		prices = "price 0.50 USD"
 	}
-	terms := fmt.Sprintf("%s\npayments %s\nflow %s\ntimeout 2s", prices, rail.name, flow)
-	lookup := fmt.Sprintf(`capability lookup {
+	shop := func(timeout string) string {
+		terms := fmt.Sprintf("%s\npayments %s\nflow %s\ntimeout %s", prices, rail.name, flow, timeout)
+		lookup := fmt.Sprintf(`capability lookup {
 			route POST /lookup
 			input {
 				id string required
@@ -48,12 +51,14 @@ func runSuite(t *testing.T, channel suiteChannel, rail suiteRail, flow string) {
 			expose %s
 			%s
 		}`, channel.name, terms)
-	if channel.declare != nil {
-		lookup = channel.declare(terms)
+		if channel.declare != nil {
+			lookup = channel.declare(terms)
+		}
+		return testbed.Shop(rail.config + "\n" + lookup)
 	}
-	bed.Start(testbed.Shop(rail.config + "\n" + channel.config + "\n" + lookup))
+	bed.Start(shop(suiteTimeout))
 
-	s := &suite{t: t, bed: bed, rail: rail, client: channel.connect(bed), upfront: flow == "upfront"}
+	s := &suite{t: t, bed: bed, rail: rail, shop: shop, client: channel.connect(bed), upfront: flow == "upfront"}
 	for _, row := range suiteRows {
 		if row.needsProvider && rail.prepaid || row.name == "invalid input" && channel.declare != nil {
 			continue
@@ -147,8 +152,10 @@ var suiteRows = []struct {
 	{"backend redirects", false, func(s *suite) { s.backendFails(fault.Answer(302, goods), "backend_failed", "failed") }},
 	{"backend breaks off", false, func(s *suite) { s.backendFails(fault.Cut, "backend_failed", "unknown") }},
 	{"backend times out", false, func(s *suite) {
+		s.bed.Reload(s.shop(testbed.ShortTimeout))
 		proof := s.backendFails(fault.Hang, "backend_timeout", "unknown")
 		key := s.bed.Backend.Last().Header.Get("Idempotency-Key")
+		s.bed.Reload(s.shop(suiteTimeout))
 		s.expectReceipt(s.expectGoods(s.send(s.input, proof)), "settled succeeded delivered")
 		if again := s.bed.Backend.Last().Header.Get("Idempotency-Key"); key == "" || again != key {
 			s.t.Errorf("the backend's key went from %q to %q", key, again)
@@ -190,6 +197,7 @@ type suite struct {
 	t       *testing.T
 	bed     *testbed.Bed
 	rail    suiteRail
+	shop    func(timeout string) string
 	client  suiteClient
 	upfront bool
 
@@ -250,7 +258,7 @@ func (s *suite) expectGoods(a suiteAnswer) suiteAnswer {
 // expectReceipt checks the statuses of payment, execution and delivery.
 func (s *suite) expectReceipt(a suiteAnswer, want string) {
 	s.t.Helper()
-	r := s.bed.Send(s.bed.Get("/.well-known/agent-commerce/receipts/" + a.Receipt)).Body
+	r := s.bed.Receipt(&buyer.Response{Header: http.Header{"Agent-Receipt": {a.Receipt}}})
 	if got := r.Get("payment.status") + " " + r.Get("execution.status") + " " + r.Get("delivery.status"); got != want {
 		s.t.Fatalf("%s: the receipt says %q, want %q: %s", s.row, got, want, r)
 	}

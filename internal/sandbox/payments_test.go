@@ -162,7 +162,10 @@ func TestRefusedPaymentCanStillLand(t *testing.T) {
 	refuse := facilitator.Refuse("insufficient_funds")
 	s.Facilitator.Settle.Once(fault.WorkLate(0, refuse), fault.WorkThen(refuse))
 	for range 2 {
-		s.expect("/settle", s.payment(wallet, 2), "network", token.Network)
+		s.expect("/settle", s.payment(wallet, 2), "errorReason", "insufficient_funds")
+	}
+	for deadline := time.Now().Add(time.Minute); len(must(evm.TransfersTo(s.Address))) < 2 && time.Now().Before(deadline); {
+		time.Sleep(20 * time.Millisecond)
 	}
 	s.expectTransfers(2)
 }

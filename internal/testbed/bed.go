@@ -49,7 +49,8 @@ func New(t testing.TB) *Bed {
 	b.Card = buyer.Card{API: b.Stripe.URL}
 	b.Journal = filepath.Join(b.Dir, "commerce.db")
 
-	keys := fmt.Sprintf("network %s\npay_to %s\nfacilitator %s\nrpc %s", token.NetworkV1, b.Merchant.Address, b.Facilitator.URL, b.RPC.URL)
+	// At the default rate, a retry and the reconciler would queue for the node until one gave up.
+	keys := fmt.Sprintf("network %s\npay_to %s\nfacilitator %s\nrpc %s\nrpc_rate 1000", token.NetworkV1, b.Merchant.Address, b.Facilitator.URL, b.RPC.URL)
 	b.env = b.Env()
 	b.Setenv("MERCHANT", b.Merchant.Address.Hex())
 	b.Setenv("DIR", b.Dir)
@@ -84,6 +85,12 @@ func (b *Bed) WriteFile(name, content string) string {
 	check(b.t, os.MkdirAll(filepath.Dir(path), 0o700))
 	check(b.t, os.WriteFile(path, []byte(content), 0o600))
 	return path
+}
+
+// CopyExamples puts the repository's examples under Dir, where their Caddyfiles look for their files.
+func (b *Bed) CopyExamples() {
+	b.t.Helper()
+	check(b.t, os.CopyFS(filepath.Join(b.Dir, "examples"), os.DirFS("../examples")))
 }
 
 // FreeAddr returns a loopback host:port that is this test's alone.

@@ -8,10 +8,16 @@ import (
 	"time"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/buyer"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
 )
 
-// patience is how long anything may take on a busy machine, under the race detector.
-const patience = 90 * time.Second
+// patience is how long anything may take on a busy machine, under the race detector. It outlasts
+// the reconciler's lease on a transaction, which a killed server may have taken just before.
+const patience = 3 * time.Minute
+
+// ShortTimeout is for a test that waits for a time-out, and needs a request to arrive first.
+// Nothing that must succeed may run under it.
+const ShortTimeout = "5s"
 
 // Request makes a request to this Caddy's first site. A body is labelled as JSON.
 func (c *Caddy) Request(method, path, body string) buyer.Request {
@@ -62,14 +68,19 @@ func (b *Bed) Buy(call buyer.Request, pay buyer.Method) *buyer.Response {
 }
 
 // Receipt fetches the receipt that an answer names: bed.Receipt(res).Get("payment.status").
-func (b *Bed) Receipt(res *buyer.Response) buyer.JSON {
+// A delivery is recorded after its answer, so it waits for the call to end.
+func (b *Bed) Receipt(res *buyer.Response) (receipt buyer.JSON) {
 	b.t.Helper()
 	if res.Receipt() == "" {
 		b.t.Fatalf("no Agent-Receipt header in the answer: %s", res)
 	}
-	receipt := b.Send(b.Get("/.well-known/agent-commerce/receipts/" + res.Receipt()))
-	b.Expect(receipt, http.StatusOK, "")
-	return receipt.Body
+	b.Eventually("the call's last record", func() bool {
+		answer := b.Send(b.Get("/.well-known/agent-commerce/receipts/" + res.Receipt()))
+		b.Expect(answer, http.StatusOK, "")
+		receipt = answer.Body
+		return receipt.Get("delivery.status") != string(journal.Pending)
+	})
+	return receipt
 }
 
 // Expect ends the test unless an answer has this status and problem code ("" for none).

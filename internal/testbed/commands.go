@@ -47,3 +47,8 @@ func (c *Caddy) Validate(caddyfile string) Output {
 	c.Configure(caddyfile)
 	return c.Run("validate", "--config", c.Config)
 }
+
+// Prepare is Run for a command that goes on running: the caller starts it, and it is killed when the test ends.
+func (c *Caddy) Prepare(args ...string) *exec.Cmd {
+	return c.command(c.bed.t.Context(), roleCommand, args...)
+}

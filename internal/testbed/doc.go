@@ -34,7 +34,7 @@
 //	{$FACILITATOR}  {$RPC}  {$STRIPE_API}  {$STRIPE_PROFILE}  {env.STRIPE_SECRET_KEY}
 //	{$JOURNAL}      a path for the SQLite journal, bed.Journal
 //	{$DIR}          bed.Dir, which is also Caddy's working directory
-//	{$X402_KEYS}    the lines network, pay_to, facilitator and rpc
+//	{$X402_KEYS}    the lines network, pay_to, facilitator, rpc and rpc_rate
 //	{$RAIL_X402}    a whole x402 rail with those lines
 //	{$RAIL_STRIPE}  a whole stripe rail
 //

@@ -1,14 +1,6 @@
 package testbed
 
-import (
-	"time"
-
-	"github.com/caddyserver/caddy/v2"
-
-	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
-	"github.com/caddyagentcommerce/caddy-agent-commerce/journal/postgres"
-	"github.com/caddyagentcommerce/caddy-agent-commerce/journal/sqlite"
-)
+import "time"
 
 // journalVariable, set to "postgres", runs every test on PostgreSQL.
 const journalVariable = "AGENT_COMMERCE_JOURNAL"
@@ -37,18 +29,4 @@ func (b *Bed) OutlastLease() {
 	if b.Database != "" {
 		time.Sleep(lease)
 	}
-}
-
-// OpenJournal opens the test's journal, of either kind, for the caller to close.
-func (b *Bed) OpenJournal() *journal.Journal {
-	b.t.Helper()
-	var source journal.Source = &sqlite.Source{Path: b.Journal}
-	if b.Database != "" {
-		server := &postgres.Source{URL: b.Database}
-		check(b.t, server.Provision(caddy.Context{}))
-		source = server
-	}
-	store, err := source.Open(b.t.Context())
-	check(b.t, err)
-	return journal.New(store, time.Now)
 }

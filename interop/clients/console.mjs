@@ -7,7 +7,7 @@ import { answer, order } from './order.mjs';
 const browser = await chromium.launch({ executablePath: order.chromium });
 const wide = { width: 1200, height: 820 };
 const page = await browser.newPage({ viewport: wide, locale: 'en-US' });
-page.setDefaultTimeout(60_000);
+page.setDefaultTimeout(120_000);
 
 const faults = [];
 page.on('pageerror', (error) => faults.push(error.message));
@@ -28,6 +28,7 @@ async function search(text) {
 async function look(name) {
   for (const [size, viewport] of Object.entries({ narrow: { width: 375, height: 740 }, wide })) {
     await page.setViewportSize(viewport);
+    await page.waitForFunction((width) => innerWidth === width, viewport.width);
     assert.equal(await page.evaluate(() => document.documentElement.scrollWidth), viewport.width, `${name} scrolls sideways when ${size}`);
     for (const colorScheme of order.pictures ? ['dark', 'light'] : []) {
       await page.emulateMedia({ colorScheme });

@@ -20,10 +20,16 @@ import (
 	"time"
 )
 
+// An early refusal would break a write that is under way, and be lost. So a body
+// up to this size leaves in one write with its headers, and a larger one asks first, as curl's does.
+const sentAtOnce = 16 << 10
+
 // client follows no redirect and decompresses nothing, so callers see what was sent.
 // It never reuses a connection, because Go silently repeats a request whose reused connection breaks.
 var client = &http.Client{
-	Transport:     &http.Transport{DisableKeepAlives: true, DisableCompression: true, ExpectContinueTimeout: 30 * time.Second},
+	Transport: &http.Transport{
+		DisableKeepAlives: true, DisableCompression: true, ExpectContinueTimeout: time.Minute, WriteBufferSize: 4 * sentAtOnce,
+	},
 	CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 	Timeout:       3 * time.Minute,
 }
@@ -68,7 +74,7 @@ func (r Request) Open(ctx context.Context) (*http.Response, error) {
 	}
 	maps.Copy(req.Header, r.Header)
 	req.Host = r.Header.Get("Host")
-	if len(r.Body) > 16<<10 { // as curl does, or an early refusal would break the write and be lost
+	if len(r.Body) > sentAtOnce {
 		req.Header.Set("Expect", "100-continue")
 	}
 	return client.Do(req)

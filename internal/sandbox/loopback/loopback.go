@@ -111,7 +111,7 @@ func (s *Server) Up() error {
 	}
 	listener, err := net.Listen("tcp", s.Addr)
 	// A child process that is being started holds a copy of a listener that we have just closed.
-	for tries := 0; err != nil && tries < 50; tries++ {
+	for tries := 0; err != nil && tries < 1000; tries++ {
 		time.Sleep(20 * time.Millisecond)
 		listener, err = net.Listen("tcp", s.Addr)
 	}

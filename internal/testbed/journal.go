@@ -1,0 +1,68 @@
+package testbed
+
+import (
+	"time"
+
+	"github.com/caddyserver/caddy/v2"
+
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/buyer"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/journal/postgres"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/journal/sqlite"
+)
+
+// OpenJournal opens the test's journal, of either kind, for the caller to close.
+func (b *Bed) OpenJournal() *journal.Journal {
+	b.t.Helper()
+	var source journal.Source = &sqlite.Source{Path: b.Journal}
+	if b.Database != "" {
+		server := &postgres.Source{URL: b.Database}
+		check(b.t, server.Provision(caddy.Context{}))
+		source = server
+	}
+	store, err := source.Open(b.t.Context())
+	check(b.t, err)
+	return journal.New(store, time.Now)
+}
+
+// Expire moves the recorded expiry of a purchase's proof to now, and waits until a final block is past it.
+// A proof that was signed to expire soon would leave a slow machine no time to use it.
+func (b *Bed) Expire(res *buyer.Response) {
+	b.t.Helper()
+	j, now := b.OpenJournal(), time.Now()
+	defer j.Close()
+	check(b.t, j.Store().Write(b.t.Context(), []journal.Statement{{
+		SQL: "UPDATE transactions SET payable_until = ? WHERE id = ?", Args: []any{now.UnixMilli(), res.Receipt()},
+	}}))
+	b.RPC.SetFinalityLag(0)
+	b.AwaitBlock(now)
+}
+
+// AwaitBlock waits until the chain's clock has reached a time.
+func (b *Bed) AwaitBlock(at time.Time) {
+	b.t.Helper()
+	b.Eventually("a block", func() bool {
+		head, err := b.Chain.Client.HeaderByNumber(b.t.Context(), nil)
+		check(b.t, err)
+		return int64(head.Time) >= at.Unix()
+	})
+}
+
+// AwaitDisconnect waits until a gateway has noted that the buyer of an open purchase has left.
+// Until then, the same call with a fresh proof is another purchase.
+func (b *Bed) AwaitDisconnect() {
+	b.t.Helper()
+	j := b.OpenJournal()
+	defer j.Close()
+	b.Eventually("the gateway to notice that the buyer left", func() bool {
+		open, err := j.Transactions(b.t.Context(), journal.Filter{Open: true})
+		check(b.t, err)
+		for _, tx := range open {
+			marked, err := j.Marked(b.t.Context(), tx.RetryKey())
+			if check(b.t, err); marked != nil {
+				return true
+			}
+		}
+		return false
+	})
+}
