@@ -22,7 +22,9 @@ import (
 )
 
 const (
-	version = "2026-04-17"
+	version       = "2026-04-17"
+	discoveryPath = "/.well-known/acp.json"
+	sessionsPath  = "/checkout_sessions"
 	// defaultPlatform names the platform whose settings stand directly in the adapter's block.
 	defaultPlatform = "default"
 )
@@ -144,7 +146,7 @@ func (p *Platform) provision() (err error) {
 
 // Protocol implements pipeline.Adapter. It has met ACP's schemas, and no platform.
 func (*Adapter) Protocol() pipeline.Protocol {
-	return pipeline.Protocol{Name: "ACP", Versions: []string{version}, Experimental: true, Dedicated: true, Path: "/checkout_sessions", Limits: checkout.Limits}
+	return pipeline.Protocol{Name: "ACP", Versions: []string{version}, Experimental: true, Dedicated: true, Path: sessionsPath, Limits: checkout.Limits}
 }
 
 // Mount implements pipeline.Mounter.
@@ -163,7 +165,7 @@ func (a *Adapter) Mount(p *pipeline.Pipeline) (err error) {
 	a.capabilities = a.offer(p.Mode())
 	a.links = a.checkout.Policies(linkTypes)
 
-	errs := []error{p.Handle(pipeline.Endpoint{Route: route.MustParse(http.MethodGet, "/.well-known/acp.json"), Serve: serveDiscovery})}
+	errs := []error{p.Handle(pipeline.Endpoint{Route: route.MustParse(http.MethodGet, discoveryPath), Serve: serveDiscovery})}
 	for _, op := range a.operations() {
 		serve := func(w http.ResponseWriter, caller *pipeline.Caller) { a.serve(w, caller, op) }
 		errs = append(errs, p.Handle(pipeline.Endpoint{Route: route.MustParse(op.method, op.path), Serve: serve}))
@@ -188,8 +190,14 @@ func (a *Adapter) Check(context.Context) (checks []pipeline.Check) {
 	return checks
 }
 
+// Probe implements pipeline.Prober with the discovery document, which needs no credential.
+func (*Adapter) Probe() pipeline.Probe {
+	return pipeline.Probe{Method: http.MethodGet, Path: discoveryPath, Status: http.StatusOK, Contains: `"api_base_url"`}
+}
+
 var (
 	_ pipeline.Adapter      = (*Adapter)(nil)
+	_ pipeline.Prober       = (*Adapter)(nil)
 	_ pipeline.Checker      = (*Adapter)(nil)
 	_ checkout.Notifier     = (*Adapter)(nil)
 	_ caddy.Provisioner     = (*Adapter)(nil)

@@ -18,9 +18,9 @@ type operation struct {
 }
 
 func (a *Adapter) operations() []operation {
-	const sessions, session = "/checkout_sessions", "/checkout_sessions/{id}"
+	const session = sessionsPath + "/{id}"
 	return []operation{
-		{http.MethodPost, sessions, http.StatusCreated, a.create},
+		{http.MethodPost, sessionsPath, http.StatusCreated, a.create},
 		{http.MethodGet, session, http.StatusOK, a.get},
 		{http.MethodPost, session, http.StatusOK, a.update},
 		{http.MethodPost, session + "/complete", http.StatusOK, a.complete},

@@ -191,8 +191,21 @@ func (r *refusal) write(w http.ResponseWriter, id raw) {
 	_ = respond(w, cmp.Or(r.status, r.problem.Status), id, "error", encode(failure)) // nothing is owed to a buyer who misses a refusal
 }
 
+const handshake = `{"jsonrpc":"2.0","id":1,"method":"initialize","params":{"protocolVersion":"2025-06-18","capabilities":{},"clientInfo":{"name":"doctor","version":"1"}}}`
+
+// Probe implements pipeline.Prober with the handshake, which is free.
+func (a *Adapter) Probe() pipeline.Probe {
+	return pipeline.Probe{
+		Method: http.MethodPost, Path: a.Path,
+		Header: http.Header{"Content-Type": {"application/json"}, "Accept": {acceptBoth}},
+		Body:   handshake,
+		Status: http.StatusOK, Contains: `"serverInfo"`,
+	}
+}
+
 var (
 	_ pipeline.Adapter      = (*Adapter)(nil)
+	_ pipeline.Prober       = (*Adapter)(nil)
 	_ pipeline.Binder       = (*Adapter)(nil)
 	_ pipeline.Screen       = (*Adapter)(nil)
 	_ caddyfile.Unmarshaler = (*Adapter)(nil)

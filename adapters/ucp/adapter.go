@@ -206,8 +206,14 @@ func (a *Adapter) Check(ctx context.Context) (checks []pipeline.Check) {
 	return checks
 }
 
+// Probe implements pipeline.Prober with the profile, which needs no credential.
+func (*Adapter) Probe() pipeline.Probe {
+	return pipeline.Probe{Method: http.MethodGet, Path: profilePath, Status: http.StatusOK, Contains: `"ucp"`}
+}
+
 var (
 	_ pipeline.Adapter      = (*Adapter)(nil)
+	_ pipeline.Prober       = (*Adapter)(nil)
 	_ pipeline.Binder       = (*Adapter)(nil)
 	_ pipeline.Checker      = (*Adapter)(nil)
 	_ checkout.Notifier     = (*Adapter)(nil)

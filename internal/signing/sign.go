@@ -27,23 +27,19 @@ func (k *Keys) Sign(message []byte) ([]byte, error) {
 	return signature, nil
 }
 
-// JWS signs a payload. Each kind of token needs its own typ, so that none can pass for another.
-func (k *Keys) JWS(typ string, payload []byte) (*jose.JSONWebSignature, error) {
-	key := jose.SigningKey{Algorithm: jose.ES256, Key: jose.JSONWebKey{Key: k.private, KeyID: k.KeyID()}}
-	signer, err := jose.NewSigner(key, new(jose.SignerOptions).WithType(jose.ContentType(typ)))
-	if err != nil {
-		return nil, err
-	}
-	return signer.Sign(payload)
-}
-
-// JWT returns the compact JWS of the claims as JSON.
+// JWT returns the compact JWS of the claims as JSON. Each kind of token needs its own typ, so
+// that none can pass for another.
 func (k *Keys) JWT(typ string, claims any) (string, error) {
 	payload, err := json.Marshal(claims)
 	if err != nil {
 		return "", err
 	}
-	signed, err := k.JWS(typ, payload)
+	key := jose.SigningKey{Algorithm: jose.ES256, Key: jose.JSONWebKey{Key: k.private, KeyID: k.KeyID()}}
+	signer, err := jose.NewSigner(key, new(jose.SignerOptions).WithType(jose.ContentType(typ)))
+	if err != nil {
+		return "", err
+	}
+	signed, err := signer.Sign(payload)
 	if err != nil {
 		return "", err
 	}
