@@ -336,15 +336,14 @@ func TestCheckoutKilledAtEachStep(t *testing.T) {
 			b.Kill()
 			b.Restart()
 
-			res := b.send(complete)
+			b.send(complete)
 			switch {
 			case step.soldOut:
 				b.Eventually("the refund", func() bool { return b.Stripe.Balance("usd") == 0 })
 				b.expectBooks(0, 1, 0)
-			case name == "before the charge": // only time can show that Stripe never got it, and until then no other card is charged
-				b.expect(res, "complete_in_progress", "")
-				b.expect(b.send(b.completion(session, b.grant(stripe.CardVisa))), "complete_in_progress", "")
-				b.expectBooks(0, 0, 0)
+			case name == "before the charge": // only the buyer has the token with which to send it again
+				b.Eventually("the order", func() bool { return b.send(complete).Body.Get("status") == "completed" })
+				b.expectBooks(1, 1, checkoutTotal)
 			default:
 				b.await(session, "completed")
 				b.expectBooks(1, 1, checkoutTotal)

@@ -115,18 +115,14 @@ func (r *cartRequest) apply(cart *checkout.Cart) {
 	}
 }
 
-func invalid(reason any) *pipeline.Problem {
-	return pipeline.NewProblem(pipeline.InputInvalid, "The request is invalid: %v.", reason)
-}
-
 func parseCart(body []byte) (*cartRequest, *pipeline.Problem) {
 	r := new(cartRequest)
 	if err := wire.Unmarshal("the body", body, r); err != nil {
-		return nil, invalid(err)
+		return nil, checkout.InvalidRequest(err)
 	}
 	options := r.Options.value
 	if len(r.Groups) > 0 || slices.ContainsFunc(options, func(o selectedOption) bool { return o.OptionID != options[0].OptionID }) {
-		return nil, invalid("an order has one address and one fulfillment option for all of its items, and no fulfillment_groups")
+		return nil, checkout.InvalidRequest("an order has one address and one fulfillment option for all of its items, and no fulfillment_groups")
 	}
 	return r, nil
 }
@@ -134,7 +130,7 @@ func parseCart(body []byte) (*cartRequest, *pipeline.Problem) {
 func (a *Adapter) create(call *checkout.Call, _ string, body []byte) (checkout.Answer, *pipeline.Problem) {
 	r, problem := parseCart(body)
 	if problem == nil && (r.Currency == "" || r.Capabilities == nil) {
-		problem = invalid("line_items, currency and capabilities are required")
+		problem = checkout.InvalidRequest("line_items, currency and capabilities are required")
 	}
 	if problem != nil {
 		return checkout.Answer{}, problem
@@ -171,11 +167,11 @@ func (a *Adapter) complete(call *checkout.Call, id string, body []byte) (checkou
 		} `json:"payment_data"`
 	}
 	if err := wire.Unmarshal("the body", body, &r); err != nil {
-		return checkout.Answer{}, invalid(err)
+		return checkout.Answer{}, checkout.InvalidRequest(err)
 	}
 	credential := r.Payment.Instrument.Credential
-	if r.Payment.HandlerID != handlerID || credential.Type != pipeline.InstrumentSharedToken || credential.Token == "" {
-		return checkout.Answer{}, invalid("payment_data needs the handler_id " + handlerID + ", and an instrument whose credential has the type spt and a token")
+	if credential.Token != "" && (r.Payment.HandlerID != handlerID || credential.Type != pipeline.InstrumentSharedToken) {
+		return checkout.Answer{}, checkout.InvalidRequest("payment_data needs the handler_id " + handlerID + ", and an instrument whose credential has the type spt and a token")
 	}
 	return a.checkout.Complete(call, id, credential.Token, func(cart *checkout.Cart) {
 		cart.Buyer, cart.Notes = cmp.Or(r.Buyer.person(), cart.Buyer), cmp.Or(r.Notes, cart.Notes)

@@ -23,17 +23,22 @@ type operation struct {
 
 type step func(s *checkout.Service, call *checkout.Call, id string) (checkout.Answer, *pipeline.Problem)
 
-const sessions, oneSession = "/checkout-sessions", "/checkout-sessions/{id}"
+const (
+	sessions   = "/checkout-sessions"
+	oneSession = sessions + "/{id}"
+	completion = oneSession + "/complete"
+)
 
 var operations = []operation{
 	{"create_checkout", "Starts a checkout for some items, and returns its totals and what it still needs.", http.MethodPost, sessions, readCreate},
 	{"get_checkout", "Returns a checkout as it stands.", http.MethodGet, oneSession, bodiless((*checkout.Service).Get)},
 	{"update_checkout", "Replaces a checkout's items, buyer, address, shipping option and discount codes. Send all of them each time.", http.MethodPut, oneSession, readUpdate},
-	{"complete_checkout", "Charges the checkout's total to a Stripe shared payment token, and places the order.", http.MethodPost, oneSession + "/complete", readComplete},
+	{"complete_checkout", "Charges the checkout's total to a Stripe shared payment token, and places the order. A total of zero needs no instrument.", http.MethodPost, completion, readComplete},
 	{"cancel_checkout", "Cancels a checkout that has not been completed.", http.MethodPost, oneSession + "/cancel", bodiless((*checkout.Service).Cancel)},
 }
 
-func (op operation) creates() bool { return op.path == sessions }
+func (op operation) creates() bool   { return op.path == sessions }
+func (op operation) completes() bool { return op.path == completion }
 
 // admit readies an agent's call. payload is what must be equal in a repeat under the same key.
 func (who *agent) admit(op operation, id, key string, payload []byte) *pipeline.Problem {
@@ -44,7 +49,7 @@ func (who *agent) admit(op operation, id, key string, payload []byte) *pipeline.
 		return nil
 	}
 	if len(key) < minKeyLength || len(key) > maxKeyLength {
-		return invalid("the idempotency key must be a UUID, or other random text of 16 to 255 characters")
+		return checkout.InvalidRequest("the idempotency key must be a UUID, or other random text of 16 to 255 characters")
 	}
 	who.call.Key, who.call.Digest = op.tool+" "+key, journal.Key(id, string(payload))
 	return nil
@@ -53,10 +58,6 @@ func (who *agent) admit(op operation, id, key string, payload []byte) *pipeline.
 // incompatible is an outcome of negotiation, which UCP does not count as an error of transport.
 func incompatible(capability string) *pipeline.Problem {
 	return refuse(http.StatusOK, "capabilities_incompatible", "The profile does not list %s at version %s.", capability, version)
-}
-
-func invalid(reason any) *pipeline.Problem {
-	return pipeline.NewProblem(pipeline.InputInvalid, "The request is invalid: %v.", reason)
 }
 
 func bodiless(s step) func(*agent, []byte) (step, *pipeline.Problem) {
@@ -80,6 +81,14 @@ func readUpdate(who *agent, body []byte) (step, *pipeline.Problem) {
 }
 
 func readComplete(_ *agent, body []byte) (step, *pipeline.Problem) {
+	token, problem := parseToken(body)
+	return func(s *checkout.Service, call *checkout.Call, id string) (checkout.Answer, *pipeline.Problem) {
+		return s.Complete(call, id, token, func(*checkout.Cart) {})
+	}, problem
+}
+
+// parseToken returns a completion's payment token, or "" if it brings none, as for a free order.
+func parseToken(body []byte) (string, *pipeline.Problem) {
 	type instrument struct {
 		HandlerID  string `json:"handler_id"`
 		Selected   bool   `json:"selected"`
@@ -93,18 +102,19 @@ func readComplete(_ *agent, body []byte) (step, *pipeline.Problem) {
 		} `json:"payment"`
 	}
 	if err := wire.Unmarshal("the checkout", body, &r); err != nil {
-		return nil, invalid(err)
+		return "", checkout.InvalidRequest(err)
 	}
 	chosen := r.Payment.Instruments
+	if len(chosen) == 0 {
+		return "", nil
+	}
 	if len(chosen) > 1 {
 		chosen = slices.DeleteFunc(chosen, func(i instrument) bool { return !i.Selected })
 	}
-	if len(chosen) != 1 || chosen[0].HandlerID != handlerID || chosen[0].Credential.Token == "" {
-		return nil, invalid("payment.instruments needs one selected instrument, with the handler_id " + handlerID + " and a shared payment token in its credential")
+	if len(chosen) != 1 || chosen[0].HandlerID != handlerID {
+		return "", checkout.InvalidRequest("payment.instruments needs one selected instrument, with the handler_id " + handlerID + " and a shared payment token in its credential")
 	}
-	return func(s *checkout.Service, call *checkout.Call, id string) (checkout.Answer, *pipeline.Problem) {
-		return s.Complete(call, id, chosen[0].Credential.Token, func(*checkout.Cart) {})
-	}, nil
+	return chosen[0].Credential.Token, nil
 }
 
 // cartRequest is the checkout in a create or an update.
@@ -139,7 +149,7 @@ type cartRequest struct {
 func parseCart(who *agent, body []byte) (*cartRequest, *pipeline.Problem) {
 	r := new(cartRequest)
 	if err := wire.Unmarshal("the checkout", body, r); err != nil {
-		return nil, invalid(err)
+		return nil, checkout.InvalidRequest(err)
 	}
 	if !who.has(fulfillmentCapability) {
 		r.Fulfillment.Methods = nil
@@ -150,12 +160,12 @@ func parseCart(who *agent, body []byte) (*cartRequest, *pipeline.Problem) {
 	for _, line := range r.Lines {
 		const each = "C62"
 		if basis := line.Item.Basis; basis.Scale != 0 || basis.Unit != "" && basis.Unit != each {
-			return nil, invalid("items are sold by the piece, not by measure")
+			return nil, checkout.InvalidRequest("items are sold by the piece, not by measure")
 		}
 	}
 	for i, method := range r.Fulfillment.Methods {
 		if i > 0 || len(method.Groups) > 1 || !slices.Contains([]string{"", checkout.Shipping, checkout.Digital}, method.Type) {
-			return nil, invalid("an order has one fulfillment method, shipping or digital, with one group")
+			return nil, checkout.InvalidRequest("an order has one fulfillment method, shipping or digital, with one group")
 		}
 	}
 	var cart checkout.Cart

@@ -72,9 +72,10 @@ type tool struct {
 
 // toolCall is a call that is fit to run.
 type toolCall struct {
-	who *agent
-	id  string
-	act step
+	who  *agent
+	id   string
+	body []byte
+	act  step
 }
 
 func (t tool) read(req *pipeline.Request, purchaseKey string) (*toolCall, *pipeline.Problem) {
@@ -89,7 +90,7 @@ func (t tool) read(req *pipeline.Request, purchaseKey string) (*toolCall, *pipel
 		Checkout jsontext.Value `json:"checkout"`
 	}
 	if err := wire.Unmarshal("the input", pipeline.AppendJSON(nil, req.Input.Fields), &args); err != nil {
-		return nil, invalid(err)
+		return nil, checkout.InvalidRequest(err)
 	}
 	who, problem := t.identify(req.Caller, req.Channel, args.Meta.Agent.Profile)
 	if problem != nil {
@@ -99,7 +100,7 @@ func (t tool) read(req *pipeline.Request, purchaseKey string) (*toolCall, *pipel
 		return nil, problem
 	}
 	act, problem := t.op.read(who, args.Checkout)
-	return &toolCall{who, args.ID, act}, problem
+	return &toolCall{who, args.ID, args.Checkout, act}, problem
 }
 
 // Admit implements pipeline.Guard, so that nobody pays for a call that is bound to be refused.
@@ -111,8 +112,13 @@ func (t tool) Admit(req *pipeline.Request) *pipeline.Problem {
 	if problem == nil && req.Capability.Free() {
 		problem = t.rationStranger(call.who, t.op)
 	}
+	var found checkout.Answer
 	if problem == nil && !t.op.creates() {
-		_, problem = t.checkout.Get(&call.who.call, call.id)
+		found, problem = t.checkout.Get(&call.who.call, call.id)
+	}
+	if problem == nil && t.op.completes() {
+		token, _ := parseToken(call.body) // it has been read once
+		problem = found.Session.CheckToken(token)
 	}
 	if problem == nil {
 		return nil

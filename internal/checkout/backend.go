@@ -30,10 +30,13 @@ type quoteRequest struct {
 type orderRequest struct {
 	quoteRequest
 	ExpectedTotal int64 `json:"expected_total"`
-	Payment       struct {
-		Provider  string `json:"provider"`
-		Reference string `json:"reference"`
-	} `json:"payment"`
+	// Payment is nil when the total is zero.
+	Payment *payment `json:"payment,omitzero"`
+}
+
+type payment struct {
+	Provider  string `json:"provider"`
+	Reference string `json:"reference"`
 }
 
 // orderAnswer is the order that was placed, or the problems for which none was.
@@ -88,6 +91,8 @@ func (s *Service) objection(cart *Cart, q *Quote) *Problem {
 		return &Problem{Code: Missing, Field: "option_id", Message: "Choose a fulfillment option."}
 	case cart.OptionID != "" && len(q.Options) > 0 && cart.OptionID != q.OptionID:
 		return &Problem{Code: Invalid, Field: "option_id", Message: "The chosen fulfillment option is not available. Choose another."}
+	case q.Total == 0:
+		return nil
 	}
 	if price, err := s.price(q); err != nil || s.cards.CanCharge(price) != nil {
 		return &Problem{Code: Invalid, Field: "items", Message: "The total is too small or too large to be paid by card in " + q.Currency + "."}
@@ -98,8 +103,6 @@ func (s *Service) objection(cart *Cart, q *Quote) *Problem {
 func (s *Service) price(q *Quote) (money.Price, error) { return s.cards.PriceOf(q.Total, q.Currency) }
 
 func (s *Service) quote(ctx context.Context, caller *pipeline.Caller, req quoteRequest) (*Quote, error) {
-	ctx, cancel := context.WithTimeoutCause(ctx, s.purchase.Timeout, pipeline.ErrTimeout)
-	defer cancel()
 	answer, err := s.send(ctx, caller, "checkout.quote", s.Quote, http.Header{}, req)
 	if err != nil {
 		return nil, err
@@ -107,24 +110,34 @@ func (s *Service) quote(ctx context.Context, caller *pipeline.Caller, req quoteR
 	if answer.status/100 != 2 {
 		return nil, fmt.Errorf("%s answered %d", s.Quote, answer.status)
 	}
-	quote := new(Quote)
-	if err = answer.decode(quote); err == nil {
-		err = quote.check(&req.Cart)
-	}
+	quote, err := answer.quote(&req.Cart)
 	if err != nil {
 		return nil, fmt.Errorf("the answer of %s: %w", s.Quote, err)
 	}
 	return quote, nil
 }
 
+func (r *recording) quote(cart *Cart) (*Quote, error) {
+	var stated struct {
+		Quote
+		Total *int64 `json:"total"`
+	}
+	switch err := r.decode(&stated); {
+	case err != nil:
+		return nil, err
+	case stated.Total != nil:
+		stated.Quote.Total = *stated.Total
+	case !slices.ContainsFunc(stated.Problems, Problem.Blocks): // or misnamed amounts would give the goods away
+		return nil, errors.New("total is missing; a free order must say 0")
+	}
+	return &stated.Quote, stated.check(cart)
+}
+
 // order returns an answer only when the outcome is known: it has an ID, or else Problems.
-func (s *Service) order(ctx context.Context, run *pipeline.Run, session *Session) (*orderAnswer, error) {
-	req := orderRequest{quoteRequest: quoteRequest{session.ID, session.Cart}, ExpectedTotal: session.Quote.Total}
+func (s *Service) order(ctx context.Context, caller *pipeline.Caller, session *Session, paid *payment, header http.Header) (*orderAnswer, error) {
+	req := orderRequest{quoteRequest{session.ID, session.Cart}, session.Quote.Total, paid}
 	req.Currency, req.OptionID = session.Quote.Currency, session.Quote.OptionID
-	req.Payment.Provider, req.Payment.Reference = run.Transaction.Payment.Rail, run.Transaction.Payment.Reference
-	// None of the agent's headers: they hold its credentials, and a retry in the background has none.
-	header := http.Header{"Idempotency-Key": {run.Transaction.Execution.Key}, "Agent-Request-Id": {run.Transaction.RequestID}}
-	answer, err := s.send(ctx, run.Request.Caller, s.purchase.ID, s.Order, header, req)
+	answer, err := s.send(ctx, caller, s.purchase.ID, s.Order, header, req)
 	if err != nil {
 		return nil, err
 	}
@@ -150,7 +163,10 @@ func (s *Service) order(ctx context.Context, run *pipeline.Run, session *Session
 	return &orderAnswer{Problems: outcome.Problems}, nil
 }
 
+// send passes on none of the agent's headers: they hold its credentials, and a retry in the background has none.
 func (s *Service) send(ctx context.Context, caller *pipeline.Caller, capability string, to route.Route, header http.Header, body any) (*recording, error) {
+	ctx, cancel := context.WithTimeoutCause(ctx, s.purchase.Timeout, pipeline.ErrTimeout)
+	defer cancel()
 	maps.Copy(header, s.purchase.BackendHeader)
 	header.Set("Content-Type", pipeline.JSONBody)
 	header.Set("Accept", pipeline.JSONBody)

@@ -18,6 +18,7 @@ func (s *Service) Check(ctx context.Context) []pipeline.Check {
 		pipeline.Checked("checkout quote", s.Quote.String()+" keeps to the contract", err,
 			"Start the backend, and have it answer an unknown item with 200, a quote without that line, and an unknown_item problem."),
 		s.checkOrders(ctx),
+		s.checkFreeOrders(ctx),
 		s.checkWebhooks(ctx),
 	}
 }
@@ -31,8 +32,20 @@ func (s *Service) checkOrders(ctx context.Context) pipeline.Check {
 		`See "transactions --owed". The gateway keeps trying until the backend answers 2xx with an id, or 409 with problems; "refund ID" gives up on one.`)
 }
 
+// sample is the most documents of a queue that a check reads.
+const sample = 1000
+
+func (s *Service) checkFreeOrders(ctx context.Context) pipeline.Check {
+	waiting, err := s.pipeline.Journal().Due(ctx, s.pipeline.Scope(), sessionKind, s.pipeline.Now().Add(freeOrderPatience), sample)
+	check := pipeline.Checked("checkout free orders", "none is waiting", err, "Check the journal.")
+	if len(waiting) > 0 {
+		check.Result, check.Detail = pipeline.Warn, fmt.Sprintf("%d free order(s) have not been confirmed by %s", len(waiting), s.Order)
+		check.Remedy = "The log has each failure. Have the backend take an order that has no payment; one is given up after a day."
+	}
+	return check
+}
+
 func (s *Service) checkWebhooks(ctx context.Context) pipeline.Check {
-	const sample = 1000
 	waiting, err := s.pipeline.Journal().Due(ctx, s.pipeline.Scope(), orderKind, s.pipeline.Now().Add(2*longestWebhookPause), sample)
 	failing := 0
 	for _, doc := range waiting {

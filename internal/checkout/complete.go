@@ -18,19 +18,26 @@ import (
 )
 
 // Complete prices a session once more, charges the shared payment token and places the order.
-// amend makes the request's last changes to the cart. The answer's session is Completed, still
-// Completing, or Open with the reason among its Problems.
+// The token may be empty if the total is zero. amend makes the request's last changes to the cart.
+// The answer's session is Completed, still Completing, or Open with the reason among its Problems.
 func (s *Service) Complete(call *Call, id, token string, amend func(*Cart)) (Answer, *pipeline.Problem) {
 	var agreed *Quote // as it stood when the request came, whatever races follow
 	return s.perform(call, func(o *operation) (Answer, error) {
 		session, err := s.owned(call, id)
+		if err == nil && session.State == Completing && session.Free == nil {
+			if session, err = s.chargeAgain(call.context(), session, token); err == nil && !session.ordering() {
+				return o.outcome(session), nil
+			}
+		}
 		switch {
 		case err != nil:
 			return Answer{}, err
-		case session.State == Completing || session.State == Completed:
+		case session.ordering():
 			return Answer{Session: session, Replayed: o.repeated()}, o.unlessOvertaken()
 		case session.State != Open:
 			return o.refuse(session)
+		case session.CheckToken(token) != nil:
+			return Answer{}, session.CheckToken(token)
 		case slices.ContainsFunc(session.Notices, func(p Problem) bool { return p.Code == PriceChanged }):
 			// Only an update accepts a new price, or a blind retry would pay it.
 			return o.remember(session)
@@ -47,8 +54,11 @@ func (s *Service) Complete(call *Call, id, token string, amend func(*Cart)) (Ans
 		if !session.Quote.sameTerms(agreed) {
 			session.Notices = []Problem{{Code: PriceChanged, Message: "The order's terms have changed, and nothing was charged. Review the totals, and update the checkout to accept them."}}
 		}
-		if !session.Ready() {
+		switch {
+		case !session.Ready():
 			return o.commit(session)
+		case session.Quote.Total == 0:
+			return o.give(session)
 		}
 		return o.pay(session, token)
 	})
@@ -78,15 +88,10 @@ func (o *operation) pay(session *Session, token string) (Answer, error) {
 	switch {
 	case err != nil:
 		return Answer{}, err
-	case reserved && (now.State == Completing || now.State == Completed):
-		return Answer{Session: now}, nil
-	case reserved && out.Transaction.Payment.Status == journal.Released: // Stripe was not reached
+	case reserved && !now.ordering() && out.Transaction.Payment.Status == journal.Released: // Stripe was not reached
 		return Answer{}, out.Problem
-	case reserved: // declined, by the card or by the backend
-		if o.recall() == nil {
-			_, _ = o.remember(now) // without the record, a repeat meets the same decline
-		}
-		return Answer{Session: now}, nil
+	case reserved:
+		return o.outcome(now), nil
 	case now.version != session.version || out.Problem.Code == pipeline.PaymentInFlight:
 		return Answer{}, errRaced
 	case out.Problem.Code == pipeline.PaymentInvalid || out.Problem.Code == pipeline.PaymentReplayed:
@@ -94,6 +99,37 @@ func (o *operation) pay(session *Session, token string) (Answer, error) {
 		return o.remember(session)
 	}
 	return Answer{}, out.Problem
+}
+
+// outcome answers a completion that got as far as the card or the backend. A decline by either is remembered.
+func (o *operation) outcome(session *Session) Answer {
+	if !session.ordering() && o.recall() == nil {
+		_, _ = o.remember(session) // without the record, a repeat meets the same decline
+	}
+	return Answer{Session: session}
+}
+
+// chargeAgain has a charge whose outcome is unknown sent once more, now that its buyer has brought the
+// token back. Nobody else can, since no token is stored, and reading alone takes an hour to show that
+// a charge never arrived. It returns the session as it then stands.
+func (s *Service) chargeAgain(ctx context.Context, session *Session, token string) (*Session, error) {
+	tx, err := s.pipeline.Journal().Transaction(ctx, session.Transaction)
+	if err != nil || tx.Open() || tx.Payment.Status != journal.Unknown {
+		return session, err
+	}
+	ctx = context.WithoutCancel(ctx)
+	settlement := s.cards.Resend(ctx, tx, token)
+	if settlement.Verdict == pipeline.Unknown {
+		return session, nil
+	}
+	settlement.Reason = "the buyer's retry sent the charge again under its key"
+	if err = s.pipeline.Decide(ctx, tx, pipeline.Decision{Settlement: settlement}); err == nil {
+		_, err = s.advance(ctx, tx.ID)
+	}
+	if err != nil && !errors.Is(err, journal.ErrStale) { // stale: the reconciler or the queue has it, and finds the same
+		return nil, err
+	}
+	return s.current(ctx, session.ID)
 }
 
 // purchase is the pipeline's view of a completion.
@@ -111,32 +147,46 @@ func (purchase) Price(req *pipeline.Request) ([]money.Price, *pipeline.Problem) 
 // Execute implements pipeline.Executor. It answers 4xx, which refunds the payment, only when the
 // backend guarantees that no order exists.
 func (p purchase) Execute(ctx context.Context, run *pipeline.Run, w http.ResponseWriter) error {
-	session, err := p.stored(ctx, run.Transaction.Subject)
+	tx := run.Transaction
+	session, err := p.stored(ctx, tx.Subject)
 	if err != nil {
 		return fmt.Errorf("%w: reading the session: %w", pipeline.ErrNotSent, err)
 	}
-	if session.Transaction != run.Transaction.ID {
+	if session.Transaction != tx.ID {
 		return fmt.Errorf("%w: the session no longer waits for this payment", pipeline.ErrNotSent)
 	}
 	if session.State == Completing {
-		answer, err := p.order(ctx, run, session)
+		header := http.Header{"Idempotency-Key": {tx.Execution.Key}, "Agent-Request-Id": {tx.RequestID}}
+		answer, err := p.order(ctx, run.Request.Caller, session, &payment{tx.Payment.Rail, tx.Payment.Reference}, header)
 		if err != nil {
 			return err
 		}
-		if answer.ID == "" {
-			session.reopen(answer.Problems...)
-			run.Effects.Documents = []*journal.Document{p.document(session)}
-			w.WriteHeader(http.StatusConflict)
-			return nil
-		}
-		session.State, session.OrderID, session.OrderURL = Completed, string(answer.ID), answer.URL
-		if !isWebURL(session.OrderURL) { // both protocols need a page, and the order exists
-			session.OrderURL = session.BaseURL + pipeline.WellKnown + "/receipts/" + session.Transaction
-		}
-		run.Effects.Documents = []*journal.Document{p.document(session), p.newOrder(session)}
+		order := p.conclude(session, answer)
+		run.Effects.Documents = append(order, p.document(session))
+	}
+	if session.State == Open {
+		w.WriteHeader(http.StatusConflict)
+		return nil
 	}
 	_, err = w.Write([]byte(strconv.Quote(session.OrderID)))
 	return err
+}
+
+// conclude applies the backend's answer to a completing session, and returns the write that keeps its order, if it has one.
+func (s *Service) conclude(session *Session, answer *orderAnswer) []*journal.Document {
+	if answer.ID == "" {
+		session.reopen(answer.Problems...)
+		return nil
+	}
+	session.State, session.OrderID, session.OrderURL = Completed, string(answer.ID), answer.URL
+	switch { // both protocols need a page, and the order exists
+	case isWebURL(answer.URL):
+	case session.Transaction != "":
+		session.OrderURL = session.BaseURL + pipeline.WellKnown + "/receipts/" + session.Transaction
+	default:
+		session.OrderURL = session.BaseURL
+	}
+	return []*journal.Document{s.newOrder(session)}
 }
 
 // completion is a payment that is watched until its session has an order or has let go of it.

@@ -180,8 +180,8 @@ func (o *operation) record(answer *Session) []*journal.Document {
 
 // commit stores the session and the call's answer together.
 func (o *operation) commit(session *Session) (Answer, error) {
-	doc := o.document(session)
-	return Answer{Session: session}, o.pipeline.Journal().Save(context.WithoutCancel(o.context()), append(o.record(session), doc)...)
+	session.keep(o.pipeline.Now()) // the record is kept no longer
+	return Answer{Session: session}, o.save(context.WithoutCancel(o.context()), session, o.record(session)...)
 }
 
 // remember stores the answer of a call that leaves the stored session as it is.
@@ -211,6 +211,11 @@ func (s *Service) owned(call *Call, id string) (*Session, error) {
 		return nil, pipeline.NewProblem(pipeline.NotFound, "There is no such checkout session.")
 	}
 	return session, err
+}
+
+// InvalidRequest is the refusal of a request that an adapter cannot turn into an operation.
+func InvalidRequest(reason any) *pipeline.Problem {
+	return pipeline.NewProblem(pipeline.InputInvalid, "The request is invalid: %v.", reason)
 }
 
 // problem passes on a refusal, and hides a failure of ours behind a log line.

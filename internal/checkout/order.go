@@ -75,6 +75,16 @@ const (
 // Fulfils reports whether the event is about getting the goods to the buyer.
 func (e Event) Fulfils() bool { return e.Type == OrderShipped || e.Type == OrderDelivered }
 
+// Refunded is the sum of the order's refunds.
+func (o *Order) Refunded() (sum int64) {
+	for _, e := range o.Events {
+		if e.Type == OrderRefunded {
+			sum += e.Amount
+		}
+	}
+	return sum
+}
+
 // Has reports whether an event of the type has happened.
 func (o *Order) Has(kind EventType) bool {
 	return slices.ContainsFunc(o.Events, func(e Event) bool { return e.Type == kind })
@@ -222,14 +232,4 @@ func (s *Service) addEvent(ctx context.Context, body []byte) error {
 			return err
 		}
 	}
-}
-
-// Refunded is the sum of the order's refunds.
-func (o *Order) Refunded() (sum int64) {
-	for _, e := range o.Events {
-		if e.Type == OrderRefunded {
-			sum += e.Amount
-		}
-	}
-	return sum
 }

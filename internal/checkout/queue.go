@@ -21,6 +21,7 @@ const (
 func (s *Service) Run(ctx context.Context) {
 	var queues sync.WaitGroup
 	queues.Go(func() { s.drain(ctx, completionKind, s.attend) })
+	queues.Go(func() { s.drain(ctx, sessionKind, s.retryFree) })
 	queues.Go(func() { s.drain(ctx, orderKind, s.deliver) })
 	queues.Wait()
 }

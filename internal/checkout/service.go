@@ -5,6 +5,7 @@ package checkout
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"maps"
@@ -17,6 +18,7 @@ import (
 	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/settings"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/money"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/route"
@@ -35,6 +37,12 @@ const (
 	cardRail        = "stripe"
 	defaultLifetime = 6 * time.Hour
 )
+
+// Limits tell buyers what to expect of a checkout, whichever protocol carries it.
+var Limits = []string{
+	"An order has one address and one shipping option, and is paid by card with a shared payment token, unless its total is zero.",
+	"No pickup, split shipments or 3-D Secure.",
+}
 
 // linkTypes are the policies that a session can link to, in the order shown.
 var linkTypes = []string{"terms", "privacy", "returns", "shipping", "faq"}
@@ -73,6 +81,7 @@ type cards interface {
 	pipeline.Rail
 	ProfileID() string
 	PriceOf(minorUnits int64, currency string) (money.Price, error)
+	Resend(ctx context.Context, tx *journal.Transaction, token string) pipeline.Settlement
 }
 
 // Of returns the site's checkout, for an adapter that is being bound.

@@ -12,6 +12,7 @@ import (
 	"github.com/go-json-experiment/json"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
 )
 
 // The kinds of document that a checkout keeps.
@@ -28,11 +29,11 @@ const retention = 24 * time.Hour
 
 // State is where a session stands.
 //
-//	Open        -> Completing   with the reservation of a payment
+//	Open        -> Completing   with the reservation of a payment, or the intent to order for free
 //	Open        -> Canceled, Expired
 //	Completing  -> Completed    with the record of the order
 //	Completing  -> Open         the card or the backend declined, so there is no order
-//	Completing  -> Canceled     the operator refunded it while the order's outcome was unknown
+//	Completing  -> Canceled     the order's outcome stayed unknown, and it was refunded or, if free, given up
 type State string
 
 // The states of a session.
@@ -70,8 +71,10 @@ type Session struct {
 	ExpiresAt time.Time `json:"expires_at"`
 	// Transaction is the payment of a session that is completing or completed, and its receipt's id.
 	Transaction string `json:"transaction,omitzero"`
-	OrderID     string `json:"order_id,omitzero"`
-	OrderURL    string `json:"order_url,omitzero"`
+	// Free stands for Transaction while a session whose total is zero is completing.
+	Free     *freeOrder `json:"free,omitzero"`
+	OrderID  string     `json:"order_id,omitzero"`
+	OrderURL string     `json:"order_url,omitzero"`
 
 	version int64
 	// keptUntil is when the stored session is forgotten; zero for never.
@@ -89,6 +92,17 @@ func (s *Session) Problems() []Problem {
 // Ready reports whether the session can be completed as it is.
 func (s *Session) Ready() bool {
 	return s.State == Open && !slices.ContainsFunc(s.Problems(), Problem.Blocks)
+}
+
+// ordering reports whether the session has an order, or may come to have one without another request.
+func (s *Session) ordering() bool { return s.State == Completing || s.State == Completed }
+
+// CheckToken refuses a completion that brings no payment token, if the session has something to pay.
+func (s *Session) CheckToken(token string) *pipeline.Problem {
+	if token != "" || s.State != Open || s.Quote.Total == 0 {
+		return nil
+	}
+	return InvalidRequest("the total is above zero, so it needs a payment instrument with a shared payment token")
 }
 
 // NeedsBuyer reports whether a person has to carry on at the quote's ContinueURL.
@@ -141,10 +155,22 @@ func (s *Session) keep(now time.Time) {
 // document returns the write that stores the session as it now is.
 func (s *Service) document(session *Session) *journal.Document {
 	session.keep(s.pipeline.Now())
-	return &journal.Document{
+	doc := &journal.Document{
 		Scope: s.pipeline.Scope(), Kind: sessionKind, ID: session.ID, Version: session.version,
 		ExpiresAt: session.keptUntil, Data: Encode(session),
 	}
+	if session.Free != nil {
+		doc.DueAt = session.Free.DueAt
+	}
+	return doc
+}
+
+// save stores the session, in one commit with any other documents.
+func (s *Service) save(ctx context.Context, session *Session, also ...*journal.Document) error {
+	doc := s.document(session)
+	err := s.pipeline.Journal().Save(ctx, append(also, doc)...)
+	session.version = doc.Version
+	return err
 }
 
 // read decodes a document into value.
@@ -175,7 +201,7 @@ func (s *Service) current(ctx context.Context, id string) (*Session, error) {
 		if err != nil {
 			return nil, err
 		}
-		if session.State == Completing {
+		if session.State == Completing && session.Free == nil {
 			err = s.follow(ctx, session)
 		}
 		if errors.Is(err, journal.ErrStaleDocument) {
@@ -203,10 +229,7 @@ func (s *Service) follow(ctx context.Context, session *Session) error {
 	default:
 		session.reopen()
 	}
-	doc := s.document(session)
-	err = s.pipeline.Journal().Save(ctx, doc)
-	session.version = doc.Version
-	return err
+	return s.save(ctx, session)
 }
 
 func (s *Session) reopen(notices ...Problem) { s.State, s.Transaction, s.Notices = Open, "", notices }

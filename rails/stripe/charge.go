@@ -1,6 +1,7 @@
 package stripe
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -34,6 +35,33 @@ func (p *proof) Settle(ctx context.Context, tx *journal.Transaction) pipeline.Se
 	if time.Now().After(lastCharge(tx)) {
 		return pipeline.Settlement{Verdict: pipeline.Refused, Reason: "the token was first presented too long ago; pay with a new one"}
 	}
+	outcome, err := p.rail.charge(ctx, tx, due, p.Token)
+	if err != nil {
+		return p.rail.judgeFailure(err)
+	}
+	return outcome
+}
+
+// Resend repeats a charge whose outcome is unknown, if token is the one that it was made with. Under
+// the same key, Stripe makes the charge if it never arrived, and otherwise repeats its first answer.
+// Only a PaymentIntent's state or a card error decides: any other refusal may come from ahead of
+// Stripe's idempotency layer, and say nothing of the first request.
+func (r *Rail) Resend(ctx context.Context, tx *journal.Transaction, token string) pipeline.Settlement {
+	due, err := sumOf(tx.Payment.Price)
+	if err != nil || !bytes.Equal(tx.Payment.ProofKey, tokenKey(token)) || time.Now().After(lastCharge(tx)) || !r.inquiries.Allow() {
+		return pipeline.Settlement{}
+	}
+	ctx, cancel := context.WithTimeout(ctx, r.Info().SettleTimeout)
+	defer cancel()
+	outcome, err := r.charge(ctx, tx, due, token)
+	if answer, ok := errors.AsType[*apiError](err); ok && answer.isCardError() {
+		return r.judgeFailure(err)
+	}
+	return outcome
+}
+
+// charge sends the transaction's one request. With an error, the outcome is the zero one.
+func (r *Rail) charge(ctx context.Context, tx *journal.Transaction, due sum, token string) (pipeline.Settlement, error) {
 	form := url.Values{
 		"amount":                             {strconv.FormatInt(due.minorUnits, 10)},
 		"currency":                           {due.currency},
@@ -41,24 +69,24 @@ func (p *proof) Settle(ctx context.Context, tx *journal.Transaction) pipeline.Se
 		"error_on_requires_action":           {"true"},
 		"automatic_payment_methods[enabled]": {"true"},
 		"automatic_payment_methods[allow_redirects]": {"never"},
-		p.rail.tokenParameter:                        {p.Token},
-		"description":                                {tx.Capability},
-		"metadata[machine_payment]":                  {"true"},
-		"metadata[" + transactionKey + "]":           {tx.ID},
+		r.tokenParameter:                   {token},
+		"description":                      {tx.Capability},
+		"metadata[machine_payment]":        {"true"},
+		"metadata[" + transactionKey + "]": {tx.ID},
 	}
 	// Nothing in the form varies between attempts, or Stripe would refuse the key.
 	var intent paymentIntent
-	if err := p.rail.client.post(ctx, &intent, "payment_intents", "charge_"+tx.ID, form); err != nil {
-		return p.rail.judgeFailure(err)
+	if err := r.client.post(ctx, &intent, "payment_intents", "charge_"+tx.ID, form); err != nil {
+		return pipeline.Settlement{}, err
 	}
 	if intent.Status == "requires_action" {
 		// No agent can pass a bank's challenge. If cancelling fails, the outcome stays unknown.
 		var cancelled paymentIntent
-		if p.rail.client.post(ctx, &cancelled, "payment_intents/"+intent.ID+"/cancel", "cancel_"+tx.ID, url.Values{"cancellation_reason": {"abandoned"}}) == nil {
+		if r.client.post(ctx, &cancelled, "payment_intents/"+intent.ID+"/cancel", "cancel_"+tx.ID, url.Values{"cancellation_reason": {"abandoned"}}) == nil {
 			intent = cancelled
 		}
 	}
-	return intent.judge(due)
+	return intent.judge(due), nil
 }
 
 // judge reads a PaymentIntent's state.
@@ -91,7 +119,7 @@ func (r *Rail) judgeFailure(err error) pipeline.Settlement {
 	case errors.Is(err, outbound.ErrNotSent):
 		outcome.Verdict = pipeline.NotSent
 	case !answered || answer.Type == "idempotency_error":
-	case answer.Status == http.StatusPaymentRequired && answer.Type == "card_error":
+	case answer.isCardError():
 		outcome.Verdict, outcome.Reason = pipeline.Refused, cmp.Or(answer.Code, "card_declined")
 	case answer.Status == http.StatusBadRequest && answer.Param == r.tokenParameter && answer.Code != "parameter_unknown":
 		outcome.Verdict, outcome.Reason = pipeline.Refused, "Stripe did not accept the shared payment token"

@@ -50,6 +50,10 @@ func (e *apiError) Error() string {
 	return text
 }
 
+func (e *apiError) isCardError() bool {
+	return e.Status == http.StatusPaymentRequired && e.Type == "card_error"
+}
+
 type paymentIntent struct {
 	ID       string            `json:"id"`
 	Status   string            `json:"status"`

@@ -37,14 +37,13 @@ func sumOf(price money.Price) (sum, error) {
 	if !known {
 		return sum{}, fmt.Errorf("it does not charge cards in %s: add a price in a currency such as USD or EUR", price.Currency)
 	}
-	places := decimals(price.Currency)
-	units, err := price.Amount.Units(places)
+	units, err := price.Amount.Units(decimals(price.Currency))
 	if err != nil {
 		return sum{}, err
 	}
 	limit := func(minorUnits int64) money.Price {
-		amount, _ := money.FromUnits(big.NewInt(minorUnits), places) // eight digits always fit
-		return money.Price{Amount: amount, Currency: price.Currency}
+		bound, _ := priceOf(minorUnits, price.Currency) // eight digits always fit
+		return bound
 	}
 	switch {
 	case units.Int64() < least:
@@ -53,6 +52,17 @@ func sumOf(price money.Price) (sum, error) {
 		return sum{}, fmt.Errorf("%s is over Stripe's maximum of %s: lower it", price, limit(maximum))
 	}
 	return sum{units.Int64(), strings.ToLower(price.Currency)}, nil
+}
+
+func priceOf(minorUnits int64, currency string) (money.Price, error) {
+	amount, err := money.FromUnits(big.NewInt(minorUnits), decimals(currency))
+	return money.Price{Amount: amount, Currency: currency}, err
+}
+
+// PriceOf converts an amount in minor units, as checkout protocols count, to the price that the
+// rail charges as exactly that amount.
+func (*Rail) PriceOf(minorUnits int64, currency string) (money.Price, error) {
+	return priceOf(minorUnits, currency)
 }
 
 // CanCharge implements pipeline.Rail.

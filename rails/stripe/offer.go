@@ -79,12 +79,14 @@ func (r *Rail) Decode(req *pipeline.Request) (_ pipeline.Proof, err error) {
 // Identity implements pipeline.Proof. Stripe lets a token be charged up to its limit, so it is
 // this key that makes it buy once.
 func (p *proof) Identity() pipeline.Identity {
-	key := journal.Key("stripe-token", p.Token)
+	key := tokenKey(p.Token)
 	if p.credential == nil {
 		return pipeline.Identity{ReplayKeys: [][]byte{key}}
 	}
 	return p.credential.Identity(key)
 }
+
+func tokenKey(token string) []byte { return journal.Key("stripe-token", token) }
 
 // Receipt implements pipeline.Proof.
 func (p *proof) Receipt(req *pipeline.Request, tx *journal.Transaction, to *pipeline.Wire) {

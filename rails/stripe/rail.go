@@ -159,6 +159,11 @@ func (r *Rail) Start(ctx context.Context) error { return r.scheme.Start(ctx, r.p
 // ProfileID returns the profile to which buyers grant tokens, for checkout protocols to advertise.
 func (r *Rail) ProfileID() string { return r.profile }
 
+// Destinations implements pipeline.Payee.
+func (r *Rail) Destinations(string) []pipeline.Destination {
+	return []pipeline.Destination{{Account: r.profile}}
+}
+
 // The rail has met a stand-in for Stripe, and never Stripe itself.
 var protocol = pipeline.Protocol{Name: "mpp", Versions: []string{paymentauth.Draft}, Experimental: true, Limits: []string{
 	"The charge intent of the stripe method, with shared payment tokens for cards.",
@@ -188,6 +193,7 @@ var (
 	_ pipeline.Investigator = (*Rail)(nil)
 	_ pipeline.Refunder     = (*Rail)(nil)
 	_ pipeline.Linker       = (*Rail)(nil)
+	_ pipeline.Payee        = (*Rail)(nil)
 	_ pipeline.Checker      = (*Rail)(nil)
 	_ caddy.Provisioner     = (*Rail)(nil)
 	_ caddyfile.Unmarshaler = (*Rail)(nil)

@@ -206,6 +206,33 @@ func TestNoChargeIsSentOnceEvidenceWouldMissIt(t *testing.T) {
 	}
 }
 
+func TestResendChargesOnce(t *testing.T) {
+	for name, first := range map[string]fault.Fault{"request lost": fault.Drop, "answer lost": fault.WorkThen(fault.Drop)} {
+		t.Run(name, func(t *testing.T) {
+			s := newShop(t)
+			token := s.grant("", 1000, "usd", time.Hour) // enough for a second charge
+			proof, tx, err := s.verify(token)
+			must(t, err)
+			tx.Payment.ProofKey = proof.Identity().ReplayKeys[0]
+			s.stripe.Charge.Once(first)
+			proof.Settle(t.Context(), tx)
+
+			late := *tx
+			late.CreatedAt = tx.CreatedAt.Add(-271 * time.Second)
+			for _, outcome := range []pipeline.Settlement{s.Resend(t.Context(), &late, token), s.Resend(t.Context(), tx, s.grant("", 100, "usd", time.Hour))} {
+				if outcome.Verdict != pipeline.Unknown || s.stripe.Charge.Count() != 1 {
+					t.Fatalf("too late, or with another token: %+v after %d requests", outcome, s.stripe.Charge.Count())
+				}
+			}
+			for range 2 {
+				if outcome := s.Resend(t.Context(), tx, token); outcome.Verdict != pipeline.Settled || s.stripe.Balance("usd") != 100 {
+					t.Errorf("got %+v, and the balance is %d", outcome, s.stripe.Balance("usd"))
+				}
+			}
+		})
+	}
+}
+
 func TestRefundHappensOnce(t *testing.T) {
 	for name, c := range map[string]struct {
 		card        string
