@@ -178,14 +178,14 @@ func TestOperatorReconcilesWithTheServerStopped(t *testing.T) {
 	bed.Kill()
 	bed.OutlastLease()
 
-	operatorExpect(t, bed.Command("reconcile", "--dry-run"), 1, "502", "1 need attention")
+	operatorExpect(t, bed.Command("reconcile", "--dry-run"), 1, "502", "1 undecided")
 	bed.RPC.Heal()
 	before := bed.Command("transactions").Stdout
-	operatorExpect(t, bed.Command("reconcile", "--dry-run"), 0, "unknown -> settled", "1 would change")
+	operatorExpect(t, bed.Command("reconcile", "--dry-run"), 0, "unknown -> settled", "1 would change", "1 owed")
 	if after := bed.Command("transactions").Stdout; after != before || !strings.Contains(after, "open") {
 		t.Errorf("a dry run changed\n%sinto\n%s", before, after)
 	}
-	operatorExpect(t, bed.Command("reconcile"), 0, "unknown -> settled", bed.Transfers()[0].Tx.Hex())
+	operatorExpect(t, bed.Command("reconcile"), 0, "unknown -> settled", "1 owed", bed.Transfers()[0].Tx.Hex())
 	if owed := operatorList(t, bed.Caddy, "--owed"); len(owed) != 1 {
 		t.Errorf("owed: %q", owed)
 	}
@@ -200,7 +200,7 @@ func TestOperatorAuditFindsAFacilitatorsLie(t *testing.T) {
 	bed.Start(testbed.Shop(operatorShop))
 	bed.Buy(bed.Post("/v1/work", `{}`), bed.Wallet.X402)
 	bed.Buy(bed.Post("/v1/work", `{}`), bed.Card.MPP)
-	operatorExpect(t, bed.Command("reconcile", "--audit"), 0, "2 checked", "0 need attention")
+	operatorExpect(t, bed.Command("reconcile", "--audit"), 0, "2 checked", "0 not confirmed")
 
 	bed.Facilitator.Settle.Once(facilitator.Lie)
 	lie := bed.Buy(bed.Post("/v1/work", `{}`), bed.Wallet.X402)

@@ -10,7 +10,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/operator"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/reconciler"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
 )
 
 func init() { register(reconcileCommand) }
@@ -30,6 +32,8 @@ type reconciliation struct {
 	Checked   int `json:"checked"`
 	Changed   int `json:"changed"`
 	Attention int `json:"attention"`
+	// Owed counts the sales that are (or would be) paid and not delivered afterwards.
+	Owed int `json:"owed"`
 	// Findings are those that changed or need attention.
 	Findings []reconciler.Finding `json:"findings"`
 }
@@ -48,7 +52,8 @@ is proved, and completes refunds that were begun.
 
 With --audit it checks the payments that are recorded as made instead, and changes nothing.
 
-Exits with status 1 if any payment is still unknown, or fails the audit.`,
+Exits with status 1 if any payment is still unknown, or fails the audit. Owed sales
+are counted, and leave the status alone: a buyer who retries is served.`,
 		Args: cobra.NoArgs,
 	}, func(s *session, _ []string) error {
 		if !since.IsZero() && !r.Audit {
@@ -64,6 +69,11 @@ Exits with status 1 if any payment is still unknown, or fails the audit.`,
 			if err != nil {
 				return err
 			}
+			left, err := operator.CountUnfinished(s.ctx, site.Pipeline)
+			if err != nil {
+				return err
+			}
+			r.Owed += left.Owed
 		}
 		return r.print(s)
 	})
@@ -77,6 +87,9 @@ func (r *reconciliation) add(f reconciler.Finding) {
 	r.Checked++
 	if f.Now != f.Was {
 		r.Changed++
+	}
+	if r.DryRun && f.Now != f.Was && f.Now == journal.Settled {
+		r.Owed++
 	}
 	if f.Attention {
 		r.Attention++
@@ -96,11 +109,16 @@ func (r *reconciliation) print(s *session) error {
 		}
 		rows = append(rows, []string{f.ID, f.Site, status, cmp.Or(f.Reason, f.Reference)})
 	}
-	changed := "changed"
-	if r.DryRun {
-		changed = "would change"
+	totals := fmt.Sprintf("%d checked, %d changed, %d undecided.", r.Checked, r.Changed, r.Attention)
+	if r.Audit {
+		totals = fmt.Sprintf("%d checked, %d not confirmed.", r.Checked, r.Attention)
+	} else if r.DryRun {
+		totals = fmt.Sprintf("%d checked, %d would change, %d undecided.", r.Checked, r.Changed, r.Attention)
 	}
-	rows = append(rows, []string{fmt.Sprintf("%d checked, %d %s, %d need attention.", r.Checked, r.Changed, changed, r.Attention)})
+	if r.Owed > 0 {
+		totals += fmt.Sprintf(" %d owed: see transactions --owed.", r.Owed)
+	}
+	rows = append(rows, []string{totals})
 	if err := s.print(r, rows...); err != nil || r.Attention == 0 {
 		return err
 	}

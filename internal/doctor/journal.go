@@ -1,7 +1,6 @@
 package doctor
 
 import (
-	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -9,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/operator"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
 )
@@ -32,41 +32,27 @@ func checkJournal(ctx context.Context, p *pipeline.Pipeline, options Options) []
 func checkSound(ctx context.Context, store journal.Verifier) pipeline.Check {
 	const name = "journal sound"
 	err := store.Verify(ctx)
-	if ctx.Err() != nil {
-		return warning(name, "not checked: it is too large to read in "+patience.String(), "take a backup, which checks every page")
+	switch {
+	case ctx.Err() != nil:
+		return warning(name, "not checked: it is too large to read in "+patience.String(), "take a backup, which reads all of it")
+	case errors.Is(err, journal.ErrAway):
+		return warning(name, "not checked: "+err.Error(), "run doctor again when it can be reached")
 	}
-	return pipeline.Checked(name, "no page is damaged", err, "stop the server, and restore a backup")
+	return pipeline.Checked(name, "no damage was found", err, "stop the server, and restore a backup")
 }
 
-// checkUnfinished counts what a dead process has left as what recovery will make of it.
-func checkUnfinished(ctx context.Context, p *pipeline.Pipeline) (checks []pipeline.Check) {
-	j, site := p.Journal(), p.Config().Site
-	orphans, orphansErr := j.Orphans(ctx)
-	for _, tx := range orphans {
-		tx.Conclude(p.Now())
-	}
-	for _, kind := range []struct {
-		name   string
-		filter journal.Filter
-		is     func(*journal.Transaction) bool
-		remedy string
-	}{
-		{"unresolved", journal.Filter{Unresolved: true}, (*journal.Transaction).Unresolved, "run reconcile; resolve what it cannot decide"},
-		{"owed", journal.Filter{Owed: true}, (*journal.Transaction).Owed, "list them with transactions --owed; a buyer who retries is served, and the rest need refund or resolve"},
-	} {
-		kind.filter.Site, kind.filter.Mode = site, p.Mode()
-		count, err := j.Count(ctx, kind.filter)
-		for _, tx := range orphans {
-			if tx.Site == site && tx.Mode == p.Mode() && kind.is(tx) {
-				count++
-			}
+func checkUnfinished(ctx context.Context, p *pipeline.Pipeline) []pipeline.Check {
+	left, err := operator.CountUnfinished(ctx, p)
+	none := func(name string, count int, remedy string) pipeline.Check {
+		if err == nil && count > 0 {
+			return pipeline.Checked(name, "", errors.New(transactions(count)), remedy)
 		}
-		if err = cmp.Or(err, orphansErr); err == nil && count > 0 {
-			err = errors.New(transactions(count))
-		}
-		checks = append(checks, pipeline.Checked(kind.name, "none", err, kind.remedy))
+		return pipeline.Checked(name, "none", err, remedy)
 	}
-	return checks
+	return []pipeline.Check{
+		none("unresolved", left.Unresolved, "run reconcile; resolve what it cannot decide"),
+		none("owed", left.Owed, "list them with transactions --owed; a buyer who retries is served, and the rest need refund or resolve"),
+	}
 }
 
 // checkStranded finds unfinished transactions that no reconciler of this configuration can decide.
