@@ -282,6 +282,27 @@ func TestPostgresTakesOverFromSQLite(t *testing.T) {
 	bed.ExpectTotals(2, 3)
 }
 
+func TestPostgresIsBackedUpAndRestored(t *testing.T) {
+	t.Parallel()
+	bed := testbed.New(t)
+	bed.Start(postgresShop)
+	order := bed.Post("/order", `{}`)
+	paid := order.With(bed.Prove(order, bed.Wallet.X402))
+	first, account := bed.Send(paid), buyCredit(bed, bed.Wallet.X402)
+	bed.Receipt(first)
+	operatorExpect(t, bed.Command("backup", "copy.db"), 0, "Transactions: 2")
+	operatorExpect(t, bed.Command("backup", "copy.db"), 1, "exists")
+	operatorExpect(t, bed.Command("doctor"), 0, "journal sound")
+
+	bed.Stop()
+	bed.UsePostgres(pgtest.Schema(t))
+	operatorExpect(t, bed.Command("copy-journal", "copy.db"), 0, "transactions")
+	bed.Restart()
+	expectReplay(t, bed, bed.Send(paid), first)
+	account.expectLeft(t, bed, "1.00 USDC")
+	bed.ExpectTotals(1, 2)
+}
+
 func TestPostgresNodesDivideBackgroundWork(t *testing.T) {
 	t.Parallel()
 	b := newCheckoutBed(t, checkoutACP)

@@ -13,14 +13,14 @@ const pageSize = 1000
 // open. An error is the last thing that it yields.
 func (j *Journal) Each(ctx context.Context, f Filter) iter.Seq2[*Transaction, error] {
 	return func(yield func(*Transaction, error) bool) {
-		for page, yielded := f, 0; f.Limit == 0 || yielded < f.Limit; {
-			if page.Limit = pageSize; f.Limit > 0 {
+		stretches, err := j.stretches(ctx, f)
+		for page, yielded := f, 0; err == nil && len(stretches) > 0 && (f.Limit == 0 || yielded < f.Limit); {
+			if page.within, page.Limit = stretches[0], pageSize; f.Limit > 0 {
 				page.Limit = min(pageSize, f.Limit-yielded)
 			}
-			found, err := j.Transactions(ctx, page)
-			if err != nil {
-				yield(nil, err)
-				return
+			var found []*Transaction
+			if found, err = j.Transactions(ctx, page); err != nil {
+				break
 			}
 			for _, t := range found {
 				if page.After = t.ID; !yield(t, nil) {
@@ -28,8 +28,11 @@ func (j *Journal) Each(ctx context.Context, f Filter) iter.Seq2[*Transaction, er
 				}
 			}
 			if yielded += len(found); len(found) < page.Limit {
-				return
+				stretches = stretches[1:]
 			}
+		}
+		if err != nil {
+			yield(nil, err)
 		}
 	}
 }

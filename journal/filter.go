@@ -1,6 +1,7 @@
 package journal
 
 import (
+	"cmp"
 	"context"
 	"strings"
 	"time"
@@ -26,7 +27,36 @@ type Filter struct {
 	// After is the last id of the previous page.
 	After string
 	Limit int
+
+	within stretch
 }
+
+// stretch is the ids between two bounds, which it excludes. An empty one bounds nothing.
+type stretch struct{ above, below string }
+
+func (s stretch) and(other stretch) stretch {
+	return stretch{max(s.above, other.above), min(cmp.Or(s.below, other.below), cmp.Or(other.below, s.below))}
+}
+
+// ids returns the tightest bounds. SQLite seeks by only one on each side, and
+// given a looser one too, every page would read all the pages before it.
+func (f Filter) ids() stretch {
+	var period stretch
+	if !f.Since.IsZero() {
+		period.above = FirstID(f.Since)
+	}
+	if !f.Until.IsZero() {
+		period.below = FirstID(f.Until)
+	}
+	rest := stretch{above: storable(f.After)}
+	if f.NewestFirst {
+		rest = stretch{below: rest.above}
+	}
+	return f.within.and(period).and(rest)
+}
+
+// indexed reports whether the filter selects only among the few unfinished transactions.
+func (f Filter) indexed() bool { return f.Open || f.Owed || f.Unresolved || f.Watched }
 
 func (f Filter) where() (clause string, args []any) {
 	conditions := []string{"1 = 1"}
@@ -42,14 +72,9 @@ func (f Filter) where() (clause string, args []any) {
 	when(f.Status != "", "payment = ?", storable(string(f.Status)))
 	when(f.Paid, "payment IN ('refunded', ?)", string(Settled))
 	when(f.Cash, "prepaid = ?", flag(false))
-	// SQLite seeks by only one bound on each side. Given the looser too, every page would read all the pages before it.
-	after := storable(f.After)
-	pastSince := after != "" && !f.NewestFirst && (f.Since.IsZero() || after >= FirstID(f.Since))
-	pastUntil := after != "" && f.NewestFirst && (f.Until.IsZero() || after <= FirstID(f.Until))
-	when(pastSince, "id > ?", after)
-	when(pastUntil, "id < ?", after)
-	when(!pastSince && !f.Since.IsZero(), "id >= ?", FirstID(f.Since))
-	when(!pastUntil && !f.Until.IsZero(), "id < ?", FirstID(f.Until))
+	ids := f.ids()
+	when(ids.above != "", "id > ?", ids.above)
+	when(ids.below != "", "id < ?", ids.below)
 	// The reconciler asks for these and the open ones every second. Their subqueries read an index alone.
 	when(!f.DueBy.IsZero(), "owner = '' AND id IN (SELECT id FROM transactions WHERE check_at > 0 AND check_at <= ?)", millis(f.DueBy))
 

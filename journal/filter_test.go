@@ -19,7 +19,7 @@ func TestAPageHasOnlyTheTighterBoundOnEachSide(t *testing.T) {
 		{"", false, []any{from, to}},
 		{early, false, []any{from, to}},
 		{within, false, []any{within, to}},
-		{within, true, []any{within, from}},
+		{within, true, []any{from, within}},
 		{late, true, []any{from, to}},
 	} {
 		clause, args := Filter{Since: since, Until: until, After: c.after, NewestFirst: c.newestFirst}.where()

@@ -64,14 +64,22 @@ func (j *Journal) Prune(ctx context.Context) (pruned int, err error) {
 				return pruned, fmt.Errorf("pruning %s: %w", p.table, err)
 			}
 			pruned += found
-			select {
-			case <-ctx.Done():
-				return pruned, ctx.Err()
-			case <-time.After(time.Since(start)):
+			if err := rest(ctx, start); err != nil {
+				return pruned, err
 			}
 		}
 	}
 	return pruned, nil
+}
+
+// rest leaves the journal to sales for as long as a step of upkeep has had it.
+func rest(ctx context.Context, stepBegan time.Time) error {
+	select {
+	case <-ctx.Done():
+		return ctx.Err()
+	case <-time.After(time.Since(stepBegan)):
+		return nil
+	}
 }
 
 // pruning is one walk through a table.
@@ -120,10 +128,4 @@ func (p *pruning) step(ctx context.Context) (found int, err error) {
 	return found, p.store.Write(ctx, []Statement{{SQL: "DELETE" + ended, Args: args}})
 }
 
-func (p prunable) scanKey(rows *sql.Rows) ([]any, error) {
-	key, into := make([]any, len(p.key)), make([]any, len(p.key))
-	for i := range key {
-		into[i] = &key[i]
-	}
-	return key, rows.Scan(into...)
-}
+func (p prunable) scanKey(rows *sql.Rows) ([]any, error) { return scanValues(rows, len(p.key)) }

@@ -6,13 +6,17 @@ import (
 	"database/sql"
 	"encoding/binary"
 	"errors"
+	"iter"
 	"slices"
 	"sort"
 	"strings"
+	"time"
 )
 
 // searchColumns are those that Search compares with its text. Revenue is broken down by the first three.
 var searchColumns = [...]string{"capability", "rail", "channel", "payer", "funds", "reference", "refund_reference", "request_id", "subject"}
+
+var payerColumn = slices.Index(searchColumns[:], "payer")
 
 // searchStatuses gives each payment status its place in the low bits of a term.
 var searchStatuses = []PaymentStatus{Reserved, Unknown, Settled, Released, Refused, Refunded}
@@ -21,6 +25,8 @@ const (
 	statusBits = 3
 	// blocksPerRead bounds how long a search keeps a connection from sales.
 	blocksPerRead = 64
+	// latest is how long after its id was made a transaction may still reach the journal.
+	latest = 5 * time.Minute
 )
 
 // terms is a block's sorted list of 32-bit hashes, one for each value in a
@@ -40,6 +46,9 @@ func term(site, mode, column, value string) uint32 {
 	return hash >> statusBits << statusBits
 }
 
+// payerTerm is the payer's at any site, and in either kind of money.
+func payerTerm(payer string) uint32 { return term("", "", "payer", payer) }
+
 func termsOf(rows []*summarized) terms {
 	hashes := make([]uint32, 0, 4*len(rows))
 	previous := new(summarized)
@@ -53,6 +62,9 @@ func termsOf(rows []*summarized) terms {
 			if value != "" && (!alike || value != previous.searchable[i]) {
 				hashes = append(hashes, term(row.site, row.mode, searchColumns[i], value)|status)
 			}
+		}
+		if payer := row.searchable[payerColumn]; payer != previous.searchable[payerColumn] {
+			hashes = append(hashes, payerTerm(payer))
 		}
 		previous = row
 	}
@@ -90,7 +102,7 @@ func (j *Journal) Search(ctx context.Context, f Filter, text string) ([]*Transac
 		err = s.read(ctx, nil, "id = ?", strings.ToLower(s.text))
 		return s.found, err
 	}
-	if f.Open || f.Owed || f.Unresolved || f.Watched { // these have an index
+	if f.indexed() {
 		err := s.read(ctx, searchColumns[:], "1 = 1")
 		return s.found, err
 	}
@@ -100,7 +112,7 @@ func (j *Journal) Search(ctx context.Context, f Filter, text string) ([]*Transac
 		s.filter.After = ""
 		err = s.read(ctx, searchColumns[:], "id > ? AND id < ?", last, cmp.Or(storable(f.After), "~"))
 	}
-	if err == nil {
+	if err == nil && last != "" {
 		err = s.readBlocks(ctx, last, cmp.Or(storable(f.After), "~"))
 	}
 	return s.found, err
@@ -118,33 +130,20 @@ func (s *search) done() bool { return len(s.found) >= s.filter.Limit }
 // readBlocks searches the ids up to last that are below before. It gives the
 // database one upper bound, as it might not choose the tighter of two.
 func (s *search) readBlocks(ctx context.Context, last, before string) error {
-	type candidate struct {
-		after, last string
-		columns     []string
-	}
 	s.filter.After = ""
-	for below := min(last, before); !s.done(); {
-		blocks, err := queryAll(ctx, s.journal, func(rows *sql.Rows) (c candidate, err error) {
-			var list sql.RawBytes
-			var changed bool
-			if err = rows.Scan(&c.after, &c.last, &list, &changed); changed {
-				c.columns = searchColumns[:]
-			} else {
-				c.columns = s.columnsIn(terms(list))
-			}
-			return c, err
-		}, `SELECT after_id, last_id, terms, EXISTS (SELECT 1 FROM summary_changes WHERE transaction_id > b.after_id AND transaction_id <= b.last_id)
-			FROM summary_blocks b WHERE after_id < ? ORDER BY after_id DESC LIMIT ?`, below, int64(blocksPerRead))
-		if len(blocks) == 0 || err != nil {
+	for b, err := range s.journal.outlines(ctx, stretch{below: min(last, before)}) {
+		if err != nil || s.done() {
 			return err
 		}
-		for _, b := range blocks {
-			if below = b.after; b.columns == nil || s.done() {
-				continue
-			}
-			if err := s.read(ctx, b.columns, "id > ? AND id <= ? AND id <> ?", b.after, min(b.last, last, before), before); err != nil {
-				return err
-			}
+		columns := searchColumns[:]
+		if !b.changed {
+			columns = s.columnsIn(b.terms)
+		}
+		if columns == nil {
+			continue
+		}
+		if err := s.read(ctx, columns, "id > ? AND id <= ? AND id <> ?", b.after, min(b.last, last, before), before); err != nil {
+			return err
 		}
 	}
 	return nil
@@ -176,4 +175,65 @@ func (s *search) read(ctx context.Context, columns []string, condition string, c
 		append(args, int64(s.filter.Limit-len(s.found)))...)
 	s.found = append(s.found, found...)
 	return err
+}
+
+// outline is what a search knows of a block without reading its transactions.
+type outline struct {
+	after, last string
+	terms       terms
+	// changed says that some transaction has changed since the terms were listed.
+	changed bool
+	// counted is when the block was last known to hold every transaction in its range.
+	counted time.Time
+}
+
+// outlines yields the blocks that overlap a stretch, newest first. An error is the last thing that it yields.
+func (j *Journal) outlines(ctx context.Context, ids stretch) iter.Seq2[outline, error] {
+	scan := func(rows *sql.Rows) (b outline, err error) {
+		err = rows.Scan(&b.after, &b.last, (*[]byte)(&b.terms), instant{&b.counted}, &b.changed)
+		return b, err
+	}
+	return func(yield func(outline, error) bool) {
+		for below := cmp.Or(ids.below, "~"); below != ""; {
+			blocks, err := queryAll(ctx, j, scan, `SELECT after_id, last_id, terms, built_at + (recount_at - built_at) / `+recountGrowth+`,
+				EXISTS (SELECT 1 FROM summary_changes WHERE transaction_id > b.after_id AND transaction_id <= b.last_id)
+				FROM summary_blocks b WHERE after_id < ? ORDER BY after_id DESC LIMIT ?`, below, int64(blocksPerRead))
+			if err != nil {
+				yield(outline{}, err)
+			}
+			below = ""
+			for _, b := range blocks {
+				if below = b.after; b.last <= ids.above || !yield(b, nil) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// stretches returns, in the filter's order, the ids that can hold what it
+// selects: all, but for the blocks that the summary shows to lack its payer.
+func (j *Journal) stretches(ctx context.Context, f Filter) ([]stretch, error) {
+	var all []stretch
+	rest := f.ids()
+	if f.Payer != "" && !f.indexed() {
+		payer := payerTerm(storable(f.Payer))
+		for b, err := range j.outlines(ctx, rest) {
+			if err != nil {
+				return nil, err
+			}
+			if b.terms.has(payer, "") || b.counted.Sub(idTime(b.last)) < latest {
+				continue
+			}
+			// Ids are of one length, so none lies between an id and itself with a 0 after it.
+			if rest.below != b.last+"0" {
+				all = append(all, stretch{b.last, rest.below})
+			}
+			rest.below = b.after + "0"
+		}
+	}
+	if all = append(all, rest); !f.NewestFirst {
+		slices.Reverse(all)
+	}
+	return all, nil
 }

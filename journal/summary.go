@@ -25,8 +25,10 @@ import (
 
 const (
 	blockSize = 1000
-	// firstRecount is how soon a block is counted again. Later recounts are ever further apart.
+	// firstRecount is how soon a block is counted again.
 	firstRecount = 5 * time.Second
+	// recountGrowth multiplies, in SQL, a block's age at one recount to give its age at the next.
+	recountGrowth = "8"
 	// recountsPerStep keeps a step about as short as building one block.
 	recountsPerStep = 8
 	// summaryRow stands for all of the summary's rows, so nodes write to it in turn.
@@ -86,6 +88,19 @@ func (j *Journal) Summarize(ctx context.Context) (more bool, err error) {
 // transactions until they fill a block and have had time to end, and so reads most only once.
 func (j *Journal) SummarizeOld(ctx context.Context) (more bool, err error) {
 	return j.summarize(ctx, false)
+}
+
+// CatchUp repeats SummarizeOld until it is done, and rests for as long as each step took.
+func (j *Journal) CatchUp(ctx context.Context) error {
+	for {
+		start := time.Now()
+		if more, err := j.SummarizeOld(ctx); !more {
+			return err
+		}
+		if err := rest(ctx, start); err != nil {
+			return err
+		}
+	}
 }
 
 func (j *Journal) summarize(ctx context.Context, newest bool) (more bool, err error) {
@@ -179,7 +194,7 @@ func (j *Journal) recountSummary(ctx context.Context) (more bool, err error) {
 			return true, j.build(ctx, &b)
 		}
 		postpone = append(postpone, Statement{
-			SQL:  "UPDATE summary_blocks SET recount_at = built_at + 8 * (? - built_at) WHERE after_id = ? AND recount_at <= ?",
+			SQL:  "UPDATE summary_blocks SET recount_at = built_at + " + recountGrowth + " * (? - built_at) WHERE after_id = ? AND recount_at <= ?",
 			Args: []any{now, r.after, now}, Row: summaryRow,
 		})
 	}

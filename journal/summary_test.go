@@ -1,6 +1,7 @@
 package journal_test
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math"
@@ -184,8 +185,32 @@ func (w *summaryWorld) checkSearch(f journal.Filter, text string) {
 	}
 }
 
+// checkPayer lists a payer's transactions at every site, in both orders, and compares them with a look at everything.
+func (w *summaryWorld) checkPayer(payer string, since time.Time, limit int) {
+	w.Helper()
+	var want []string
+	for _, tx := range w.all {
+		if tx.Payment.Payer == payer && !tx.CreatedAt.Before(since) {
+			want = append(want, tx.ID)
+		}
+	}
+	slices.Sort(want)
+	for _, newestFirst := range []bool{false, true} {
+		var got []string
+		for tx, err := range w.nodes[0].Each(w.Context(), journal.Filter{Payer: strings.ToUpper(payer), Since: since, Limit: limit, NewestFirst: newestFirst}) {
+			w.must(err)
+			got = append(got, tx.ID)
+		}
+		if want := want[:min(len(want), cmp.Or(limit, len(want)))]; !slices.Equal(got, want) {
+			w.Fatalf("%s since %s: listed %v, want %v", payer, since, got, want)
+		}
+		slices.Reverse(want)
+	}
+}
+
 func (w *summaryWorld) checkSearches(about *journal.Transaction) {
 	w.Helper()
+	w.checkPayer(about.Payment.Payer, time.Time{}, 0)
 	f := journal.Filter{Site: about.Site, Mode: about.Mode}
 	for _, text := range []string{strings.ToUpper(about.ID), strings.ToLower(about.Payment.Payer), about.Payment.Reference, "nobody' OR 1=1 --"} {
 		w.checkSearch(f, text)
@@ -265,4 +290,33 @@ func testSearchSeesChangesThatTheSummaryHasNot(t *testing.T, source journal.Sour
 		w.must(w.nodes[0].Commit(t.Context(), journal.Change{Transaction: tx}))
 		w.checkSearches(tx)
 	}
+}
+
+func TestAPayerIsLookedForOnlyWhereItMayBe(t *testing.T) {
+	onEachStore(t, func(t *testing.T, source journal.Source) {
+		w := newSummaryWorld(t, source)
+		for i := range 4000 {
+			w.clock.Add(1000)
+			tx := w.begin(w.now())
+			if w.advance(tx); i == 0 || i == 2000 || i == 2999 {
+				tx.Payment.Payer = "rare"
+			}
+		}
+		w.commit(w.all)
+		w.clock.Add(time.Minute.Milliseconds())
+		w.must(w.nodes[1].CatchUp(t.Context()))
+
+		// The newest block lacks the payer, and is too young to be trusted.
+		late := w.begin(w.all[3998].CreatedAt)
+		late.Payment.Payer = "rare"
+		w.must(w.nodes[0].Commit(t.Context(), journal.Change{Transaction: late}))
+		// The second is old, so not even this is seen there.
+		hide := "UPDATE transactions SET payer = 'rare' WHERE id = '" + w.all[1500].ID + "'"
+		administer(t, source, hide, hide)
+		w.checkPayer("rare", time.Time{}, 0)
+		w.checkPayer("rare", time.Time{}, 2)
+		w.checkPayer("rare", w.all[1200].CreatedAt, 0)
+		w.checkPayer("rare", w.all[2000].CreatedAt, 0)
+		w.checkPayer("nobody", time.Time{}, 0)
+	})
 }

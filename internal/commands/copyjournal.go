@@ -16,7 +16,7 @@ func init() { register(copyJournalCommand) }
 func copyJournalCommand() *cobra.Command {
 	return onConfig(&cobra.Command{
 		Use:   "copy-journal FILE",
-		Short: "Copies a SQLite journal into the configuration's empty PostgreSQL journal",
+		Short: "Copies a SQLite journal or a backup into the configuration's empty PostgreSQL journal",
 		Long: `Copies every record of a SQLite journal, with its secrets and signing keys, and
 keeps the copy only if each table then reads the same from both.
 
@@ -24,11 +24,11 @@ Stop the server that uses the file first, and start none on PostgreSQL until thi
 has succeeded. Never serve from the file again: it would honour spent credit.`,
 		Args: cobra.ExactArgs(1),
 	}, func(s *session, args []string) (err error) {
-		journals := s.journals()
-		if len(journals) > 1 {
-			return fmt.Errorf("the configuration has %d journals: choose one with --site (%s)", len(journals), siteNames(journals))
+		site, err := s.journal()
+		if err != nil {
+			return err
 		}
-		to, ok := journals[0].Source.(*postgres.Source)
+		to, ok := site.Source.(*postgres.Source)
 		if !ok {
 			return errors.New(`the configuration names the journal to copy into, so it needs "journal postgres"`)
 		}

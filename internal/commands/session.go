@@ -93,6 +93,15 @@ func (s *session) site() (*app.Site, error) {
 	return s.sites[0], nil
 }
 
+// journal returns a site on the journal, for a command that works on exactly one.
+func (s *session) journal() (*app.Site, error) {
+	journals := s.journals()
+	if len(journals) > 1 {
+		return nil, fmt.Errorf("the configuration has %d journals: choose one with --site (%s)", len(journals), siteNames(journals))
+	}
+	return journals[0], nil
+}
+
 // journals returns one site for each journal, since sites may share one.
 func (s *session) journals() []*app.Site {
 	var first []*app.Site

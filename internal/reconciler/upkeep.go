@@ -47,7 +47,7 @@ func (s *Service) recoverOrphans(ctx context.Context) error {
 	return err
 }
 
-// pruneIfDue prunes unless some node has begun to within the hour.
+// pruneIfDue prunes, and brings the summary up to date, unless some node has begun to within the hour.
 func (s *Service) pruneIfDue(ctx context.Context) error {
 	p, j := s.pipeline, s.pipeline.Journal()
 	// The turn is a document that lasts an hour, and only one node can create it.
@@ -67,5 +67,5 @@ func (s *Service) pruneIfDue(ctx context.Context) error {
 		return err
 	}
 	p.Logger().Debug("pruned the journal", zap.Int("rows", pruned))
-	return nil
+	return j.CatchUp(ctx)
 }

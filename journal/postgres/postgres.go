@@ -47,12 +47,18 @@ func (s *Store) Write(_ context.Context, statements []journal.Statement) error {
 	return s.writer.write(statements)
 }
 
+// ready must precede a read: connecting brings the schema up to date, and settles what became of a lost write.
+func (s *Store) ready() error {
+	if s.writer.connected.Load() {
+		return nil
+	}
+	return s.writer.write(nil)
+}
+
 // Query implements journal.Store.
 func (s *Store) Query(ctx context.Context, query string, args ...any) (*sql.Rows, error) {
-	if !s.writer.connected.Load() { // connecting brings the schema up to date, and settles what became of a lost write
-		if err := s.writer.write(nil); err != nil {
-			return nil, err
-		}
+	if err := s.ready(); err != nil {
+		return nil, err
 	}
 	args = slices.Clone(args)
 	for i, arg := range args {

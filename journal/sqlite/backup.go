@@ -8,13 +8,14 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"strings"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
 )
 
-// Backup implements journal.Backuper. The copy is one file, of one moment, and
-// gets its name only once it is checked and on disk.
-func (s *Store) Backup(ctx context.Context, path string) (transactions int, err error) {
+// Backup writes any store's journal, as it is at one moment, to a new SQLite file, and returns
+// how many transactions that holds. The file gets its name only once it is checked and on disk.
+func Backup(ctx context.Context, store journal.Store, path string) (transactions int, err error) {
 	if path, err = filepath.Abs(path); err != nil {
 		return 0, err
 	}
@@ -28,15 +29,10 @@ func (s *Store) Backup(ctx context.Context, path string) (transactions int, err 
 	defer os.Remove(partial.Name())
 	defer partial.Close()
 
-	// The readers cannot do this, since SQLite counts it as a write.
-	err = withDatabase(s.path, func(db *sql.DB) error {
-		_, err := db.ExecContext(ctx, "VACUUM INTO ?", partial.Name())
-		return err
-	})
-	if err != nil {
+	if err := snapshot(ctx, store, partial.Name()); err != nil {
 		return 0, fmt.Errorf("copying the journal: %w", err)
 	}
-	err = withDatabase(partial.Name(), func(db *sql.DB) error {
+	err = withDatabase(dsn(partial.Name()), func(db *sql.DB) error {
 		if err := verify(ctx, db, "integrity_check"); err != nil {
 			return err
 		}
@@ -54,6 +50,57 @@ func (s *Store) Backup(ctx context.Context, path string) (transactions int, err 
 	return transactions, syncDirectory(filepath.Dir(path))
 }
 
+// snapshot fills an empty file.
+func snapshot(ctx context.Context, store journal.Store, path string) error {
+	switch store := store.(type) {
+	case *Store: // whose readers cannot do this, since SQLite counts it as a write
+		return withDatabase(dsn(store.path), func(db *sql.DB) error {
+			_, err := db.ExecContext(ctx, "VACUUM INTO ?", path)
+			return err
+		})
+	case journal.Snapshotter:
+		// The file is synced when it is whole, and is deleted if it never is.
+		return withDatabase(dsn(path, "journal_mode(MEMORY)", "synchronous(OFF)", "cache_size(-65536)"), func(db *sql.DB) error {
+			return store.Snapshot(ctx, func(from journal.Read) error { return fill(ctx, db, from) })
+		})
+	}
+	return errors.New("its store cannot be read as of one moment: back it up with that store's own tools")
+}
+
+func fill(ctx context.Context, db *sql.DB, from journal.Read) error {
+	if err := migrate(ctx, db); err != nil {
+		return err
+	}
+	tx, err := db.BeginTx(ctx, nil)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = tx.Rollback() }() // does nothing after Commit
+	if _, err := journal.Copy(ctx, from, tx.QueryContext, func(rows *journal.Rows) error { return insertAll(ctx, tx, rows) }); err != nil {
+		return err
+	}
+	return tx.Commit()
+}
+
+func insertAll(ctx context.Context, tx *sql.Tx, rows *journal.Rows) error {
+	insert, err := tx.PrepareContext(ctx, fmt.Sprintf("INSERT INTO %s (%s) VALUES (?%s)",
+		rows.Table, strings.Join(rows.Columns, ", "), strings.Repeat(", ?", len(rows.Columns)-1)))
+	if err != nil {
+		return err
+	}
+	defer insert.Close()
+	for rows.Next() {
+		values, err := rows.Values()
+		if err != nil {
+			return err
+		}
+		if _, err := insert.ExecContext(ctx, values...); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // Verify implements journal.Verifier.
 func (s *Store) Verify(ctx context.Context) error { return verify(ctx, s.readers, "quick_check") }
 
@@ -65,8 +112,8 @@ func verify(ctx context.Context, db *sql.DB, pragma string) error {
 	return fmt.Errorf("the file is damaged: %s", verdict)
 }
 
-func withDatabase(path string, use func(*sql.DB) error) error {
-	db, err := sql.Open("sqlite", dsn(path))
+func withDatabase(dsn string, use func(*sql.DB) error) error {
+	db, err := sql.Open("sqlite", dsn)
 	if err != nil {
 		return err
 	}
@@ -84,7 +131,4 @@ func syncDirectory(path string) error {
 	return errors.Join(directory.Sync(), directory.Close())
 }
 
-var (
-	_ journal.Backuper = (*Store)(nil)
-	_ journal.Verifier = (*Store)(nil)
-)
+var _ journal.Verifier = (*Store)(nil)
