@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/caddyserver/caddy/v2"
 	"github.com/jackc/pgx/v5"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/testbed/pgtest"
@@ -150,6 +151,7 @@ func (sleeper) Pulse() time.Duration { return time.Hour }
 func TestPostgresTakesOverOnlyAfterTheLease(t *testing.T) {
 	t.Parallel()
 	source := postgresSource(t, pgtest.Schema(t))
+	source.Lease = caddy.Duration(5 * time.Second)
 	store, err := source.Open(t.Context())
 	noError(t, err)
 	other := openNode(t, source).serving()

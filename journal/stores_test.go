@@ -21,7 +21,7 @@ func sqliteSource(t *testing.T) *sqlite.Source {
 }
 
 func postgresSource(t *testing.T, url string) *postgres.Source {
-	source := &postgres.Source{URL: url, Lease: caddy.Duration(2 * time.Second), MaxConnections: 4}
+	source := &postgres.Source{URL: url, Lease: caddy.Duration(time.Minute), MaxConnections: 4}
 	noError(t, source.Provision(caddy.Context{}))
 	return source
 }

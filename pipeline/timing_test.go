@@ -7,6 +7,7 @@ import (
 	"net/http/httptest"
 	"strconv"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/money"
@@ -23,7 +24,6 @@ type scripted struct {
 const scriptedIdle = 200 * time.Millisecond
 
 func newScripted(t *testing.T) *scripted {
-	t.Parallel()
 	s := &scripted{model: newModel(t, 0)}
 	s.calm = true
 	var err error
@@ -68,7 +68,10 @@ type slowBuyer struct{ *httptest.ResponseRecorder }
 
 func (slowBuyer) Flush() { time.Sleep(2 * scriptedIdle) }
 
-func TestASlowBuyerIsNotTheBackendsTimeout(t *testing.T) {
+// On synctest's clock, only the buyer takes any time.
+func TestASlowBuyerIsNotTheBackendsTimeout(t *testing.T) { synctest.Test(t, testASlowBuyer) }
+
+func testASlowBuyer(t *testing.T) {
 	s := newScripted(t)
 	s.backend = func(_ context.Context, w http.ResponseWriter) error {
 		w.Header().Set("Content-Type", "text/event-stream")

@@ -16,6 +16,7 @@ import (
 	"net/url"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -104,22 +105,40 @@ func FuzzClassify(f *testing.F) {
 }
 
 func TestSettleIsSentOnceAndVerifyMayRepeat(t *testing.T) {
-	var calls atomic.Int32
+	var calls, deaths atomic.Int32
+	var used sync.Map
 	client, _ := serve(t, nil, func(w http.ResponseWriter, r *http.Request) {
 		_, _ = io.Copy(io.Discard, r.Body)
-		if calls.Add(1)%2 == 0 { // the second call on each connection
+		calls.Add(1)
+		if _, again := used.LoadOrStore(r.RemoteAddr, true); again { // a connection dies at its second call
+			used.Delete(r.RemoteAddr)
+			deaths.Add(1)
 			panic(http.ErrAbortHandler)
 		}
-		_, _ = io.WriteString(w, `{"isValid":true}`)
+		_, _ = io.WriteString(w, `{"isValid":true,"success":true,"transaction":"0xab","network":"`+base+`"}`)
 	})
-	for range 2 {
+	// On a busy machine, the transport does not keep every connection.
+	untilOneDies := func(call func()) {
+		for before := deaths.Load(); deaths.Load() == before; call() {
+			if calls.Load() > 100 {
+				t.Fatal("no connection is used twice")
+			}
+		}
+	}
+	untilOneDies(func() {
 		if err := client.Verify(t.Context(), []byte(`{}`)); err != nil {
 			t.Fatalf("verify on a connection that dies: %v", err)
 		}
-	}
-	before := calls.Load()
-	if got := client.Settle(t.Context(), base, []byte(`{}`)); got.Verdict != Unknown || calls.Load() != before+1 {
-		t.Errorf("got %+v after %d requests, want unknown after 1", got, calls.Load()-before)
+	})
+	var verdict Verdict
+	var requests int32
+	untilOneDies(func() {
+		before := calls.Load()
+		verdict = client.Settle(t.Context(), base, []byte(`{}`)).Verdict
+		requests = calls.Load() - before
+	})
+	if verdict != Unknown || requests != 1 {
+		t.Errorf("got verdict %d after %d requests, want unknown after 1", verdict, requests)
 	}
 }
 

@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/ethereum/go-ethereum/common"
 
@@ -29,7 +30,8 @@ type Bed struct {
 	Card     buyer.Card
 	Dir      string
 	Journal  string
-	Database string // the PostgreSQL journal's URL, if the test runs on one
+	Database string        // the PostgreSQL journal's URL, if the test runs on one
+	Lease    time.Duration // of that journal's nodes
 
 	t   testing.TB
 	env map[string]string
@@ -38,7 +40,7 @@ type Bed struct {
 // New makes a world, which ends with the test.
 func New(t testing.TB) *Bed {
 	t.Helper()
-	b := &Bed{t: t, Dir: t.TempDir(), Merchant: buyer.NewWallet(), Backend: new(Backend)}
+	b := &Bed{t: t, Dir: t.TempDir(), Merchant: buyer.NewWallet(), Backend: new(Backend), Lease: longLease}
 	c, err := sharedChain()
 	check(t, err)
 	b.World, err = sandbox.Start(c, b.Backend.Wrap(b.Backend.serve), sandbox.Ports{})
@@ -63,8 +65,11 @@ func New(t testing.TB) *Bed {
 	b.Setenv("HTTP_PROXY", nowhere)
 	b.Setenv("HTTPS_PROXY", nowhere)
 	b.Setenv("NO_PROXY", "localhost")
-	if os.Getenv(journalVariable) == "postgres" || strings.HasPrefix(t.Name(), "TestPostgres") {
+	if strings.HasPrefix(t.Name(), "TestPostgres") {
 		b.UsePostgres(pgtest.Schema(t))
+	} else if os.Getenv(journalVariable) == "postgres" {
+		b.UsePostgres(pgtest.Schema(t))
+		b.Lease = ShortLease // these tests expect a restart to recover at once
 	}
 	b.Caddy = b.NewCaddy()
 	return b

@@ -47,7 +47,7 @@ var globalBlock = regexp.MustCompile(`\A\x{FEFF}?(?:\s*#.*\n)*\s*\{[ \t]*\r?\n`)
 func (c *Caddy) Configure(caddyfile string) {
 	c.bed.t.Helper()
 	if c.bed.Database != "" {
-		caddyfile = strings.ReplaceAll(caddyfile, "journal sqlite {$JOURNAL}", postgresJournal)
+		caddyfile = strings.ReplaceAll(caddyfile, "journal sqlite {$JOURNAL}", c.bed.postgresJournal())
 	}
 	const options = "\tdefault_bind 127.0.0.1\n\tauto_https off\n"
 	if start := globalBlock.FindString(caddyfile); start != "" {

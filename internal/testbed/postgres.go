@@ -5,10 +5,15 @@ import "time"
 // journalVariable, set to "postgres", runs every test on PostgreSQL.
 const journalVariable = "AGENT_COMMERCE_JOURNAL"
 
-// lease is short, so that a killed node's work is soon taken over.
-const lease = 2 * time.Second
+const (
+	// ShortLease has a killed node's work soon taken over. On a busy machine, a live node's may be too.
+	ShortLease = 2 * time.Second
+	longLease  = 30 * time.Second
+)
 
-var postgresJournal = "journal postgres {env.DATABASE_URL} {\nlease " + lease.String() + "\n}"
+func (b *Bed) postgresJournal() string {
+	return "journal postgres {env.DATABASE_URL} {\nlease " + b.Lease.String() + "\n}"
+}
 
 // UsePostgres puts the journal of the Caddyfiles written from now on in a database.
 func (b *Bed) UsePostgres(url string) {
@@ -27,6 +32,6 @@ func (b *Bed) NeedSQLite() {
 // OutlastLease waits until a killed server counts as dead, which on SQLite is at once.
 func (b *Bed) OutlastLease() {
 	if b.Database != "" {
-		time.Sleep(lease)
+		time.Sleep(b.Lease)
 	}
 }

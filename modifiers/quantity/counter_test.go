@@ -3,12 +3,16 @@ package quantity
 import (
 	"strings"
 	"testing"
+	"testing/synctest"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/schema"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
 )
 
-func TestCount(t *testing.T) {
+// On synctest's clock, a busy machine cannot use up the time for an expression.
+func TestCount(t *testing.T) { synctest.Test(t, testCount) }
+
+func testCount(t *testing.T) {
 	declared, err := schema.Compile([]byte(`{"properties":{"n":{},"text":{},"items":{}}}`))
 	if err != nil {
 		t.Fatal(err)
