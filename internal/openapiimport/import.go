@@ -110,14 +110,14 @@ func (o Options) filter(operations []*operation) ([]*operation, error) {
 // operation is an operation of the document with what surrounds it.
 type operation struct {
 	*openapi3.Operation
-	doc              *openapi3.T
+	doc              *description
 	item             *openapi3.PathItem
 	id, method, path string
 	notes            []string
 }
 
 // listOperations names every operation before any is filtered out, so that an id does not depend on the filter.
-func listOperations(doc *openapi3.T) (operations []*operation, unreadable []Remark) {
+func listOperations(doc *description) (operations []*operation, unreadable []Remark) {
 	ids := names{}
 	items := doc.Paths.Map()
 	for _, path := range slices.Sorted(maps.Keys(items)) {

@@ -89,7 +89,7 @@ capability get.health {
 	if err != nil {
 		t.Fatal(err)
 	}
-	asJSON, err := json.MarshalIndent(doc, "", "\t")
+	asJSON, err := json.MarshalIndent(doc.T, "", "\t")
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -179,7 +179,7 @@ func TestInput(t *testing.T) {
 	}, {
 		name: "integers that a float cannot hold", route: "post /a",
 		operation: jsonBody("{properties: {id: {type: integer, enum: [9007199254740993], maximum: 9007199254740993}}}"),
-		accepts:   []string{`{"id":9007199254740993}`}, refuses: []string{`{"id":"x"}`},
+		accepts:   []string{`{"id":9007199254740993}`}, refuses: []string{`{"id":9007199254740992}`},
 	}, {
 		name: "3.1 keywords", version: "3.1.0", route: "post /a",
 		operation: jsonBody(`{properties: {n: {type: [number, 'null'], exclusiveMinimum: 0}, w: {$ref: '#/components/schemas/Word', maxLength: 3},
@@ -336,6 +336,12 @@ func TestFilesBesideTheDocument(t *testing.T) {
 	}
 	if input := mustImport(t, referring("./near.yaml"), Options{}).Capabilities[0].Input; !bytes.Contains(input, []byte(`"maxLength":7`)) {
 		t.Errorf("the other file's schema is missing from %s", input)
+	}
+	write(t, dir, "back.json", `{"Word": {"$ref": "api.json#/components/schemas/Short"}}`)
+	inJSON := write(t, dir, "api.json", `{"openapi": "3.0.3", "components": {"schemas": {"Short": {"maxLength": 3}}},
+		"paths": {"/a": {"get": {"parameters": [{"name": "w", "in": "query", "schema": {"$ref": "back.json#/Word"}}]}}}}`)
+	if input := mustImport(t, inJSON, Options{}).Capabilities[0].Input; !bytes.Contains(input, []byte(`"maxLength":3`)) {
+		t.Errorf("the schema that the other file refers back to is missing from %s", input)
 	}
 	for _, target := range []string{"../far.yaml", far, "file://" + far} {
 		if _, err := File(referring(target), Options{}); err == nil || !strings.Contains(err.Error(), "outside the document's folder") {

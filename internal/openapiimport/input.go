@@ -142,6 +142,9 @@ func (in *input) finish() ([]byte, error) {
 
 	compact, err := json.Marshal(root, json.Deterministic(true))
 	if err == nil {
+		_, err = pipeline.ParseJSON(compact)
+	}
+	if err == nil {
 		_, err = validator.Compile(compact)
 	}
 	if err != nil {

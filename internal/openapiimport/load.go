@@ -1,6 +1,7 @@
 package openapiimport
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -28,21 +29,36 @@ var (
 	errVersion2 = errors.New("this is a Swagger 2.0 document; convert it to OpenAPI 3 first")
 )
 
+// description is a parsed document, with the files that it refers to.
+type description struct {
+	*openapi3.T
+	numbers numbers
+}
+
 // load parses the document at path and the files that it refers to, which must
 // lie in its folder or below: a stranger's document cannot pull in other files.
-func load(path string) (*openapi3.T, error) {
+func load(path string) (*description, error) {
 	text, err := readText(os.Open(path))
 	if err != nil {
 		return nil, err
 	}
+	doc := &description{new(openapi3.T), numbers{}}
+	doc.numbers.collect(text)
 	loader := openapi3.NewLoader()
 	loader.ReadFromURIFunc = func(_ *openapi3.Loader, ref *url.URL) ([]byte, error) {
 		if ref.Scheme != "" || ref.Host != "" || !filepath.IsLocal(ref.Path) {
 			return nil, fmt.Errorf("%s is outside the document's folder; move it there, or bundle the document into one file", ref.Redacted())
 		}
-		return readText(os.OpenInRoot(filepath.Dir(path), ref.Path))
+		text, err := readText(os.OpenInRoot(filepath.Dir(path), ref.Path))
+		doc.numbers.collect(text)
+		return quoteNumbers(text), err
 	}
-	doc, err := loader.LoadFromDataWithPath(text, &url.URL{Path: filepath.Base(path)})
+	// The loader would read JSON as YAML, whose scanner takes over 100 times its size in memory.
+	if location := (&url.URL{Path: filepath.Base(path)}); json.Unmarshal(text, doc.T) == nil {
+		err = loader.ResolveRefsIn(doc.T, location)
+	} else {
+		doc.T, err = loader.LoadFromDataWithPath(quoteNumbers(text), location)
+	}
 	switch {
 	case err == nil && (doc.IsOpenAPI30() || doc.IsOpenAPI31OrLater()):
 		return doc, nil
@@ -66,7 +82,7 @@ func readText(file *os.File, err error) ([]byte, error) {
 	if len(text) > maxFileMiB<<20 {
 		return nil, fmt.Errorf("the file is larger than %d MiB", maxFileMiB)
 	}
-	return quoteNumbers(remoteRef.ReplaceAll(text, []byte(remoteMark+"$1"))), nil
+	return remoteRef.ReplaceAll(text, []byte(remoteMark+"$1")), nil
 }
 
 // remoteError reports whether a part of the document was a reference to a URL.

@@ -1,56 +1,77 @@
 package openapiimport
 
 import (
-	"slices"
+	"bytes"
+	"math/big"
+	"regexp"
 	"strings"
 
-	"go.yaml.in/yaml/v4"
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
 )
 
-var (
-	// textKeys always hold text in OpenAPI.
-	textKeys = []string{"openapi", "version", "title", "summary", "description", "operationId", "name", "tags"}
-	// dataKeys hold the API's own values, whose members may have any name. Only a server variable's are text.
-	dataKeys = []string{"default", "enum", "const", "example", "examples"}
-)
+// numbers undoes the rounding of the parser, which reads every number as a
+// float. It maps a float to the number that was written for it, or to nil if the
+// document has two that the float cannot tell apart.
+type numbers map[float64]*big.Rat
 
-// quoteNumbers quotes text that YAML takes for a number, as in "version: 1.0",
-// for which the parser would refuse the whole document. Every line keeps its place.
-func quoteNumbers(text []byte) []byte {
-	var root yaml.Node
-	if yaml.Unmarshal(text, &root) != nil {
-		return text // the parser says why
-	}
-	numbers := numbersForText(&root, false, false)
-	if numbers == nil {
-		return text
-	}
-	lines := strings.SplitAfter(string(text), "\n")
-	for _, n := range slices.Backward(numbers) {
-		line := []rune(lines[min(n.Line, len(lines))-1])
-		at := min(n.Column-1, len(line))
-		if rest, found := strings.CutPrefix(string(line[at:]), n.Value); found && n.Line <= len(lines) {
-			lines[n.Line-1] = string(line[:at]) + `"` + n.Value + `"` + rest
+var numberSyntax = regexp.MustCompile(`^[-+]?(0[xo][0-9a-fA-F_]+|[0-9.][0-9_.]*([eE][-+]?[0-9]{1,3})?)$`)
+
+// collect notes every word of a JSON or YAML text that reads as a number.
+func (n numbers) collect(text []byte) {
+	for word := range bytes.FieldsFuncSeq(text, func(r rune) bool { return r <= ' ' || strings.ContainsRune(":,[]{}", r) }) {
+		if len(word) > maxNumberChars || !numberSyntax.Match(word) {
+			continue
 		}
+		written, ok := new(big.Rat).SetString(strings.ReplaceAll(string(word), "_", ""))
+		if !ok {
+			continue
+		}
+		float, _ := written.Float64()
+		if other, seen := n[float]; seen && (other == nil || other.Cmp(written) != 0) {
+			written = nil
+		}
+		n[float] = written
 	}
-	return []byte(strings.Join(lines, ""))
 }
 
-// numbersForText lists, in order, the numbers under n that stand where text belongs.
-func numbersForText(n *yaml.Node, isText, inServers bool) (numbers []*yaml.Node) {
-	if n.Kind == yaml.ScalarNode && isText && (n.ShortTag() == "!!int" || n.ShortTag() == "!!float") {
-		return []*yaml.Node{n}
-	}
-	for i, child := range n.Content {
-		if n.Kind != yaml.MappingNode {
-			numbers = append(numbers, numbersForText(child, isText, inServers)...)
-		} else if i%2 == 1 {
-			key := n.Content[i-1].Value
-			data := slices.Contains(dataKeys, key)
-			if (inServers || !data) && !strings.HasPrefix(key, "x-") {
-				numbers = append(numbers, numbersForText(child, data || slices.Contains(textKeys, key), inServers || key == "servers" && child.Kind == yaml.SequenceNode)...)
+// maxNumberChars is more than the digits of the largest float.
+const maxNumberChars = 1000
+
+// restore returns a value with its numbers as they were written, unless one of them is in doubt.
+func (n numbers) restore(value any) (restored any, ok bool) {
+	switch v := value.(type) {
+	case float64:
+		return n.written(v)
+	case []any:
+		list := make([]any, len(v))
+		for i := range v {
+			if list[i], ok = n.restore(v[i]); !ok {
+				return nil, false
 			}
 		}
+		return list, true
+	case map[string]any:
+		object := make(map[string]any, len(v))
+		for name := range v {
+			if object[name], ok = n.restore(v[name]); !ok {
+				return nil, false
+			}
+		}
+		return object, true
 	}
-	return numbers
+	return value, true
+}
+
+func (n numbers) written(float float64) (any, bool) {
+	exact, seen := n[float]
+	text, err := json.Marshal(float)
+	if err != nil || seen && exact == nil {
+		return nil, false
+	}
+	if short, _ := new(big.Rat).SetString(string(text)); seen && short.Cmp(exact) != 0 {
+		decimals, _ := exact.FloatPrec()
+		text = []byte(exact.FloatString(decimals))
+	}
+	return jsontext.Value(text), true
 }

@@ -5,27 +5,48 @@ import (
 	"testing"
 )
 
-func TestNumbersThatStandForText(t *testing.T) {
-	const text = `openapi: 3.0
-info: {title: "Café", version: 1.10}
-servers: [{url: "http://host:{port}/v{n}", variables: {port: {default: 8080, enum: [8080, 80]}, n: {default: 2}}}]
-paths:
-  /a:
-    post:
-      summary: 2024
-      tags: [2024]
-      responses: {404: {description: 404}}
-      requestBody: {content: {application/json: {schema: {properties: {servers: {default: 3}, version: {enum: [1, {version: 2}]}}}}}}
-`
-	for _, saved := range []string{text, "\uFEFF" + strings.ReplaceAll(text, "\n", "\r\n")} {
-		c := mustImport(t, write(t, t.TempDir(), "api.yaml", saved), Options{Tags: []string{"2024"}}).Capabilities[0]
-		if c.Name != "2024" || c.Route.String() != "POST /v2/a" {
-			t.Errorf("imported %q at %s", c.Name, c.Route)
-		}
-		for _, kept := range []string{`"default":3`, `"enum":[1,{"version":2}]`} {
-			if !strings.Contains(string(c.Input), kept) {
-				t.Errorf("the input lacks %s: %s", kept, c.Input)
+// importField imports a body whose one field has this schema, from JSON or from YAML.
+func importField(t *testing.T, schema string, asYAML bool) Result {
+	t.Helper()
+	paths := `{"/a": {"post": {"requestBody": {"content": {"application/json": {"schema": {"properties": {"n": ` + schema + `}}}}}}}}`
+	text := `{"openapi": "3.1.0", "info": {"title": "t", "version": "1"}, "paths": ` + paths + `}`
+	if asYAML {
+		text = document("3.1.0", paths, "")
+	}
+	return mustImport(t, write(t, t.TempDir(), "api", text), Options{})
+}
+
+func TestNumbersStayAsWritten(t *testing.T) {
+	for _, schema := range []string{
+		`{"minimum":-9223372036854775808,"maximum":9223372036854775807}`,
+		`{"exclusiveMinimum":0.12345678901234567891,"exclusiveMaximum":18446744073709551617}`,
+		`{"multipleOf":9007199254740993}`,
+		`{"default":[9007199254740993],"const":{"id":1234567890123456789}}`,
+		`{"enum":[1,0.1,1000000,9007199254740993,[12345678901234567891]]}`,
+		`{"minimum":0,"maximum":1.7976931348623157e+308}`,
+	} {
+		for _, asYAML := range []bool{false, true} {
+			if result := importField(t, schema, asYAML); !strings.Contains(string(result.Caddyfile(nil)), schema) || result.Notes != nil {
+				t.Errorf("%s became %s %v %v", schema, result.Caddyfile(nil), result.Notes, result.Skipped)
 			}
 		}
+	}
+	got := importField(t, `{minimum: +9_007_199_254_740_993, maximum: &most 0x7FFFFFFFFFFFFFFF, default: *most}`, true).Caddyfile(nil)
+	if want := `{"default":9223372036854775807,"minimum":9007199254740993,"maximum":9223372036854775807}`; !strings.Contains(string(got), want) {
+		t.Errorf("YAML's own spellings became %s", got)
+	}
+}
+
+func TestNumbersThatOneFloatStandsForAreLeftOut(t *testing.T) {
+	result := importField(t, `{"enum":[9007199254740992,9007199254740993],"minimum":1,"maximum":9007199254740993}`, false)
+	if input := string(result.Capabilities[0].Input); !strings.Contains(input, `"n":{"minimum":1}`) || len(result.Notes) != 2 {
+		t.Errorf("imported %s with the notes %v", input, result.Notes)
+	}
+}
+
+func TestNumbersInAHintAreWrittenOut(t *testing.T) {
+	result := importYAML(t, "3.0.3", `{/a: {get: {parameters: [{name: n, in: query, explode: false, schema: {type: array, items: {enum: [21000000, 9007199254740993]}}}]}}}`, "")
+	if input := string(result.Capabilities[0].Input); !strings.Contains(input, "[21000000 9007199254740993]") {
+		t.Errorf("imported %s", input)
 	}
 }

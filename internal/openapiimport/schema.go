@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"maps"
-	"math"
 	"path"
 	"regexp"
 	"slices"
@@ -19,24 +18,24 @@ import (
 type schema struct {
 	never bool // the schema `false`
 
-	Ref              string   `json:"$ref,omitzero"`
-	Type             types    `json:"type,omitzero"`
-	Format           string   `json:"format,omitzero"`
-	ContentMediaType string   `json:"contentMediaType,omitzero"`
-	ContentEncoding  string   `json:"contentEncoding,omitzero"`
-	Description      string   `json:"description,omitzero"`
-	Deprecated       bool     `json:"deprecated,omitzero"`
-	Default          any      `json:"default,omitzero"`
-	Const            any      `json:"const,omitzero"`
-	Enum             []any    `json:"enum,omitempty"`
-	Minimum          *float64 `json:"minimum,omitzero"`
-	Maximum          *float64 `json:"maximum,omitzero"`
-	ExclusiveMinimum *float64 `json:"exclusiveMinimum,omitzero"`
-	ExclusiveMaximum *float64 `json:"exclusiveMaximum,omitzero"`
-	MultipleOf       *float64 `json:"multipleOf,omitzero"`
-	MinLength        uint64   `json:"minLength,omitzero"`
-	MaxLength        *uint64  `json:"maxLength,omitzero"`
-	Pattern          string   `json:"pattern,omitzero"`
+	Ref              string  `json:"$ref,omitzero"`
+	Type             types   `json:"type,omitzero"`
+	Format           string  `json:"format,omitzero"`
+	ContentMediaType string  `json:"contentMediaType,omitzero"`
+	ContentEncoding  string  `json:"contentEncoding,omitzero"`
+	Description      string  `json:"description,omitzero"`
+	Deprecated       bool    `json:"deprecated,omitzero"`
+	Default          any     `json:"default,omitzero"`
+	Const            any     `json:"const,omitzero"`
+	Enum             []any   `json:"enum,omitempty"`
+	Minimum          any     `json:"minimum,omitzero"`
+	Maximum          any     `json:"maximum,omitzero"`
+	ExclusiveMinimum any     `json:"exclusiveMinimum,omitzero"`
+	ExclusiveMaximum any     `json:"exclusiveMaximum,omitzero"`
+	MultipleOf       any     `json:"multipleOf,omitzero"`
+	MinLength        uint64  `json:"minLength,omitzero"`
+	MaxLength        *uint64 `json:"maxLength,omitzero"`
+	Pattern          string  `json:"pattern,omitzero"`
 
 	PrefixItems      []*schema `json:"prefixItems,omitempty"`
 	Items            *schema   `json:"items,omitzero"`
@@ -166,7 +165,7 @@ func (t *translator) value(from *openapi3.Schema, beside func(*openapi3.SchemaRe
 	s := &schema{
 		Type: slices.Clone(from.Type.Slice()), Format: from.Format, Description: from.Description, Deprecated: from.Deprecated,
 		ContentMediaType: from.ContentMediaType, ContentEncoding: from.ContentEncoding,
-		Const: from.Const, Enum: slices.Clone(from.Enum), MultipleOf: from.MultipleOf,
+		Const: t.exact("const", from.Const), Enum: t.enum(from), MultipleOf: t.number("multipleOf", from.MultipleOf),
 		MinLength: from.MinLength, MaxLength: from.MaxLength,
 
 		PrefixItems: each(from.PrefixItems, t.reference), Items: t.reference(from.Items), UnevaluatedItems: t.either(from.UnevaluatedItems),
@@ -182,20 +181,16 @@ func (t *translator) value(from *openapi3.Schema, beside func(*openapi3.SchemaRe
 		AllOf: each(from.AllOf, beside), AnyOf: each(from.AnyOf, beside), OneOf: each(from.OneOf, beside),
 		Not: beside(from.Not), If: beside(from.If), Then: beside(from.Then), Else: beside(from.Else),
 	}
-	s.Minimum, s.ExclusiveMinimum = bounds(from.Min, from.ExclusiveMin)
-	s.Maximum, s.ExclusiveMaximum = bounds(from.Max, from.ExclusiveMax)
+	s.Minimum, s.ExclusiveMinimum = t.bounds("minimum", from.Min, from.ExclusiveMin)
+	s.Maximum, s.ExclusiveMaximum = t.bounds("maximum", from.Max, from.ExclusiveMax)
 	if _, err := regexp.Compile(from.Pattern); err == nil {
 		s.Pattern = from.Pattern
 	} else {
 		t.op.notef("the pattern %q is left to the backend, since Go's regular expressions lack its syntax", from.Pattern)
 	}
 	// An object's default could hold a secret under any of its names.
-	if _, object := from.Default.(map[string]any); !object && !rounded(from.Default) && from.Format != "password" && !from.WriteOnly {
-		s.Default = from.Default
-	}
-	if rounded(s.Const) || slices.ContainsFunc(s.Enum, rounded) {
-		t.op.notef("a list of allowed numbers is left to the backend, since some are too large to be read exactly")
-		s.Const, s.Enum = nil, nil
+	if _, object := from.Default.(map[string]any); !object && from.Format != "password" && !from.WriteOnly {
+		s.Default = t.exact("default", from.Default)
 	}
 	for name, property := range s.Properties {
 		t.hideSecret(name, property)
@@ -249,23 +244,32 @@ func byName(refs openapi3.Schemas, translate func(*openapi3.SchemaRef) *schema) 
 }
 
 // bounds reads both spellings of an exclusive bound: 3.0's flag and 3.1's number.
-func bounds(limit *float64, exclusive openapi3.ExclusiveBound) (closed, open *float64) {
-	exact := func(bound *float64) *float64 {
-		if bound != nil && rounded(*bound) {
-			return nil
-		}
-		return bound
-	}
+func (t *translator) bounds(keyword string, limit *float64, exclusive openapi3.ExclusiveBound) (closed, open any) {
 	if exclusive.Bool != nil && *exclusive.Bool {
-		return nil, exact(limit)
+		return nil, t.number(keyword, limit)
 	}
-	return exact(limit), exact(exclusive.Value)
+	return t.number(keyword, limit), t.number(keyword, exclusive.Value)
 }
 
-// rounded reports whether the parser, which reads numbers as floats, may have changed an integer.
-func rounded(value any) bool {
-	number, ok := value.(float64)
-	return ok && math.Abs(number) >= 1<<53
+func (t *translator) number(keyword string, value *float64) any {
+	if value == nil {
+		return nil
+	}
+	return t.exact(keyword, *value)
+}
+
+// exact returns a keyword's value as it was written, or nil if that is not known.
+func (t *translator) exact(keyword string, value any) any {
+	value, ok := t.op.doc.numbers.restore(value)
+	if !ok {
+		t.op.notef("a schema's %s is left to the backend, since the document has long numbers too close to be told apart", keyword)
+	}
+	return value
+}
+
+func (t *translator) enum(from *openapi3.Schema) []any {
+	allowed, _ := t.exact("enum", from.Enum).([]any)
+	return allowed
 }
 
 // requiredInRequest leaves out read-only properties, which are required only in answers.

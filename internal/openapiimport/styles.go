@@ -40,7 +40,7 @@ func (t *translator) textFields(p *openapi3.Parameter) (fields []field, brackete
 		return t.members(p, p.Name+"[%s]"), true
 	case structured && !exploded:
 		hint := "Values separated by " + cmp.Or(separators[p.Style], "commas")
-		if allowed := resolved(from.Items).Enum; len(allowed) > 0 {
+		if allowed := t.enum(resolved(from.Items)); len(allowed) > 0 {
 			hint += ", from " + fmt.Sprint(allowed)
 		}
 		return one(text(description, hint+".")), false
