@@ -33,8 +33,8 @@ type Challenge struct {
 // Terms is a challenge's request: canonical JSON in base64url.
 type Terms string
 
-// EncodeTerms canonicalizes request by RFC 8785, which clients apply again before they echo it.
-func EncodeTerms(request any) (Terms, error) {
+// encodeTerms canonicalizes request by RFC 8785, which clients apply again before they echo it.
+func encodeTerms(request any) (Terms, error) {
 	raw, err := json.Marshal(request)
 	if err != nil {
 		return "", err
@@ -47,7 +47,7 @@ func EncodeTerms(request any) (Terms, error) {
 // UnmarshalJSON accepts the string that headers carry and the object that MCP does.
 func (t *Terms) UnmarshalJSON(raw []byte) (err error) {
 	if jsontext.Value(raw).Kind() == '{' {
-		*t, err = EncodeTerms(jsontext.Value(raw))
+		*t, err = encodeTerms(jsontext.Value(raw))
 		return err
 	}
 	return json.Unmarshal(raw, (*string)(t))

@@ -25,13 +25,27 @@ type Offer struct {
 func (s *Scheme) Offer(terms pipeline.Terms, requests []any) (*Offer, error) {
 	o := &Offer{scheme: s, terms: terms}
 	for _, request := range requests {
-		encoded, err := EncodeTerms(request)
+		encoded, err := encodeTerms(request)
 		if err != nil {
 			return nil, err
 		}
 		o.requests = append(o.requests, encoded)
 	}
 	return o, nil
+}
+
+// Advertise implements pipeline.Advertiser.
+func (o *Offer) Advertise() []pipeline.Advertisement {
+	ads := make([]pipeline.Advertisement, len(o.requests))
+	for i, request := range o.requests {
+		var charge struct {
+			Amount   string `json:"amount"`
+			Currency string `json:"currency"`
+		}
+		_ = request.Decode(&charge) // our own JSON
+		ads[i] = pipeline.Advertisement{Intent: intent, Method: o.scheme.method, Amount: charge.Amount, Currency: charge.Currency}
+	}
+	return ads
 }
 
 // binding is a challenge's opaque parameter. The scheme's signature covers no path or body, so
@@ -80,6 +94,9 @@ func (o *Offer) Challenge(req *pipeline.Request, c pipeline.Challenge, to *pipel
 		if req.Carrier&pipeline.Metadata != 0 {
 			addToMetadata(challenge, c.Problem, to)
 		}
+	}
+	if accept, lines := req.Wire.Header[acceptHeader], to.Header[challengeHeader]; accept != nil && len(lines) > 1 {
+		to.Header[challengeHeader] = prefer(lines, accept)
 	}
 	if req.Carrier&pipeline.Headers != 0 && !slices.ContainsFunc(to.Body, func(m pipeline.Member) bool { return m.Name == "type" }) {
 		to.Body = append(to.Body, pipeline.Member{Name: "type", Value: []byte(strconv.Quote(problemType(c.Problem)))})
