@@ -1,5 +1,35 @@
 package pipeline
 
+import (
+	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/money"
+)
+
+// Cost says what a call of the capability costs, for people and language models.
+func (p *Pipeline) Cost(c *Capability) string {
+	switch {
+	case c.Granted:
+		return "included in an earlier purchase, whose grant it needs"
+	case c.Free():
+		return "free"
+	case len(c.Prices) == 0:
+		return "set by its input"
+	case c.Metered:
+		return "up to " + p.Spell(c.Prices) + " per call, by its usage"
+	case c.Pricer != nil:
+		return "up to " + p.Spell(c.Prices) + " per call, by its input"
+	}
+	return p.Spell(c.Prices) + " per call"
+}
+
+// Spell writes prices of which a buyer pays one, and says so if the money is not real.
+func (p *Pipeline) Spell(prices []money.Price) string {
+	if p.mode == journal.Test {
+		return money.Either(prices) + " (test money)"
+	}
+	return money.Either(prices)
+}
+
 // Rails names the rails that can pay for the capability, in order of preference.
 func (c *Capability) Rails() []string {
 	if len(c.Prices) == 0 && c.Pricer != nil {
@@ -10,6 +40,13 @@ func (c *Capability) Rails() []string {
 		names = append(names, o.rail.Name)
 	}
 	return names
+}
+
+// Tool is how a capability is called on a channel that has one URL for many.
+type Tool struct {
+	Name string
+	// Input is the JSON Schema of its arguments.
+	Input []byte
 }
 
 // Advertiser is an Offer whose terms directories can list before a call.

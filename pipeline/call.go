@@ -184,7 +184,8 @@ func (c *call) price() (problem *Problem) {
 }
 
 // challenge adds the offers to a 402. After a refused settlement only that rail
-// is asked, since clients pay whatever challenge they see.
+// is asked, since clients pay whatever challenge they see. A prepaid rail's offer
+// stays: it only says where credit is sold.
 func (c *call) challenge() {
 	var lifetime time.Duration
 	for _, o := range c.offers {
@@ -193,7 +194,7 @@ func (c *call) challenge() {
 	challenge := Challenge{Ticket: newTicket(c.Now().Add(lifetime)), Problem: c.out.Problem}
 	refused := c.out.Problem.Code == PaymentRefused
 	for _, o := range c.offers {
-		if !refused || o.rail.Name == c.req.Rail {
+		if !refused || o.rail.Prepaid || o.rail.Name == c.req.Rail {
 			o.offer.Challenge(c.req, challenge, &c.out.Wire)
 		}
 	}

@@ -56,6 +56,8 @@ type Capability struct {
 	// Prices has one entry per currency. With a Pricer they are the most that a call can cost.
 	Prices []money.Price
 	Pricer Pricer
+	// Metered says that its Executor may charge a prepaid payer less than the price.
+	Metered bool
 	// Granted says that it is not for sale, and runs only when a Guard sets Request.PaidBy.
 	Granted bool
 	// Expose names its channels.

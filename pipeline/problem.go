@@ -113,6 +113,17 @@ func appendString(to []byte, text string) []byte {
 	return to
 }
 
+// AskToWait sets Retry-After, if the problem has one. It returns the same as a
+// member of the document, for channels whose clients see no headers.
+func (p *Problem) AskToWait(h http.Header) []Member {
+	if p.RetryAfter <= 0 {
+		return nil
+	}
+	seconds := strconv.Itoa(int((p.RetryAfter + time.Second - 1) / time.Second))
+	h.Set("Retry-After", seconds)
+	return []Member{{Name: "retryAfter", Value: []byte(seconds)}}
+}
+
 // Write sends the problem as an HTTP answer.
 func (p *Problem) Write(w http.ResponseWriter, more ...Member) {
 	doc := p.Document(more)
@@ -120,9 +131,7 @@ func (p *Problem) Write(w http.ResponseWriter, more ...Member) {
 	h["Content-Type"] = []string{"application/problem+json"}
 	h["Content-Length"] = []string{strconv.Itoa(len(doc))}
 	h["Cache-Control"] = []string{"no-store"}
-	if p.RetryAfter > 0 {
-		h.Set("Retry-After", strconv.Itoa(int((p.RetryAfter+time.Second-1)/time.Second)))
-	}
+	p.AskToWait(h)
 	w.WriteHeader(p.Status)
 	_, _ = w.Write(doc) // nothing is owed to a buyer who misses a refusal
 }

@@ -42,7 +42,9 @@ type Request struct {
 	// Caller is nil when the gateway resumes a purchase by itself.
 	Caller *Caller
 	// URL is the absolute public address of what is being bought.
-	URL   string
+	URL string
+	// Tool, if set, tells directories how to ask that URL for the capability. It is the same pointer for every call.
+	Tool  *Tool
 	Input Input
 
 	// Wire is what came beside the input. A proof may be in either part.

@@ -13,7 +13,6 @@ import (
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
-	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
 )
 
@@ -40,33 +39,15 @@ func (a *Adapter) newCard() sdk.AgentCard {
 // skill puts the price and the input's schema in the description, since a skill has no place for them.
 func (a *Adapter) skill(c *pipeline.Capability) sdk.AgentSkill {
 	skill := sdk.AgentSkill{ID: c.ID, Name: c.Name, Tags: []string{"free"}, Examples: []string{example(c)}}
-	about := []string{cmp.Or(c.Description, c.Name), "Price: free."}
 	if !c.Free() {
-		skill.Tags, about[1] = append([]string{"paid"}, c.Payments...), "Price: "+a.priceOf(c)+"."
+		skill.Tags = append([]string{"paid"}, c.Rails()...)
 	}
+	about := []string{cmp.Or(c.Description, c.Name), "Price: " + a.pipeline.Cost(c) + "."}
 	if schema := jsontext.Value(slices.Clone(c.Input)); schema != nil && schema.Compact() == nil {
 		about = append(about, "Input schema: "+string(schema))
 	}
 	skill.Description = strings.Join(about, "\n")
 	return skill
-}
-
-func (a *Adapter) priceOf(c *pipeline.Capability) string {
-	var prices []string
-	for _, price := range c.Prices {
-		prices = append(prices, price.String())
-	}
-	text := strings.Join(prices, " or ")
-	switch {
-	case text == "":
-		text = "set by the input"
-	case c.Pricer != nil:
-		text = "up to " + text
-	}
-	if a.pipeline.Mode() == journal.Test {
-		text += " (test money)"
-	}
-	return text
 }
 
 // example is the data part that selects a skill, with a blank for each required field.

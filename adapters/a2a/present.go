@@ -6,7 +6,6 @@ import (
 	"crypto/rand"
 	"fmt"
 	"net/http"
-	"strconv"
 	"strings"
 	"time"
 	"unicode/utf8"
@@ -47,12 +46,7 @@ func (x *exchange) present(t *task, out *pipeline.Outcome) *sdk.Task {
 	}
 
 	if problem := out.Problem; problem != nil {
-		more, text := out.Wire.Body, problem.Detail
-		if problem.RetryAfter > 0 {
-			seconds := strconv.Itoa(int((problem.RetryAfter + time.Second - 1) / time.Second))
-			x.header.Set("Retry-After", seconds)
-			more = append(more, pipeline.Member{Name: "retryAfter", Value: raw(seconds)})
-		}
+		more, text := append(problem.AskToWait(x.header), out.Wire.Body...), problem.Detail
 		if t.InputLeftOut && wantsMore(problem) {
 			text += " The input is too large to keep: repeat the data part beside the payment."
 		}

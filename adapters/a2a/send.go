@@ -98,16 +98,8 @@ func (x *exchange) request(t *task, o order) *pipeline.Request {
 	req := &pipeline.Request{
 		Capability: capability, Channel: channel, Caller: x.caller, URL: x.caller.BaseURL + x.Path,
 		Wire: pipeline.Wire{Header: r.Header, Meta: o.meta}, Carrier: pipeline.Metadata | pipeline.Headers,
-		IdempotencyKey: cmp.Or(textOf(o.meta[pipeline.MetaIdempotencyKey]), r.Header.Get("Idempotency-Key")),
 	}
-	switch {
-	case int64(len(o.input)) > capability.MaxBody:
-		req.Input.Problem = pipeline.NewProblem(pipeline.InputTooLarge, "The input is over the limit of %d bytes.", capability.MaxBody)
-	case o.meta[pipeline.MetaIdempotencyKey] != nil && textOf(o.meta[pipeline.MetaIdempotencyKey]) == "": // ignoring it could charge a retry twice
-		req.Input.Problem = pipeline.NewProblem(pipeline.InputInvalid, "%s must be a string.", pipeline.MetaIdempotencyKey)
-	default:
-		req.Input = pipeline.JSONInput(o.input)
-	}
+	req.ReadMessage(o.input)
 	return req
 }
 

@@ -43,7 +43,7 @@ func refuse(status int, code, message string) *failure {
 }
 
 func failureOf(h http.Header, p *pipeline.Problem) *failure {
-	checkout.SetRetryAfter(h, p.RetryAfter)
+	p.AskToWait(h)
 	f := refuse(p.Status, string(p.Code), p.Detail)
 	switch {
 	case p.Code == pipeline.IdempotencyConflict:

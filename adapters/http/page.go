@@ -11,6 +11,7 @@ import (
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/money"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/rails/credit"
 )
 
 //go:embed page.html
@@ -22,10 +23,12 @@ var pageTemplate = template.Must(template.New("page").Parse(pageSource))
 type page struct {
 	Merchant, Name, Description, URL string
 	Prices                           []money.Price
-	// UpTo says that the prices are maxima, since the input gave none.
+	// UpTo says that the prices are maxima, since the call is metered or the input gave none.
 	UpTo  bool
 	Test  bool
 	Rails []string
+	// Packs are the credit that can pay.
+	Packs []link
 	Links []link
 }
 
@@ -43,7 +46,12 @@ func (a *Adapter) writePage(w http.ResponseWriter, req *pipeline.Request) {
 	c := req.Capability
 	shown := page{
 		Merchant: a.pipeline.Config().Merchant, Name: c.Name, Description: c.Description, URL: req.URL,
-		Prices: req.Prices, UpTo: c.Pricer != nil && slices.Equal(req.Prices, c.Prices), Test: a.pipeline.Mode() == journal.Test, Rails: c.Rails(),
+		Prices: req.Prices, UpTo: c.Metered || c.Pricer != nil && slices.Equal(req.Prices, c.Prices), Test: a.pipeline.Mode() == journal.Test, Rails: c.Rails(),
+	}
+	if rail, ok := a.pipeline.Rail(credit.Name).(*credit.Rail); ok && slices.Contains(shown.Rails, credit.Name) {
+		for _, pack := range rail.PacksFor(req.Prices) {
+			shown.Packs = append(shown.Packs, link{pack.Price.String(), req.Caller.BaseURL + pack.Path})
+		}
 	}
 	for _, documents := range pipeline.Guests[*discovery.Service](a.pipeline) {
 		for _, l := range []link{{"All prices", documents.Path("catalog")}, {"OpenAPI", documents.Path("openapi")}, {"Guide for agents", documents.Path("llms")}} {

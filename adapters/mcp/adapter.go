@@ -122,7 +122,7 @@ func (a *Adapter) mount(p *pipeline.Pipeline) (err error) {
 		if _, gated := c.Executor.(gatedTool); gated {
 			continue
 		}
-		t := newTool(c, p.Mode())
+		t := newTool(c, p)
 		if a.Gate != nil && a.Gate.listed[t.Name] != nil {
 			return c.Errorf("the gate has a tool %s too: rename the capability", t.Name)
 		}

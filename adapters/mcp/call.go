@@ -1,13 +1,10 @@
 package mcp
 
 import (
-	"cmp"
 	"errors"
 	"maps"
 	"net/http"
 	"slices"
-	"strconv"
-	"time"
 
 	"github.com/caddyserver/caddy/v2"
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
@@ -15,9 +12,6 @@ import (
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/backend"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
 )
-
-// priceKey holds a listed tool's price, in its _meta.
-const priceKey = "agent-commerce/price"
 
 // call is a tools/call on its way through the pipeline.
 type call struct {
@@ -31,6 +25,7 @@ type call struct {
 func (a *Adapter) callTool(w http.ResponseWriter, caller *pipeline.Caller, m *message, t *tool) {
 	caller.Body = m.body
 	c := a.newCall(w, caller, m, t.capability, m.params["arguments"])
+	c.req.Tool = &t.advertised
 	c.out = a.pipeline.Call(&c.req)
 	if c.out.Problem != nil {
 		// The TypeScript SDK holds even an error's structured content to the output schema.
@@ -46,21 +41,13 @@ func (a *Adapter) newCall(w http.ResponseWriter, caller *pipeline.Caller, m *mes
 	c := &call{Adapter: a, w: w, message: m, req: pipeline.Request{
 		Capability: capability, Channel: channel, Caller: caller, URL: caller.BaseURL + a.Path,
 		Wire: pipeline.Wire{Header: r.Header, Meta: m.allMeta()}, Carrier: pipeline.Metadata,
-		IdempotencyKey: cmp.Or(m.meta.text(pipeline.MetaIdempotencyKey), r.Header.Get("Idempotency-Key")),
 	}}
 	if a.Unpaid == unpaidHTTP {
 		c.req.Carrier |= pipeline.Headers | pipeline.Status
 	} else if a.mayPayInHeaders(r.Header) {
 		c.req.Carrier |= pipeline.Headers
 	}
-	switch {
-	case int64(len(input)) > capability.MaxBody:
-		c.req.Input.Problem = pipeline.NewProblem(pipeline.InputTooLarge, "The arguments are over the limit of %d bytes.", capability.MaxBody)
-	case m.meta.has(pipeline.MetaIdempotencyKey) && m.meta.text(pipeline.MetaIdempotencyKey) == "": // ignoring it could charge a retry twice
-		c.req.Input.Problem = pipeline.NewProblem(pipeline.InputInvalid, "%s must be a string.", pipeline.MetaIdempotencyKey)
-	default:
-		c.req.Input = pipeline.JSONInput(input)
-	}
+	c.req.ReadMessage(input)
 	return c
 }
 
@@ -96,15 +83,9 @@ func (c *call) answerProblem(structured bool) error {
 		return nil
 	}
 
-	var timing []pipeline.Member
-	if problem.RetryAfter > 0 {
-		seconds := strconv.Itoa(int((problem.RetryAfter + time.Second - 1) / time.Second))
-		c.w.Header().Set("Retry-After", seconds)
-		timing = []pipeline.Member{{Name: "retryAfter", Value: raw(seconds)}}
-	}
-	sentence := problem.Detail
+	timing, sentence := problem.AskToWait(c.w.Header()), problem.Detail
 	if unpaid && len(c.req.Prices) > 0 {
-		sentence += " The price is " + spell(c.req.Prices, c.pipeline.Mode()) + "."
+		sentence += " The price is " + c.pipeline.Spell(c.req.Prices) + "."
 	}
 	document := problem.Document(slices.Concat(timing, c.out.Wire.Body))
 	result := &toolResult{IsError: true, Content: []content{text(string(document)), text(sentence)}, Meta: object{pipeline.MetaProblem: problem.Document(timing)}}

@@ -53,7 +53,7 @@ func (a *Adapter) priced(listing raw) raw {
 	if c.Free() {
 		return listing
 	}
-	t["description"] = encode(withPrice(t.text("description"), c, a.pipeline.Mode()))
+	t["description"] = encode(withPrice(t.text("description"), c, a.pipeline))
 	t.amendMeta(func(meta object) { meta[priceKey] = priceTag(c, a.pipeline.Mode()) })
 	return encode(t)
 }

@@ -15,32 +15,30 @@ import (
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
 )
 
+// priceKey holds a listed tool's price, in its _meta.
+const priceKey = "agent-commerce/price"
+
 // tool is a capability as MCP lists it.
 type tool struct {
 	sdk.Tool
 	capability *pipeline.Capability
+	// advertised is what directories are told of it.
+	advertised pipeline.Tool
 	// mirrorsArguments says that some arguments must be repeated in headers.
 	mirrorsArguments bool
 }
 
-// ToolName is the name of a capability's tool. It is empty for the one that
-// stands for all of a gate's unlisted tools.
-func ToolName(c *pipeline.Capability) string {
-	if gated, ok := c.Executor.(gatedTool); ok {
-		return gated.name
+func newTool(c *pipeline.Capability, p *pipeline.Pipeline) *tool {
+	name, input := strings.ReplaceAll(c.ID, ".", "_"), inputSchema(c) // some clients refuse dots
+	t := &tool{
+		Tool:       sdk.Tool{Name: name, Description: withPrice(c.Description, c, p), InputSchema: input, Annotations: annotations(c)},
+		capability: c, advertised: pipeline.Tool{Name: name, Input: input}, mirrorsArguments: bytes.Contains(c.Input, []byte("x-mcp-header")),
 	}
-	return strings.ReplaceAll(c.ID, ".", "_") // some clients refuse dots
-}
-
-func newTool(c *pipeline.Capability, mode journal.Mode) *tool {
-	t := &tool{capability: c, mirrorsArguments: bytes.Contains(c.Input, []byte("x-mcp-header")), Tool: sdk.Tool{
-		Name: ToolName(c), Description: withPrice(c.Description, c, mode), InputSchema: inputSchema(c), Annotations: annotations(c),
-	}}
 	if c.Name != c.ID {
 		t.Title = c.Name
 	}
 	if !c.Free() && !c.Granted {
-		t.Meta = sdk.Meta{priceKey: priceTag(c, mode)}
+		t.Meta = sdk.Meta{priceKey: priceTag(c, p.Mode())}
 	}
 	if output, _ := parseObject(c.Output); output.text("type") == "object" { // before the stateless era, no other type may be listed
 		t.OutputSchema = listable(output, nil)
@@ -115,40 +113,19 @@ func listable(root, changes object) raw {
 
 // priceTag is a tool's price for programs.
 func priceTag(c *pipeline.Capability, mode journal.Mode) raw {
-	var rails []string
-	for rail := range c.Offers {
-		rails = append(rails, rail.Info().Name)
-	}
 	return encode(struct {
 		Prices []money.Price `json:"prices"`
-		// Maximum says that a call may cost less, depending on its input.
+		// Maximum says that a call may cost less, by its input or its usage.
 		Maximum bool         `json:"maximum,omitzero"`
 		Rails   []string     `json:"rails"`
 		Mode    journal.Mode `json:"mode"`
-	}{c.Prices, c.Pricer != nil, rails, mode})
+	}{c.Prices, c.Pricer != nil || c.Metered, c.Rails(), mode})
 }
 
 // withPrice adds the price to a description, which is all that most models see.
-func withPrice(description string, c *pipeline.Capability, mode journal.Mode) string {
-	switch {
-	case c.Free():
+func withPrice(description string, c *pipeline.Capability, p *pipeline.Pipeline) string {
+	if c.Free() {
 		return description
-	case c.Granted:
-		return strings.TrimSpace(description + "\n\nIt needs the grant of an earlier purchase.")
 	}
-	price := spell(c.Prices, mode) + " per call"
-	switch {
-	case len(c.Prices) == 0:
-		price = "depends on the input"
-	case c.Pricer != nil:
-		price = "up to " + price
-	}
-	return strings.TrimSpace(description + "\n\nPrice: " + price + ".")
-}
-
-func spell(prices []money.Price, mode journal.Mode) string {
-	if mode == journal.Test {
-		return money.Either(prices) + " (test money)"
-	}
-	return money.Either(prices)
+	return strings.TrimSpace(description + "\n\nPrice: " + p.Cost(c) + ".")
 }

@@ -88,7 +88,7 @@ func (a *Adapter) serveOrder(w http.ResponseWriter, caller *pipeline.Caller) {
 }
 
 func writeProblem(w http.ResponseWriter, p *pipeline.Problem) {
-	checkout.SetRetryAfter(w.Header(), p.RetryAfter)
+	p.AskToWait(w.Header())
 	status, body := presentProblem(p)
 	checkout.WriteJSON(w, status, body)
 }

@@ -1,15 +1,11 @@
 package ap2
 
 import (
-	"cmp"
 	"slices"
 	"strings"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/money"
 )
-
-// AP2 knows only ISO 4217 currencies, so a stablecoin counts as the one that it tracks.
-var pegs = map[string]string{"USDC": "USD", "USDC.E": "USD", "USDT": "USD", "PYUSD": "USD", "EURC": "EUR"}
 
 // ISO 4217's currencies with other than two decimal places.
 var (
@@ -18,8 +14,9 @@ var (
 )
 
 // minorUnits rounds a price up, so that a limit in cents is never passed by a fraction of one.
+// AP2 knows only ISO 4217 currencies, so a stablecoin counts as the one that it tracks.
 func minorUnits(price money.Price) sum {
-	currency, unit := cmp.Or(pegs[price.Currency], price.Currency), money.Unit/100
+	currency, unit := money.Fiat(price.Currency), money.Unit/100
 	if slices.Contains(noPlaces, currency) {
 		unit = money.Unit
 	} else if slices.Contains(threePlaces, currency) {

@@ -6,7 +6,6 @@ import (
 	"net/http"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
@@ -60,11 +59,4 @@ func WriteJSON(w http.ResponseWriter, status int, body []byte) {
 	}
 	w.WriteHeader(status)
 	_, _ = w.Write(body) // a caller who misses it repeats the request
-}
-
-// SetRetryAfter asks the caller to wait, if the pause is above zero.
-func SetRetryAfter(h http.Header, pause time.Duration) {
-	if pause > 0 {
-		h.Set("Retry-After", strconv.Itoa(int((pause+time.Second-1)/time.Second)))
-	}
 }

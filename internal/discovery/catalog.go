@@ -47,6 +47,7 @@ const (
 	free    pricing = "free"
 	fixed   pricing = "fixed"
 	dynamic pricing = "dynamic" // by its input; any prices are the most
+	metered pricing = "metered" // by its usage when credit pays; the prices are the most
 	granted pricing = "granted" // opened by an earlier purchase
 )
 
@@ -56,6 +57,8 @@ func pricingOf(c *pipeline.Capability) pricing {
 		return granted
 	case c.Pricer != nil:
 		return dynamic
+	case c.Metered:
+		return metered
 	case c.Free():
 		return free
 	}
@@ -79,21 +82,6 @@ type entry struct {
 	Output   jsontext.Value `json:"output,omitzero"`
 
 	capability *pipeline.Capability
-}
-
-// cost says what a call costs, for people and language models.
-func (e *entry) cost() string {
-	switch {
-	case e.Pricing == fixed:
-		return money.Either(e.Prices)
-	case e.Pricing == dynamic && len(e.Prices) > 0:
-		return "up to " + money.Either(e.Prices) + ", by its input"
-	case e.Pricing == dynamic:
-		return "set by its input"
-	case e.Pricing == granted:
-		return "included in an earlier purchase"
-	}
-	return "free"
 }
 
 type limits struct {

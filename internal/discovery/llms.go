@@ -45,7 +45,7 @@ func (s *Service) llms() ([]byte, error) {
 		if !e.Route.IsZero() {
 			path, call = template(e.Route), e.Route.Method+" "+prose(e.Route.Path)+". "
 		}
-		fmt.Fprintf(&b, "- %s: %sId: %s. Price: %s. Channels: %s.", link(e.Name, path), call, e.ID, e.cost(), strings.Join(e.Channels, ", "))
+		fmt.Fprintf(&b, "- %s: %sId: %s. Price: %s. Channels: %s.", link(e.Name, path), call, e.ID, s.pipeline.Cost(e.capability), strings.Join(e.Channels, ", "))
 		if e.Rails != nil {
 			fmt.Fprintf(&b, " Pay by: %s.", strings.Join(e.Rails, ", "))
 		}

@@ -135,8 +135,8 @@ func (s *Service) operation(e *entry, pathNames []string, components map[string]
 		op.Security = jsontext.Value("[]")
 	case granted:
 		op.Responses["403"] = response{"It needs the grant of an earlier purchase.", problemContent}
-	case fixed, dynamic:
-		op.Responses["402"] = response{"Payment required: " + e.cost() + ".", problemContent}
+	case fixed, dynamic, metered:
+		op.Responses["402"] = response{"Payment required: " + s.pipeline.Cost(c) + ".", problemContent}
 		op.Payment = s.paymentInfo(e)
 	}
 

@@ -1,7 +1,6 @@
 package discovery
 
 import (
-	"cmp"
 	"slices"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
@@ -39,15 +38,15 @@ type offer struct {
 	Amount *string `json:"amount"`
 }
 
-// pegs name stablecoins by their ISO currency, which is what directories compare.
-var pegs = map[string]string{"USDC": "USD", "EURC": "EUR"}
-
 func (s *Service) paymentInfo(e *entry) *paymentInfo {
-	info := &paymentInfo{Price: listPrice{Mode: e.Pricing}, Mode: s.pipeline.Mode()}
+	info := &paymentInfo{Price: listPrice{Mode: fixed}, Mode: s.pipeline.Mode()}
+	if e.Pricing != fixed { // directories know no other mode
+		info.Price.Mode = dynamic
+	}
 	if len(e.Prices) > 0 {
 		first := e.Prices[0]
-		info.Price.Currency = cmp.Or(pegs[first.Currency], first.Currency)
-		if e.Pricing == dynamic {
+		info.Price.Currency = money.Fiat(first.Currency) // which is what directories compare
+		if info.Price.Mode == dynamic {
 			info.Price.Min, info.Price.Max = new(money.Amount), first.Amount
 		} else {
 			info.Price.Amount = first.Amount
@@ -68,7 +67,7 @@ func (s *Service) paymentInfo(e *entry) *paymentInfo {
 		}
 		for _, ad := range advertised[rail] {
 			o := offer{kind: kind{ad.Intent, ad.Method, ad.Currency}}
-			if e.Pricing == fixed {
+			if e.Pricing != dynamic {
 				o.Amount = &ad.Amount
 			}
 			info.Protocols, info.Offers = append(info.Protocols, map[string]kind{protocol: o.kind}), append(info.Offers, o)

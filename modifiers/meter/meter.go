@@ -94,7 +94,7 @@ func (m *Modifier) Modify(p *pipeline.Pipeline, c *pipeline.Capability) error {
 	if c.Payments == nil {
 		c.Payments = prepaid
 	}
-	m.next, m.logger, c.Executor = c.Executor, p.Logger(), m
+	m.next, m.logger, c.Executor, c.Metered = c.Executor, p.Logger(), m, true
 	c.StrictPlaces = true // the schema is what keeps usage within the price
 	return nil
 }

@@ -57,16 +57,12 @@ type offer struct {
 // terms tell a buyer what the call costs in credit, and where to get some.
 type terms struct {
 	Prices []money.Price `json:"prices"`
-	Packs  []listing     `json:"packs"`
+	Packs  []Listing     `json:"packs"`
 }
 
 // Offer implements pipeline.Rail.
 func (r *Rail) Offer(t pipeline.Terms) (pipeline.Offer, error) {
-	useful := func(price money.Price) bool {
-		_, found := money.In(t.Prices, price.Currency)
-		return found
-	}
-	text, err := json.Marshal(terms{t.Prices, r.listings(useful)})
+	text, err := json.Marshal(terms{t.Prices, r.PacksFor(t.Prices)})
 	return &offer{r, t.Prices, text}, err
 }
 

@@ -29,8 +29,8 @@ var packName = regexp.MustCompile(`^[A-Za-z0-9_-]{1,48}$`)
 func (p Pack) id() string   { return Name + "." + p.Name }
 func (p Pack) path() string { return basePath + "/" + p.Name }
 
-// listing tells a buyer how to buy a pack in one currency.
-type listing struct {
+// Listing tells a buyer how to buy a pack in one currency.
+type Listing struct {
 	Name string `json:"name"`
 	money.Price
 	Capability string `json:"capability"`
@@ -38,15 +38,23 @@ type listing struct {
 	Path       string `json:"path"`
 }
 
-func (r *Rail) listings(wanted func(money.Price) bool) (all []listing) {
+func (r *Rail) listings(wanted func(money.Price) bool) (all []Listing) {
 	for _, pack := range r.Packs {
 		for _, price := range pack.Prices {
 			if wanted(price) {
-				all = append(all, listing{pack.Name, price, pack.id(), http.MethodPost, pack.path()})
+				all = append(all, Listing{pack.Name, price, pack.id(), http.MethodPost, pack.path()})
 			}
 		}
 	}
 	return all
+}
+
+// PacksFor lists the packs whose credit can pay one of the prices.
+func (r *Rail) PacksFor(prices []money.Price) []Listing {
+	return r.listings(func(pack money.Price) bool {
+		_, found := money.In(prices, pack.Currency)
+		return found
+	})
 }
 
 // Statement is a balance as its owner sees it.
@@ -144,7 +152,7 @@ type balanceInquiry struct{ rail *Rail }
 func (i balanceInquiry) Execute(ctx context.Context, run *pipeline.Run, w http.ResponseWriter) error {
 	shown := struct {
 		*Statement
-		Packs []listing `json:"packs"`
+		Packs []Listing `json:"packs"`
 	}{Packs: i.rail.listings(func(money.Price) bool { return true })}
 	if token := tokens.Find(run.Request.Wire); token != "" {
 		balance, problem := i.rail.balanceOf(ctx, token)

@@ -18,13 +18,19 @@ import (
 
 // listings remembers each capability's bazaar extensions, since a price that depends on the
 // input makes a new offer for every call.
-type listings struct{ byCapability sync.Map }
+type listings struct{ bySubject sync.Map }
 
-// within returns the fullest listing of the capability that fits in size bytes, or nil.
-func (l *listings) within(size int, c *pipeline.Capability) []byte {
-	versions, known := l.byCapability.Load(c)
+// subject is what a listing describes: a capability's route or, if it is set, its tool.
+type subject struct {
+	capability *pipeline.Capability
+	tool       *pipeline.Tool
+}
+
+// within returns the subject's fullest listing that fits in size bytes, or nil.
+func (l *listings) within(size int, of subject) []byte {
+	versions, known := l.bySubject.Load(of)
 	if !known {
-		versions, _ = l.byCapability.LoadOrStore(c, listingsOf(c))
+		versions, _ = l.bySubject.LoadOrStore(of, of.listings())
 	}
 	for _, listing := range versions.([][]byte) {
 		if len(listing) <= size {
@@ -34,9 +40,15 @@ func (l *listings) within(size int, c *pipeline.Capability) []byte {
 	return nil
 }
 
-// listingsOf returns the capability's listings from the fullest to the barest, without those
-// that a facilitator would throw away.
-func listingsOf(c *pipeline.Capability) (versions [][]byte) {
+// listings returns them from the fullest to the barest, without those that a facilitator would throw away.
+func (of subject) listings() (versions [][]byte) {
+	if tool := of.tool; tool != nil {
+		for _, input := range []jsontext.Value{tool.Input, encode(parseSchema(tool.Input).outline()), encode(object(nil))} {
+			versions = append(versions, encode(newToolListing(tool.Name, input)))
+		}
+		return versions
+	}
+	c := of.capability
 	if !slices.Contains(listableMethods, c.Route.Method) {
 		return nil
 	}
@@ -98,9 +110,22 @@ func object(properties members, required ...string) schema {
 	return schema{Properties: properties, Required: required, Keywords: members{"type": encode("object")}}
 }
 
-func newListing(c *pipeline.Capability, input, output schema) listing {
+// newRoot begins a listing's schema.
+func newRoot() schema {
 	root := object(members{}, "input")
 	root.Keywords["$schema"] = encode("https://json-schema.org/draft/2020-12/schema")
+	return root
+}
+
+// newToolListing has only what is required, since a model reads a tool's challenge and pays for its length.
+func newToolListing(name string, input jsontext.Value) listing {
+	call, root := members{"type": encode("mcp"), "toolName": encode(name), "inputSchema": input}, newRoot()
+	root.Properties["input"] = encode(object(members{"type": encode(members{"const": call["type"]})}, "type", "toolName", "inputSchema"))
+	return listing{Info: map[string]members{"input": call}, Schema: root}
+}
+
+func newListing(c *pipeline.Capability, input, output schema) listing {
+	root := newRoot()
 	// References are resolved from the listing's root, so definitions move there.
 	root.Defs, root.OlderDefs = merged(output.Defs, input.Defs), merged(output.OlderDefs, input.OlderDefs)
 	input.Defs, input.OlderDefs, output.Defs, output.OlderDefs = nil, nil, nil, nil

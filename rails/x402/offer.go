@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
@@ -45,6 +46,9 @@ type offer struct {
 	// plain has no bazaar listing. listed waits for first use, so that a site with thousands of
 	// capabilities loads quickly.
 	plain, listed func() *opening
+	// listedAs makes an opening with a tool's listing, and asTool keeps it: a capability is only one tool.
+	listedAs func(*pipeline.Tool) *opening
+	asTool   atomic.Pointer[opening]
 }
 
 // opening is a challenge up to the ticket's value, padded so that its base64 can be continued.
@@ -90,7 +94,10 @@ func (r *Rail) Offer(terms pipeline.Terms) (pipeline.Offer, error) {
 	o.plain = sync.OnceValue(func() *opening { return o.open(nil) })
 	o.listed = o.plain
 	if !r.NoBazaar {
-		o.listed = sync.OnceValue(func() *opening { return o.open(r.listings.within(listedChallenge-size, capability)) })
+		o.listedAs = func(tool *pipeline.Tool) *opening {
+			return o.open(r.listings.within(listedChallenge-size, subject{capability, tool}))
+		}
+		o.listed = sync.OnceValue(func() *opening { return o.listedAs(nil) })
 	}
 	return o, nil
 }
@@ -131,11 +138,17 @@ func (o *offer) open(listing []byte) *opening {
 	return &opening{json: text, base64: base64.StdEncoding.EncodeToString(text), listing: listing}
 }
 
-// opening lists the capability only where the request's URL is the capability's own route,
-// which it is not inside another protocol's envelope.
+// opening lists the capability where the request's URL is its own route, or where it is a tool.
+// Bazaar can describe no other protocol's envelope.
 func (o *offer) opening(req *pipeline.Request) *opening {
-	if req.Carrier == pipeline.Headers {
+	switch {
+	case req.Carrier == pipeline.Headers:
 		return o.listed()
+	case req.Tool != nil && o.listedAs != nil:
+		if o.asTool.Load() == nil {
+			o.asTool.Store(o.listedAs(req.Tool))
+		}
+		return o.asTool.Load()
 	}
 	return o.plain()
 }

@@ -198,7 +198,7 @@ func TestListing(t *testing.T) {
 		{"GET", "/files/{path...}", ``, ``, `{"input":{"method":"GET","pathParams":{"path":"example"},"queryParams":{},"type":"http"}}`, `"/files/:path"`},
 		{"PROPFIND", "/dav", ``, ``, ``, ``},
 	} {
-		listing := new(listings).within(listedChallenge, &pipeline.Capability{Route: route.MustParse(c.method, c.path), Input: []byte(c.input), Output: []byte(c.output)})
+		listing := new(listings).within(listedChallenge, subject{capability: &pipeline.Capability{Route: route.MustParse(c.method, c.path), Input: []byte(c.input), Output: []byte(c.output)}})
 		if at(listing, "info") != c.info || at(listing, "routeTemplate") != c.template {
 			t.Errorf("%s %s: %s", c.method, c.path, listing)
 		}
@@ -363,7 +363,7 @@ func FuzzListing(f *testing.F) {
 	f.Add(`{"properties":{"a":{"$ref":"#/$defs/a"}},"required":["a"],"$defs":{"a":{"type":["object"],"required":["b"],"properties":{"b":{"$ref":"#/$defs/a"}}}}}`)
 	f.Add(`true`)
 	f.Fuzz(func(t *testing.T, schema string) {
-		versions := listingsOf(&pipeline.Capability{Route: route.MustParse("POST", "/{id}"), Input: []byte(schema), Output: []byte(schema)})
+		versions := subject{capability: &pipeline.Capability{Route: route.MustParse("POST", "/{id}"), Input: []byte(schema), Output: []byte(schema)}}.listings()
 		if len(versions) == 0 || !jsontext.Value(versions[0]).IsValid() {
 			t.Errorf("no usable listing: %s", versions)
 		}
