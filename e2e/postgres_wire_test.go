@@ -22,6 +22,8 @@ type postgresRelay struct {
 	fate func(hangUp, deliver func())
 	// silent makes it pass nothing on, as a broken network does.
 	silent atomic.Bool
+	// pooler makes it greet Caddy as one does, with a process id that is not the server's.
+	pooler atomic.Bool
 }
 
 func newPostgresRelay(t *testing.T, bed *testbed.Bed) *postgresRelay {
@@ -60,6 +62,9 @@ func (r *postgresRelay) relay(client net.Conn, addr string) {
 			n, err := server.Read(buffer)
 			if err != nil {
 				return
+			}
+			if _, key, found := bytes.Cut(buffer[:n], []byte("K\x00\x00\x00\x0c")); found && len(key) > 0 && r.pooler.Load() {
+				key[0] ^= 0x40
 			}
 			if !deaf.Load() {
 				_, _ = client.Write(buffer[:n])
@@ -188,6 +193,20 @@ func TestPostgresWriteThatWasGivenUpCannotLandLater(t *testing.T) {
 	close(retried)
 	<-landed
 	account.expectLeft(t, bed, "0.92 USDC")
+	bed.ExpectTotals(1, 1)
+}
+
+func TestPostgresBehindAPoolerKeepsNothingOnAConnection(t *testing.T) {
+	t.Parallel()
+	bed := testbed.New(t)
+	relay := newPostgresRelay(t, bed)
+	relay.pooler.Store(true)
+	bed.Start(postgresShop)
+	res := buyUntilServed(bed, bed.Post("/order", `{}`))
+	bed.Eventually("the record of the delivery", func() bool { return bed.Receipt(res).Get("delivery.status") == "delivered" })
+	if whole := relay.trips(res.Receipt(), "set_config('synchronous_commit'", "transactions"); whole != 4 {
+		t.Errorf("%d of a sale's 4 commits brought their own settings and SQL", whole)
+	}
 	bed.ExpectTotals(1, 1)
 }
 
