@@ -2,8 +2,12 @@ package schema
 
 import (
 	"bytes"
+	"encoding/json"
 	"errors"
 	"fmt"
+	"math"
+	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/go-json-experiment/json/jsontext"
@@ -31,6 +35,7 @@ func compile(source []byte) (*jsonschema.Schema, error) {
 	if parts > maxParts {
 		return nil, fmt.Errorf("the schema has %d objects and booleans, over the limit of %d: remove unused definitions, or leave deep parts to the backend", parts, maxParts)
 	}
+	capCounts(document)
 	compiler := jsonschema.NewCompiler()
 	compiler.DefaultDraft(jsonschema.Draft2020)
 	compiler.UseLoader(nil) // the default reads files
@@ -67,6 +72,27 @@ func countParts(source []byte) (parts int, err error) {
 		}
 		if decoder.StackDepth() == 0 {
 			return parts, nil
+		}
+	}
+}
+
+var countKeywords = []string{"minLength", "maxLength", "minItems", "maxItems", "minContains", "maxContains", "minProperties", "maxProperties"}
+
+// capCounts lowers counts that stand for no limit, such as the largest uint64, which the library would wrap round.
+func capCounts(part any) {
+	switch part := part.(type) {
+	case []any:
+		for _, item := range part {
+			capCounts(item)
+		}
+	case map[string]any:
+		for name, value := range part {
+			if number, ok := value.(json.Number); ok && slices.Contains(countKeywords, name) {
+				if count, _ := number.Float64(); count >= math.MaxInt {
+					part[name] = json.Number(strconv.Itoa(math.MaxInt))
+				}
+			}
+			capCounts(value)
 		}
 	}
 }

@@ -40,6 +40,15 @@ func TestContentIsCheckedOnlyWhereTheDraftSaysSo(t *testing.T) {
 	}
 }
 
+func TestCountsThatMeanNoLimit(t *testing.T) {
+	for _, count := range []string{"9223372036854775807", "9223372036854776000", "18446744073709551615", "18446744073709551616", "1e30"} {
+		s := mustCompile(t, `{"maxProperties":`+count+`,"properties":{"s":{"maxLength":`+count+`},"l":{"allOf":[{"maxItems":`+count+`}]}}}`)
+		if got := s.Validate(object(t, `{"s":"a","l":[1]}`)); got != nil {
+			t.Errorf("%s: %v", count, got)
+		}
+	}
+}
+
 func TestUnusableSchemasAreRefused(t *testing.T) {
 	for source, want := range map[string]string{
 		`{"type":"object","type":"string"}`:                       "not valid JSON",
