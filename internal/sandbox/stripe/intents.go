@@ -23,13 +23,6 @@ func (s *Stripe) Charges() []PaymentIntent {
 	return snapshot(s.intents, func(p *PaymentIntent) bool { return p.Status == "succeeded" })
 }
 
-// Intents returns every PaymentIntent, oldest first.
-func (s *Stripe) Intents() []PaymentIntent {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return snapshot(s.intents, func(*PaymentIntent) bool { return true })
-}
-
 // Finish lets every processing payment and pending refund succeed.
 func (s *Stripe) Finish() {
 	s.mu.Lock()
