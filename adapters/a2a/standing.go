@@ -19,7 +19,7 @@ func (x *exchange) get(ctx context.Context, id sdk.TaskID) (*sdk.Task, error) {
 	}
 	if waiting := tx == nil || tx.Unpaid() && tx.Payment.Status == journal.Refused; waiting && !t.Canceled && !t.InputLeftOut {
 		if req := x.request(t, order{input: t.Input}); req != nil && !req.Capability.Free() {
-			req.Wire.Header = nil // reading a task never pays for it
+			req.Wire.Header = nil // reading a task never pays for it, nor runs it on a grant
 			return x.report(t, tx, x.call(req))
 		}
 	}

@@ -127,8 +127,11 @@ func (m *Modifier) Enclose(req *pipeline.Request, tx *journal.Transaction, resul
 // Admit implements pipeline.Guard. On a priced route, a call that no grant
 // covers is an ordinary sale.
 func (m *Modifier) Admit(req *pipeline.Request) *pipeline.Problem {
-	// The caller's own headers, since those of a HEAD request are not on its Wire.
-	token := tokens.Find(pipeline.Wire{Header: req.Caller.HTTP.Header, Meta: req.Wire.Meta})
+	wire := req.Wire
+	if req.Caller.HTTP.Method == http.MethodHead && req.Input.Verbatim != nil { // a HEAD of the route never pays, so its Wire is empty
+		wire.Header = req.Caller.HTTP.Header
+	}
+	token := tokens.Find(wire)
 	var err error
 	if token != "" {
 		req.PaidBy, err = m.payer(req, token)
