@@ -190,10 +190,15 @@ func (e *execution) Write(data []byte) (int, error) {
 	return len(data), nil
 }
 
+// MediaType returns a content type in lower case, without its parameters.
+func MediaType(contentType string) string {
+	name, _, _ := strings.Cut(contentType, ";")
+	return strings.ToLower(strings.TrimSpace(name))
+}
+
 // IsStream reports whether a content type is a stream of events or records.
 func IsStream(contentType string) bool {
-	mediaType, _, _ := strings.Cut(strings.ToLower(contentType), ";")
-	switch strings.TrimSpace(mediaType) {
+	switch MediaType(contentType) {
 	case "text/event-stream", "application/x-ndjson", "application/ndjson", "application/jsonl", "application/x-jsonlines", "application/json-seq":
 		return true
 	}

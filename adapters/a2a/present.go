@@ -96,8 +96,7 @@ func stateAfter(t *task, out *pipeline.Outcome) sdk.TaskState {
 // part carries JSON as data, other text as text, and anything else as bytes.
 func (x *exchange) part(result *pipeline.Result) *sdk.Part {
 	contentType := result.Header.Get("Content-Type")
-	kind, _, _ := strings.Cut(strings.ToLower(contentType), ";")
-	kind = strings.TrimSpace(kind)
+	kind := pipeline.MediaType(contentType)
 	body, isJSON := jsontext.Value(bytes.TrimPrefix(result.Body, byteOrderMark)), pipeline.IsJSON(kind)
 
 	part := &sdk.Part{Content: sdk.Raw(result.Body), MediaType: cmp.Or(contentType, "application/octet-stream")}

@@ -52,7 +52,7 @@ func (a *Adapter) serve(w http.ResponseWriter, caller *pipeline.Caller) {
 	r := caller.HTTP
 	body, problem := caller.ReadBody(w, maxRequest)
 	// A page on another site can post any other type, with the visitor's cookies.
-	if kind, _, _ := strings.Cut(r.Header.Get("Content-Type"), ";"); len(body) > 0 && !pipeline.IsJSON(strings.ToLower(strings.TrimSpace(kind))) {
+	if len(body) > 0 && !pipeline.IsJSON(pipeline.MediaType(r.Header.Get("Content-Type"))) {
 		problem = pipeline.NewProblem(pipeline.InputInvalid, "Send the request as Content-Type: application/json.")
 		problem.Status = http.StatusUnsupportedMediaType
 	}

@@ -193,7 +193,4 @@ func send(w http.ResponseWriter, status int, body []byte) error {
 func stateless(h http.Header) bool { return h.Get(versionHeader) >= statelessEra }
 
 // mediaType returns a message's type, without parameters.
-func mediaType(h http.Header) string {
-	name, _, _ := strings.Cut(h.Get("Content-Type"), ";")
-	return strings.ToLower(strings.TrimSpace(name))
-}
+func mediaType(h http.Header) string { return pipeline.MediaType(h.Get("Content-Type")) }

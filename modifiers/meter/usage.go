@@ -3,7 +3,6 @@ package meter
 import (
 	"bytes"
 	"net/http"
-	"strings"
 
 	"github.com/go-json-experiment/json/jsontext"
 
@@ -36,8 +35,8 @@ func (u *usage) Unwrap() http.ResponseWriter { return u.ResponseWriter }
 func (u *usage) WriteHeader(status int) {
 	if u.status == 0 && status >= http.StatusOK {
 		u.status = status
-		contentType := strings.ToLower(u.Header().Get("Content-Type"))
-		u.streamed, u.events = pipeline.IsStream(contentType), strings.HasPrefix(contentType, "text/event-stream")
+		contentType := pipeline.MediaType(u.Header().Get("Content-Type"))
+		u.streamed, u.events = pipeline.IsStream(contentType), contentType == "text/event-stream"
 		for i, rate := range u.rates {
 			u.counts[i] = u.Header().Get(rate.Header)
 			u.inBody = u.inBody || rate.Pointer != ""

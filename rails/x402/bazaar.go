@@ -44,7 +44,9 @@ func (l *listings) within(size int, of subject) []byte {
 func (of subject) listings() (versions [][]byte) {
 	if tool := of.tool; tool != nil {
 		for _, input := range []jsontext.Value{tool.Input, encode(parseSchema(tool.Input).outline()), encode(object(nil))} {
-			versions = append(versions, encode(newToolListing(tool.Name, input)))
+			if input.IsValid() { // a merchant's schema may repeat a key
+				versions = append(versions, encode(newToolListing(tool.Name, input)))
+			}
 		}
 		return versions
 	}

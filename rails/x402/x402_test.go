@@ -359,6 +359,19 @@ func FuzzPayment(f *testing.F) {
 	})
 }
 
+func TestToolListingShrinks(t *testing.T) {
+	for _, c := range []struct{ input, want string }{
+		{`{"type":"object","properties":{"b":{"minimum":1},"a":{}}}`, `{"type":"object","properties":{"b":{"minimum":1},"a":{}}}`},
+		{`{"type":"object","properties":{"a":{"type":"string","title":"` + strings.Repeat("x", listedChallenge) + `"}}}`, `{"properties":{"a":{"type":"string"}},"type":"object"}`},
+		{`{"type":"object","properties":{"a":{"title":"x","title":"y"}}}`, `{"type":"object"}`},
+	} {
+		listing := new(listings).within(listedChallenge, subject{tool: &pipeline.Tool{Name: "tool", Input: []byte(c.input)}})
+		if got := at(listing, "info", "input", "inputSchema"); got != c.want {
+			t.Errorf("%.80s is listed as %s", c.input, listing)
+		}
+	}
+}
+
 func FuzzListing(f *testing.F) {
 	f.Add(`{"properties":{"a":{"$ref":"#/$defs/a"}},"required":["a"],"$defs":{"a":{"type":["object"],"required":["b"],"properties":{"b":{"$ref":"#/$defs/a"}}}}}`)
 	f.Add(`true`)
