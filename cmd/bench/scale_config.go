@@ -31,7 +31,7 @@ func (b *bench) manyCapabilities(ctx context.Context) (table, error) {
 	var all table
 	for _, r := range []row{
 		{name: "x402", path: "/paid", pay: inHeader(buyer.Wallet.X402), want: sold},
-		{name: "402", path: "/paid", want: challenged},
+		{name: "402 challenge", path: "/paid", want: challenged},
 		asTool("free", row{name: "mcp/free", want: proxied}),
 	} {
 		if b.skips(r.name) {
