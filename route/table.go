@@ -1,6 +1,7 @@
 package route
 
 import (
+	"cmp"
 	"fmt"
 	"net/url"
 	"strings"
@@ -9,12 +10,24 @@ import (
 // Table maps routes to values. A look-up costs the path's length, whatever the
 // number of routes. The zero value is empty.
 type Table[T any] struct {
-	root node[map[string]entry[T]]
+	root node[methods[T]]
 }
 
 type entry[T any] struct {
 	route Route
 	value T
+}
+
+// methods holds the routes of one shape. They are few, and the collector marks a short list sooner than a map.
+type methods[T any] []entry[T]
+
+func (m methods[T]) find(method string) *entry[T] {
+	for i := range m {
+		if m[i].route.Method == method {
+			return &m[i]
+		}
+	}
+	return nil
 }
 
 // node is a tree of path segments, with a V at the end of each route.
@@ -68,13 +81,10 @@ func (n *node[V]) walk(segments []string, visit func(V) bool) bool {
 // Add enters a route. Two routes with one method and shape are an error.
 func (t *Table[T]) Add(r Route, value T) error {
 	n := t.root.descend(r.segments)
-	if taken, ok := n.end[r.Method]; ok {
+	if taken := n.end.find(r.Method); taken != nil {
 		return fmt.Errorf("%s overlaps %s", r, taken.route)
 	}
-	if n.end == nil {
-		n.end = map[string]entry[T]{}
-	}
-	n.end[r.Method] = entry[T]{r, value}
+	n.end = append(n.end, entry[T]{r, value})
 	return nil
 }
 
@@ -94,13 +104,14 @@ func (t *Table[T]) Match(method, escapedPath string) (value T, parameters map[st
 		}
 		segments = append(segments, text)
 	}
-	var e entry[T]
-	found = t.root.walk(segments, func(methods map[string]entry[T]) bool {
-		if e, ok = methods[method]; !ok {
-			e, ok = methods[AnyMethod]
-		}
-		return ok
+	var e *entry[T]
+	found = t.root.walk(segments, func(m methods[T]) bool {
+		e = cmp.Or(m.find(method), m.find(AnyMethod))
+		return e != nil
 	})
+	if !found {
+		return value, nil, false
+	}
 	for i, s := range e.route.segments {
 		if s.kind == literal {
 			continue
@@ -113,5 +124,5 @@ func (t *Table[T]) Match(method, escapedPath string) (value T, parameters map[st
 			parameters[s.text] = strings.Join(segments[i:], "/")
 		}
 	}
-	return e.value, parameters, found
+	return e.value, parameters, true
 }
