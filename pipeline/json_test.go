@@ -4,18 +4,24 @@ import (
 	"bytes"
 	"encoding/json"
 	"reflect"
+	"strings"
 	"testing"
+
+	"github.com/go-json-experiment/json/jsontext"
 )
 
-// What ParseJSON accepts, the standard library must read the same way, and so must its rewritten form.
+// What ParseJSON accepts must be strict JSON, the standard library must read it the same way, and so must its rewritten form.
 func FuzzParseJSON(f *testing.F) {
-	for _, seed := range []string{`{"a":[1,2.50e3,"\u00e9",null,true],"b":{}}`, `{"a":1,"a":2}`, `1e401`, `[[[`, `"\ud800"`} {
+	for _, seed := range []string{`{"a":[1,2.50e3,"\u00e9",null,true],"b":{}}`, `{"a":1,"a":2}`, `[{"b":{"a":1,"\u0061":2}}]`, `{"a":[{"a":1}],"b":"\\"}`, "\"\xff\"", `{1:2}`, `[1}`, `1e401`, `[[[`, `"\ud800"`} {
 		f.Add([]byte(seed))
 	}
 	f.Fuzz(func(t *testing.T, text []byte) {
 		value, err := ParseJSON(text)
 		if err != nil {
 			return
+		}
+		if !jsontext.Value(text).IsValid() {
+			t.Errorf("%q was accepted, with a repeated key or a fault of syntax", text)
 		}
 		for _, form := range [][]byte{text, AppendJSON(nil, value)} {
 			var want any
@@ -26,4 +32,23 @@ func FuzzParseJSON(f *testing.F) {
 			}
 		}
 	})
+}
+
+func TestJSONLimitsAreExact(t *testing.T) {
+	for name, c := range map[string]struct {
+		limit int
+		text  func(n int) string
+	}{
+		"depth":  {MaxDepth, func(n int) string { return strings.Repeat("[", n) + strings.Repeat("]", n) }},
+		"values": {MaxValues, func(n int) string { return "[" + strings.Repeat("true,", n-2) + "true]" }},
+		"place":  {MaxPlaceLength, func(n int) string { return `{"a":{"` + strings.Repeat("b", n-1) + `":[]}}` }},
+		"number": {MaxNumberLength, func(n int) string { return strings.Repeat("1", n) }},
+	} {
+		if _, err := ParseJSON([]byte(c.text(c.limit + 1))); err == nil {
+			t.Errorf("%s: accepted past the limit", name)
+		}
+		if _, err := ParseJSON([]byte(c.text(c.limit))); err != nil {
+			t.Errorf("%s: refused at the limit: %v", name, err)
+		}
+	}
 }
