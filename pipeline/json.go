@@ -29,7 +29,7 @@ const (
 func ParseJSON(text []byte) (any, error) {
 	p := parsers.Get().(*parser)
 	defer p.release()
-	p.source, p.text = *bytes.NewBuffer(text), string(text)
+	p.source, p.text = *bytes.NewBuffer(text), text
 	p.Reset(&p.source, jsontext.AllowDuplicateNames(true)) // the maps find those
 	value, err := p.value(0)
 	if err != nil {
@@ -46,8 +46,11 @@ var parsers = sync.Pool{New: func() any { return new(parser) }}
 type parser struct {
 	jsontext.Decoder
 	source bytes.Buffer
-	text   string // one copy of the source, which strings and numbers share
+	text   []byte
 	values int
+	// copied is a piece of the text, up to copiedEnd, which the strings and numbers in it share.
+	copied    string
+	copiedEnd int
 	// open holds what has been read of the unfinished objects and arrays, so that each is made once, at its size.
 	open []member
 }
@@ -63,7 +66,8 @@ func (p *parser) release() {
 	if clear(p.open); cap(p.open) > mostKept {
 		p.open = nil
 	}
-	p.source, p.text, p.values, p.open = bytes.Buffer{}, "", 0, p.open[:0]
+	p.source, p.text, p.values, p.open = bytes.Buffer{}, nil, 0, p.open[:0]
+	p.copied, p.copiedEnd = "", 0
 	p.Reset(&p.source)
 	parsers.Put(p)
 }
@@ -98,15 +102,25 @@ func (p *parser) scalar() (jsontext.Kind, string, error) {
 		return 0, "", err
 	}
 	kind, end := raw.Kind(), int(p.InputOffset())
-	text := p.text[end-len(raw) : end]
 	switch {
 	case kind != '"':
-		return kind, text, nil
-	case !strings.Contains(text, `\`):
-		return kind, text[1 : len(text)-1], nil
+		return kind, p.cut(end-len(raw), end), nil
+	case bytes.IndexByte(raw, '\\') < 0:
+		return kind, p.cut(end-len(raw)+1, end-1), nil
 	}
 	unquoted, err := jsontext.AppendUnquote(make([]byte, 0, 64), raw)
 	return kind, string(unquoted), err
+}
+
+// cut returns a part of the text that comes after the last. It copies ahead, so that most parts need no allocation.
+func (p *parser) cut(start, end int) string {
+	const ahead = 4 << 10
+	if end > p.copiedEnd {
+		p.copiedEnd = min(max(end, start+ahead), len(p.text))
+		p.copied = string(p.text[start:p.copiedEnd])
+	}
+	offset := p.copiedEnd - len(p.copied)
+	return p.copied[start-offset : end-offset]
 }
 
 // container reads an object or an array, up to its end.

@@ -15,6 +15,7 @@ func FuzzParseJSON(f *testing.F) {
 	for _, seed := range []string{`{"a":[1,2.50e3,"\u00e9",null,true],"b":{}}`, `{"a":1,"a":2}`, `[{"b":{"a":1,"\u0061":2}}]`, `{"a":[{"a":1}],"b":"\\"}`, "\"\xff\"", `{1:2}`, `[1}`, `1e401`, `[[[`, `"\ud800"`} {
 		f.Add([]byte(seed))
 	}
+	f.Add([]byte("[" + strings.Repeat(`"",{"key":"text"},12.5,"a\nb",`, 500) + `"` + strings.Repeat("long", 2000) + `",1]`))
 	f.Fuzz(func(t *testing.T, text []byte) {
 		value, err := ParseJSON(text)
 		if err != nil {
