@@ -113,8 +113,8 @@ func withAccessLog(caddyfile string) string {
 }
 
 func TestCreditServesExactlyWhatItIsWorth(t *testing.T) {
-	bed, lookup := creditShop(t)
-	account := buyCredit(bed, bed.Wallet.X402)
+	bed := crowdShop(t, "rail credit {\npack starter 1.00 USDC\n}\ncapability lookup {\nroute POST /lookup\nprice 0.01 USDC\n}")
+	account, lookup := buyCredit(bed, bed.Wallet.X402), bed.Post("/lookup", `{"id":"acme"}`)
 	left := map[string]bool{}
 	for _, res := range bed.SendAll(slices.Repeat([]buyer.Request{account.pays(lookup)}, 1000)...) {
 		if res.Status == 200 {

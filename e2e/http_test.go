@@ -20,6 +20,13 @@ import (
 func x402Shop(t *testing.T, lines string) *testbed.Bed {
 	t.Helper()
 	t.Parallel()
+	return crowdShop(t, lines)
+}
+
+// crowdShop is x402Shop for a test that sends hundreds of calls at once. It runs
+// alone, so that the last of them is served within the gateway's time limits.
+func crowdShop(t *testing.T, lines string) *testbed.Bed {
+	t.Helper()
 	bed := testbed.New(t)
 	bed.Start(testbed.Shop("{$RAIL_X402}\nprice 0.08 USDC\n" + strings.ReplaceAll(lines, "'", "`")))
 	return bed
@@ -44,7 +51,7 @@ func rawStatus(t *testing.T, bed *testbed.Bed, method, target string) int {
 }
 
 func TestHTTPOneProofManyTimesAtOnce(t *testing.T) {
-	bed := x402Shop(t, "capability a {\nroute POST /a\n}")
+	bed := crowdShop(t, "capability a {\nroute POST /a\n}")
 	call := bed.Post("/a", `{}`)
 	for round, pay := range []buyer.Method{bed.Wallet.X402, bed.Wallet.X402V1} {
 		calls := make([]buyer.Request, 200)

@@ -23,7 +23,7 @@ func rateLimitCrowd(bed *testbed.Bed, size int, pay buyer.Method) map[int]int {
 }
 
 func TestRateLimitByDefaultStopsABurstOfBadProofs(t *testing.T) {
-	bed := x402Shop(t, "capability a {\nroute GET /a\n}")
+	bed := crowdShop(t, "capability a {\nroute GET /a\n}")
 	began := time.Now()
 	statuses := rateLimitCrowd(bed, 300, buyer.NewWallet().X402)
 	regained := 1 + int(100*time.Since(began).Minutes()) // while the burst lasted
@@ -36,7 +36,7 @@ func TestRateLimitByDefaultStopsABurstOfBadProofs(t *testing.T) {
 
 func TestRateLimitByDefaultLetsThousandsOfGoodCallsBy(t *testing.T) {
 	const crowd = 2000
-	bed := x402Shop(t, "rail credit {\npack starter 5 USDC\n}\ncapability a {\nroute GET /a\nprice 0.001 USDC\n}")
+	bed := crowdShop(t, "rail credit {\npack starter 5 USDC\n}\ncapability a {\nroute GET /a\nprice 0.001 USDC\n}")
 	account, calls := buyCredit(bed, bed.Wallet.X402), make([]buyer.Request, crowd)
 	for i := range calls {
 		calls[i] = account.pays(bed.Get("/a"))

@@ -89,6 +89,7 @@ func (c *Chain) boot(funded []common.Address) (err error) {
 	}
 	config.SyncMode = ethconfig.FullSync
 	config.LogNoHistory = true
+	config.RPCEVMTimeout = 0 // or a crowd of calls on a busy machine would fail as if they had reverted
 	config.Miner.GasCeil = blockGas
 	config.TxPool.NoLocals = true
 	config.TxPool.AccountSlots, config.TxPool.AccountQueue = 1<<16, 1<<16
