@@ -129,7 +129,7 @@ func (n *node) exchange(ctx context.Context, method string, params []any) (jsont
 	err = json.Unmarshal(answer.Body, &reply)
 	switch {
 	case answer.Status == http.StatusTooManyRequests || reply.Error != nil && reply.Error.throttled():
-		seconds, _ := strconv.ParseInt(answer.Header.Get("Retry-After"), 10, 32)
+		seconds, _ := strconv.ParseInt(answer.RetryAfter, 10, 32)
 		pause := min(time.Duration(max(seconds, 1))*time.Second, longestPause)
 		n.pausedUntil.Store(time.Now().Add(pause).UnixNano())
 		return nil, errThrottled

@@ -3,45 +3,32 @@
 // It differs from http.Client where money is at stake: it follows no redirect, repeats no
 // request that can move money, tells a request that never left from one that may have
 // arrived, and keeps URLs, which often hold keys, out of its errors.
+//
+// It speaks HTTP/1.1 through fasthttp. Every paid call makes two of these calls, and
+// net/http would spend two goroutines on each connection and twice the CPU on each call.
 package outbound
 
 import (
 	"bytes"
+	"cmp"
 	"context"
+	"encoding/base64"
 	"errors"
 	"fmt"
-	"io"
 	"net"
 	"net/http"
-	"net/http/httptrace"
 	"net/url"
-	"sync/atomic"
-	"time"
 
-	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/wire"
+	"github.com/valyala/fasthttp"
 )
 
-const (
-	maxAnswerBytes = 8 << 20
-	// maxIdlePerHost lets a burst of thousands of calls keep its connections for the next one.
-	maxIdlePerHost = 8192
-)
+// UserAgent names the gateway to the services that it calls.
+const UserAgent = "caddy-agent-commerce"
+
+const maxAnswerBytes = 8 << 20
 
 // ErrNotSent marks a failure that came before any connection was had, so the peer saw nothing.
 var ErrNotSent = errors.New("could not connect")
-
-// transport belongs to the process, so connections outlive a reload of the configuration.
-var transport = &http.Transport{
-	Proxy:               http.ProxyFromEnvironment,
-	DialContext:         (&net.Dialer{Timeout: 10 * time.Second, KeepAlive: 30 * time.Second}).DialContext,
-	TLSHandshakeTimeout: 10 * time.Second,
-	ForceAttemptHTTP2:   true,
-	MaxIdleConnsPerHost: maxIdlePerHost,
-	// Below the minute at which load balancers commonly hang up: a settlement written to a
-	// closing connection would have an unknown outcome.
-	IdleConnTimeout:    50 * time.Second,
-	DisableCompression: true,
-}
 
 // Request is one call. Neither URL nor Header is modified, so calls may share them.
 type Request struct {
@@ -49,70 +36,101 @@ type Request struct {
 	URL    *url.URL
 	Header http.Header
 	Body   []byte
-	// Repeatable lets the transport send a POST again when a kept-alive connection turns out
-	// to be dead. Set it only on calls that change nothing.
+	// Repeatable lets a POST be sent again, as a GET is, when a kept-alive connection dies
+	// under it. Set it only on calls that change nothing.
 	Repeatable bool
 }
 
 // Answer is a complete response.
 type Answer struct {
 	Status int
-	Header http.Header
-	Body   []byte
-}
-
-// Do sends the request and reads the whole answer, within ctx's deadline.
-func Do(ctx context.Context, call Request) (Answer, error) {
-	var connected atomic.Bool
-	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{
-		GotConn: func(httptrace.GotConnInfo) { connected.Store(true) },
-	})
-	resp, err := transport.RoundTrip(call.build().WithContext(ctx))
-	if err != nil {
-		if !connected.Load() {
-			return Answer{}, fmt.Errorf("%w: %w", ErrNotSent, err)
-		}
-		return Answer{}, fmt.Errorf("no answer: %w", err)
-	}
-	defer func() { _ = resp.Body.Close() }()
-	body, err := wire.ReadAll(http.MaxBytesReader(nil, resp.Body, maxAnswerBytes), resp.ContentLength)
-	if err != nil {
-		return Answer{}, fmt.Errorf("reading the answer: %w", err)
-	}
-	return Answer{Status: resp.StatusCode, Header: resp.Header, Body: body}, nil
-}
-
-func (call Request) build() *http.Request {
-	req := &http.Request{Method: call.Method, URL: call.URL, Header: call.Header}
-	if user := call.URL.User; user != nil {
-		password, _ := user.Password()
-		req.Header = call.Header.Clone()
-		req.SetBasicAuth(user.Username(), password)
-	}
-	if call.Method == http.MethodGet {
-		return req
-	}
-	// net/http can resend a request only when it has GetBody or no body at all, so even an
-	// empty body is given a reader.
-	body := func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(call.Body)), nil }
-	req.Body, _ = body()
-	req.ContentLength = int64(len(call.Body))
-	if call.Repeatable {
-		req.GetBody = body
-	}
-	return req
+	// RetryAfter is the header of that name.
+	RetryAfter string
+	Body       []byte
 }
 
 // JSONHeader returns the headers of a JSON call.
-func JSONHeader() http.Header {
-	return http.Header{
-		"Content-Type": {"application/json"},
-		"User-Agent":   {UserAgent},
-		// Never sent, being empty. Together with Repeatable it is how net/http is told that
-		// a POST is safe to repeat.
-		"Idempotency-Key": nil,
+func JSONHeader() http.Header { return http.Header{"Content-Type": {"application/json"}} }
+
+// Do sends the request and reads the whole answer, until ctx ends.
+func Do(ctx context.Context, call Request) (Answer, error) {
+	pool, resp := poolFor(call.URL), fasthttp.AcquireResponse()
+	defer fasthttp.ReleaseResponse(resp)
+	for failure := ErrNotSent; ; {
+		conn, err := pool.AcquireConn(connectTimeout(ctx), false)
+		if err == nil && ctx.Err() != nil {
+			pool.ReleaseConn(conn)
+			err = context.Cause(ctx)
+		}
+		if err != nil {
+			return Answer{}, fmt.Errorf("%w: %w", failure, err)
+		}
+		reused := !conn.LastUseTime().IsZero()
+		if reused && hungUp(conn.Conn()) {
+			pool.CloseConn(conn)
+			continue
+		}
+
+		failure = errNoAnswer
+		reusable, err := call.exchange(ctx, pool, conn.Conn(), resp)
+		if reusable {
+			pool.ReleaseConn(conn)
+		} else {
+			pool.CloseConn(conn)
+		}
+		switch repeatable := call.Repeatable || call.Method == http.MethodGet; {
+		case err == nil:
+			return Answer{resp.StatusCode(), string(resp.Header.Peek("Retry-After")), bytes.Clone(resp.Body())}, nil
+		case !reused || !repeatable || ctx.Err() != nil || errors.Is(err, errUnreadable):
+			return Answer{}, fmt.Errorf("%w: %w", failure, cmp.Or(context.Cause(ctx), err))
+		}
 	}
 }
 
-// UserAgent names the gateway to the services that it calls.
-const UserAgent = "caddy-agent-commerce"
+var (
+	errNoAnswer = errors.New("no answer")
+	// errUnreadable stands in for fasthttp's errors, which quote the answer.
+	errUnreadable = fmt.Errorf("the reply broke off, is not HTTP, or is over %d MiB", maxAnswerBytes>>20)
+)
+
+// exchange sends the call on one connection, and reports whether that can carry another.
+func (call *Request) exchange(ctx context.Context, pool *fasthttp.HostClient, conn net.Conn, resp *fasthttp.Response) (reusable bool, err error) {
+	keep := context.AfterFunc(ctx, func() { _ = conn.Close() })
+	defer func() { reusable = keep() && reusable }()
+	if err := call.send(pool, conn); err != nil {
+		return false, err
+	}
+	reader := pool.AcquireReader(conn)
+	defer pool.ReleaseReader(reader)
+	if _, err := reader.Peek(1); err != nil {
+		return false, err
+	}
+	if resp.ReadLimitBody(reader, maxAnswerBytes) != nil {
+		return false, errUnreadable
+	}
+	return !resp.ConnectionClose() && reader.Buffered() == 0, nil
+}
+
+func (call *Request) send(pool *fasthttp.HostClient, conn net.Conn) error {
+	req, writer := fasthttp.AcquireRequest(), pool.AcquireWriter(conn)
+	defer fasthttp.ReleaseRequest(req)
+	defer pool.ReleaseWriter(writer)
+	req.Header.SetMethod(call.Method)
+	req.Header.SetHost(call.URL.Host)
+	req.Header.SetRequestURI(call.URL.RequestURI())
+	req.Header.SetUserAgent(UserAgent)
+	for name, values := range call.Header {
+		for _, value := range values {
+			req.Header.Add(name, value)
+		}
+	}
+	if user := call.URL.User; user != nil {
+		password, _ := user.Password()
+		req.Header.Set("Authorization", "Basic "+base64.StdEncoding.EncodeToString([]byte(user.Username()+":"+password)))
+	}
+	req.SetBodyRaw(call.Body)
+	if err := req.Write(writer); err != nil {
+		return err
+	}
+	return writer.Flush()
+}

@@ -26,7 +26,6 @@ func newClient(base *url.URL, secretKey, version string) *client {
 	return &client{base: base, header: http.Header{
 		"Authorization":  {"Bearer " + secretKey},
 		"Stripe-Version": {version},
-		"User-Agent":     {outbound.UserAgent},
 	}}
 }
 
