@@ -76,6 +76,6 @@ func (s *Store) Serving(ctx context.Context) (nodes []string, err error) {
 // resign ends the lease early. If it cannot, the lease lapses.
 func (s *Store) resign() {
 	if s.node != "" && s.writer.connected.Load() {
-		_ = s.writer.write([]journal.Statement{{SQL: "DELETE FROM nodes WHERE id = ?", Args: []any{s.node}}})
+		_ = s.writer.Write([]journal.Statement{{SQL: "DELETE FROM nodes WHERE id = ?", Args: []any{s.node}}})
 	}
 }

@@ -44,7 +44,7 @@ func open(config *pgx.ConnConfig, lease time.Duration, connections int, logger *
 
 // Write implements journal.Store.
 func (s *Store) Write(_ context.Context, statements []journal.Statement) error {
-	return s.writer.write(statements)
+	return s.writer.Write(statements)
 }
 
 // ready must precede a read: connecting brings the schema up to date, and settles what became of a lost write.
@@ -52,7 +52,7 @@ func (s *Store) ready() error {
 	if s.writer.connected.Load() {
 		return nil
 	}
-	return s.writer.write(nil)
+	return s.writer.Write(nil)
 }
 
 // Query implements journal.Store.

@@ -72,7 +72,7 @@ func newSession(config *pgx.ConnConfig, previous string) (*session, error) {
 // fence waits for a batch that another session is still committing, and refuses any that is
 // still on its way. A write that was given up could otherwise land after recovery had looked for it.
 func (s *session) fence(other string) error {
-	_, _, err := s.send([]*write{{statements: []journal.Statement{
+	_, _, err := s.send([]*journal.Write{{Statements: []journal.Statement{
 		{SQL: "INSERT INTO journal_fences VALUES (?, " + clock + ") ON CONFLICT DO NOTHING", Args: []any{other}, Row: other},
 	}}})
 	if sqlState(err) == lockTimeout {
@@ -82,7 +82,7 @@ func (s *session) fence(other string) error {
 }
 
 // prologue begins every batch. Its settings end with the transaction, so a pooler can neither lose nor leak them.
-func (s *session) prologue(batch []*write) []journal.Statement {
+func (s *session) prologue(batch []*journal.Write) []journal.Statement {
 	return []journal.Statement{
 		// A statement must see what was committed while it waited for its lock.
 		{SQL: "SET transaction_isolation = 'read committed'"},
@@ -97,14 +97,14 @@ func (s *session) prologue(batch []*write) []journal.Statement {
 
 // send runs a batch as one transaction, in one round trip. With an error comes
 // the write at which it arose, or -1, and that write's refusal if it is one.
-func (s *session) send(batch []*write) (culprit int, refusal, err error) {
+func (s *session) send(batch []*journal.Write) (culprit int, refusal, err error) {
 	ctx, cancel := context.WithTimeout(context.Background(), writeTimeout)
 	defer cancel()
 
-	batch = append([]*write{{statements: s.prologue(batch)}}, batch...)
+	batch = append([]*journal.Write{{Statements: s.prologue(batch)}}, batch...)
 	var pipeline pgconn.Batch
 	for i, request := range batch {
-		for _, statement := range request.statements {
+		for _, statement := range request.Statements {
 			prepared, err := s.prepare(ctx, statement)
 			switch {
 			case err != nil:
@@ -119,7 +119,7 @@ func (s *session) send(batch []*write) (culprit int, refusal, err error) {
 
 	results := s.conn.ExecBatch(ctx, &pipeline)
 	for i, request := range batch {
-		for _, statement := range request.statements {
+		for _, statement := range request.Statements {
 			if succeeded(results, statement.Into) {
 				continue
 			}
@@ -146,10 +146,10 @@ func succeeded(results *pgconn.MultiResultReader, into *int64) bool {
 }
 
 // locks returns the batch's rows and the session itself, as a sorted array of numbers.
-func (s *session) locks(batch []*write) string {
+func (s *session) locks(batch []*journal.Write) string {
 	keys := []int64{s.lockKey(s.id)}
 	for _, request := range batch {
-		for _, statement := range request.statements {
+		for _, statement := range request.Statements {
 			if statement.Row != nil {
 				keys = append(keys, s.lockKey(statement.Row))
 			}

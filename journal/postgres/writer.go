@@ -3,9 +3,7 @@ package postgres
 import (
 	"context"
 	"errors"
-	"runtime"
 	"slices"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -16,31 +14,21 @@ import (
 )
 
 const (
-	// A batch is bounded by the server's table of locks, and by how long its first write waits for its last.
-	maxBatch      = 256
-	maxBatchBytes = 4 << 20
+	// maxBatch is bounded by the server's table of locks.
+	maxBatch = 256
 	// writeTimeout bounds a write's wait to be sent, and then its wait for the answer.
 	writeTimeout = 10 * time.Second
 	// reconnectPause is how long a failure to connect stands as the answer to every write.
 	reconnectPause = 100 * time.Millisecond
 )
 
-var (
-	errClosed  = errors.New("the journal is closed")
-	errTooLate = errors.New("the write waited too long for its turn")
-)
+var errTooLate = errors.New("the write waited too long for its turn")
 
-// writer is the node's one goroutine that writes. Whatever queues up during one
-// round trip shares the next, and its commit, so a distant or slow database
-// makes larger batches rather than fewer sales.
+// writer commits a journal.Queue's batches, each in one round trip.
 type writer struct {
-	config  *pgx.ConnConfig
-	logger  *zap.Logger
-	queue   chan *write
-	stopped chan struct{}
-
-	mu     sync.RWMutex
-	closed bool
+	*journal.Queue
+	config *pgx.ConnConfig
+	logger *zap.Logger
 
 	session   *session
 	sessionID string // of the latest session, even once it is lost
@@ -49,77 +37,28 @@ type writer struct {
 	failedAt  time.Time
 }
 
-type write struct {
-	statements []journal.Statement
-	deadline   time.Time
-	err        error
-	done       sync.WaitGroup
-}
-
-func (w *write) size() (bytes int) {
-	for _, s := range w.statements {
-		for _, arg := range s.Args {
-			data, _ := arg.([]byte)
-			bytes += len(data)
-		}
-	}
-	return bytes
-}
-
 func newWriter(config *pgx.ConnConfig, logger *zap.Logger) *writer {
-	w := &writer{config: config, logger: logger, queue: make(chan *write, maxBatch), stopped: make(chan struct{})}
-	go w.run()
+	w := &writer{config: config, logger: logger}
+	w.Queue = journal.NewQueue(maxBatch, func(batch []*journal.Write) { w.commit(batch) })
 	return w
 }
 
-func (w *writer) write(statements []journal.Statement) error {
-	request := &write{statements: statements, deadline: time.Now().Add(writeTimeout)}
-	request.done.Add(1)
-	w.mu.RLock()
-	if w.closed {
-		w.mu.RUnlock()
-		return errClosed
-	}
-	w.queue <- request
-	w.mu.RUnlock()
-	request.done.Wait()
-	return request.err
-}
-
 func (w *writer) close() {
-	w.mu.Lock()
-	w.closed = true
-	close(w.queue)
-	w.mu.Unlock()
-	<-w.stopped
-}
-
-func (w *writer) run() {
-	defer close(w.stopped)
-	defer w.disconnect()
-	for first := range w.queue {
-		runtime.Gosched() // calls that are ready to run can join this batch
-		batch := []*write{first}
-		for bytes := first.size(); len(batch) < maxBatch && bytes < maxBatchBytes && len(w.queue) > 0; {
-			next := <-w.queue
-			batch, bytes = append(batch, next), bytes+next.size()
-		}
-		w.commit(batch)
-	}
+	w.Close()
+	w.disconnect()
 }
 
 // commit answers every write of a batch, and reports whether all were written.
 // They share one transaction, unless some write rolls that back.
-func (w *writer) commit(batch []*write) (whole bool) {
-	answer := func(err error, writes ...*write) {
-		for _, request := range writes {
-			request.err = err
-			request.done.Done()
+func (w *writer) commit(batch []*journal.Write) (whole bool) {
+	answer := func(err error, writes ...*journal.Write) {
+		for _, write := range writes {
+			write.Answer(err)
 		}
 		batch, whole = batch[len(writes):], whole && err == nil
 	}
 	for whole = true; len(batch) > 0; {
-		if time.Now().After(batch[0].deadline) {
+		if time.Since(batch[0].Queued) > writeTimeout {
 			answer(classify(w.config, errTooLate), batch[0])
 			continue
 		}

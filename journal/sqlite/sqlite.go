@@ -25,6 +25,8 @@ const applicationID = 0x41434f4d
 // lockWait outlasts a command that is probing the lock, or a process that is exiting.
 const lockWait = 500 * time.Millisecond
 
+const busyTimeout = "busy_timeout(10000)"
+
 var dialect = journal.Dialect{Bytes: "BLOB", ID: "TEXT", Clustered: "WITHOUT ROWID"}
 
 // Store is a journal.Store on SQLite, in WAL mode with an fsync for every commit.
@@ -50,8 +52,11 @@ func open(ctx context.Context, path string) (*Store, error) {
 		return nil, err
 	}
 	s := &Store{path: path, serving: flock.New(path + ".lock")}
-	if s.writer, err = newWriter(ctx, dsn(path, "journal_mode(WAL)", "synchronous(FULL)", "fullfsync(ON)",
-		"cache_size(-16384)", "wal_autocheckpoint(4096)", "journal_size_limit(67108864)", "temp_store(MEMORY)")); err != nil {
+	err = withDatabase(dsn(path, "journal_mode(WAL)", "synchronous(FULL)", "fullfsync(ON)"), func(db *sql.DB) error { return migrate(ctx, db) })
+	if err != nil {
+		return nil, err
+	}
+	if s.writer, err = newWriter(path); err != nil {
 		return nil, err
 	}
 	if s.readers, err = sql.Open("sqlite", dsn(path, "query_only(ON)")); err != nil {
@@ -83,7 +88,7 @@ func create(path string) (string, error) {
 }
 
 func dsn(path string, pragmas ...string) string {
-	query := url.Values{"_pragma": append([]string{"busy_timeout(10000)"}, pragmas...), "_txlock": {"immediate"}}
+	query := url.Values{"_pragma": append([]string{busyTimeout}, pragmas...), "_txlock": {"immediate"}}
 	return (&url.URL{Scheme: "file", Path: "/" + strings.TrimPrefix(filepath.ToSlash(path), "/"), RawQuery: query.Encode()}).String()
 }
 
@@ -117,7 +122,7 @@ func migrate(ctx context.Context, db *sql.DB) error {
 
 // Write implements journal.Store.
 func (s *Store) Write(_ context.Context, statements []journal.Statement) error {
-	return s.writer.write(statements)
+	return s.writer.Write(statements)
 }
 
 // Query implements journal.Store.
