@@ -24,7 +24,10 @@ func (j *Journal) Commit(ctx context.Context, c Change) error {
 			}
 		}
 	}
-	err := j.write(ctx, &c, c.statements(now))
+	script := scripts.Get().(*script)
+	defer script.recycle()
+	c.compose(script, now)
+	err := j.write(ctx, &c, script.statements)
 	if t := c.Transaction; t != nil {
 		t.unsaved = err != nil && (t.Version > 0 || !isRefusal(err))
 	}
@@ -48,31 +51,23 @@ func (j *Journal) Save(ctx context.Context, documents ...*Document) error {
 	return j.Commit(ctx, Change{Effects: Effects{Documents: documents}})
 }
 
-// statements lists the change's SQL. What can be refused comes first, so that a
+// compose lists the change's SQL. What can be refused comes first, so that a
 // store seldom has anything to undo.
-func (c *Change) statements(now time.Time) []Statement {
-	all := make([]Statement, 0, 1+len(c.Unmarked)+len(c.Claims)+len(c.Balances))
-	add := func(sql string, args ...any) { all = append(all, Statement{SQL: sql, Args: args}) }
+func (c *Change) compose(s *script, now time.Time) {
 	require := func(refusal error, row any, sql string, args ...any) {
-		all = append(all, Statement{SQL: sql, Args: args, Row: row, Expect: ChangesARow, Refusal: refusal})
+		s.add(Statement{SQL: sql, Row: row, Expect: ChangesARow, Refusal: refusal}, args...)
 	}
 
 	if len(c.Unmarked) > 0 {
-		args := make([]any, 0, len(c.Unmarked)+1)
 		for _, key := range c.Unmarked {
-			args = append(args, key)
+			s.args = append(s.args, key)
 		}
-		all = append(all, Statement{
-			SQL:  "SELECT 1 FROM marks WHERE key IN (" + placeholders(len(args)) + ") AND " + live,
-			Args: append(args, millis(now)), Expect: FindsNothing, Refusal: ErrMarked,
-		})
+		s.add(Statement{SQL: "SELECT 1 FROM marks WHERE key IN (" + placeholders(len(c.Unmarked)) + ") AND " + live, Expect: FindsNothing, Refusal: ErrMarked}, millis(now))
 	}
 	for _, claim := range c.Claims {
 		if claim.ReplacesVersion > 0 {
-			all = append(all, Statement{
-				SQL:  "SELECT 1 FROM transactions WHERE id = ? AND version <> ?",
-				Args: []any{claim.Replaces, claim.ReplacesVersion}, Row: claim.Replaces, Expect: FindsNothing, Refusal: ErrClaimed,
-			})
+			s.add(Statement{SQL: "SELECT 1 FROM transactions WHERE id = ? AND version <> ?", Row: claim.Replaces, Expect: FindsNothing, Refusal: ErrClaimed},
+				claim.Replaces, claim.ReplacesVersion)
 		}
 		require(ErrClaimed, claim.Key, `INSERT INTO claims (key, transaction_id, ticket, expires_at) VALUES (?, ?, ?, ?)
 			ON CONFLICT (key) DO UPDATE SET transaction_id = excluded.transaction_id, ticket = excluded.ticket, expires_at = excluded.expires_at
@@ -80,8 +75,7 @@ func (c *Change) statements(now time.Time) []Statement {
 	}
 	for _, t := range []*Transaction{c.Continued, c.Transaction} {
 		if t != nil && t.Version > 0 {
-			args, changed := t.appendProgress(make([]any, 0, 12))
-			require(ErrStale, t.ID, changed.update(), append(args, t.ID, t.Version)...)
+			require(ErrStale, t.ID, t.addProgress(s).writes().update, t.ID, t.Version)
 		}
 	}
 	for _, d := range c.Documents {
@@ -99,47 +93,45 @@ func (c *Change) statements(now time.Time) []Statement {
 		}
 	}
 	if funding, changed := c.Transaction.funding(); changed {
-		all = append(all, funding.statement())
+		s.add(funding.statement())
 	}
 	for i := range c.Balances {
-		all = append(all, c.Balances[i].statement())
+		s.add(c.Balances[i].statement())
 		if record, repays := c.Balances[i].repayment(now); repays {
-			all = append(all, record)
+			s.add(record)
 		}
 	}
 
 	t := c.Transaction
 	if t != nil && t.Version == 0 {
-		args, _ := t.appendProgress(t.appendFixed(make([]any, 0, len(fixedColumns)+len(progressColumns))))
-		add(insertTransaction, args...)
+		t.addFixed(s)
+		s.add(Statement{SQL: t.addProgress(s).writes().insert})
 	}
 	for _, t := range []*Transaction{c.Continued, t} {
 		if t != nil && t.revised() {
-			all = append(all, revision{t.ID, t.Version + 1}.note())
+			s.add(revision{t.ID, t.Version + 1}.note())
 		}
 	}
 	if r := c.Result; r != nil {
-		header, _ := json.Marshal(r.Header, jsontext.AllowInvalidUTF8(true), jsontext.AllowDuplicateNames(true)) // strings always encode
-		add(`INSERT INTO results (transaction_id, expires_at, status, header, body) VALUES (?, ?, ?, ?, ?)
-			ON CONFLICT (transaction_id) DO UPDATE SET expires_at = excluded.expires_at, status = excluded.status, header = excluded.header, body = excluded.body`,
+		header, _ := json.Marshal(r.Header, anyHeader) // strings always encode
+		s.add(Statement{SQL: `INSERT INTO results (transaction_id, expires_at, status, header, body) VALUES (?, ?, ?, ?, ?)
+			ON CONFLICT (transaction_id) DO UPDATE SET expires_at = excluded.expires_at, status = excluded.status, header = excluded.header, body = excluded.body`},
 			t.ID, millis(r.ExpiresAt), int64(r.Status), header, r.Body)
 	}
 	for i, e := range c.Events {
-		add("INSERT INTO events (transaction_id, version, position, at, kind, detail, actor) VALUES (?, ?, ?, ?, ?, ?, ?)",
+		s.add(Statement{SQL: "INSERT INTO events (transaction_id, version, position, at, kind, detail, actor) VALUES (?, ?, ?, ?, ?, ?, ?)"},
 			t.ID, t.Version+1, int64(i), millis(now), e.Kind, storable(e.Detail), storable(e.By))
 	}
 	for _, m := range c.Unmarks {
-		all = append(all, Statement{SQL: "DELETE FROM marks WHERE key = ? AND transaction_id = ?", Args: []any{m.Key, m.TransactionID}, Row: m.TransactionID})
+		s.add(Statement{SQL: "DELETE FROM marks WHERE key = ? AND transaction_id = ?", Row: m.TransactionID}, m.Key, m.TransactionID)
 	}
 	for _, m := range c.Marks {
-		all = append(all, Statement{
-			SQL: `INSERT INTO marks (key, transaction_id, expires_at) VALUES (?, ?, ?)
-				ON CONFLICT (key, transaction_id) DO UPDATE SET expires_at = excluded.expires_at`,
-			Args: []any{m.Key, m.TransactionID, millis(m.ExpiresAt)}, Row: m.TransactionID,
-		})
+		s.add(Statement{SQL: `INSERT INTO marks (key, transaction_id, expires_at) VALUES (?, ?, ?)
+			ON CONFLICT (key, transaction_id) DO UPDATE SET expires_at = excluded.expires_at`, Row: m.TransactionID}, m.Key, m.TransactionID, millis(m.ExpiresAt))
 	}
-	return all
 }
+
+var anyHeader = json.JoinOptions(jsontext.AllowInvalidUTF8(true), jsontext.AllowDuplicateNames(true))
 
 // storable makes someone else's words valid text for any store.
 func storable(text string) string {

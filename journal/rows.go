@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"database/sql"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -17,15 +18,15 @@ var (
 		subject payment reference refund_reference execution backend_key delivery owner continued_by
 		result_digest`)
 
-	allColumns        = strings.Join(fixedColumns, ", ") + ", " + strings.Join(progressColumns, ", ")
-	insertTransaction = "INSERT INTO transactions (" + allColumns + ") VALUES (" + placeholders(len(fixedColumns)+len(progressColumns)) + ")"
+	allColumns = strings.Join(slices.Concat(fixedColumns, progressColumns), ", ")
 )
 
 func placeholders(n int) string { return strings.Repeat(", ?", n)[2:] }
 
-func (t *Transaction) appendFixed(args []any) []any {
+// addFixed adds the arguments for fixedColumns.
+func (t *Transaction) addFixed(s *script) {
 	p := &t.Payment
-	return append(args, t.ID, t.Site, string(t.Mode), t.Capability, t.Channel, t.RequestID, t.Fingerprint, t.InputDigest,
+	s.args = append(s.args, t.ID, t.Site, string(t.Mode), t.Capability, t.Channel, t.RequestID, t.Fingerprint, t.InputDigest,
 		p.Rail, flag(p.Prepaid), p.Payer, p.Funds, p.Price.Currency, p.Network, p.ProofKey, p.Evidence, millis(p.PayableUntil), millis(t.CreatedAt))
 }
 
@@ -46,48 +47,57 @@ func (t *Transaction) progress(version int64) progress {
 	}
 }
 
-// appendProgress appends the values that differ from the row on disk, and says which
-// columns they are. If that row is not known, it is all of them.
-func (t *Transaction) appendProgress(args []any) ([]any, columnSet) {
-	now, was := t.progress(t.Version+1), &t.written
-	all := t.Version == 0 || was.numbers[0] != t.Version
-	var changed columnSet
+// addProgress adds the arguments that differ from the row on disk, or from a new row's
+// defaults, and says which columns they are. If the row is not known, it is all of them.
+func (t *Transaction) addProgress(s *script) (changed columnSet) {
+	now, was := t.progress(t.Version+1), t.written
+	if t.Version == 0 {
+		was = progress{}
+	}
+	all := was.numbers[0] != t.Version
 	for i, number := range now.numbers {
 		if all || number != was.numbers[i] {
-			args, changed = append(args, number), changed|1<<i
+			s.args, changed = append(s.args, number), changed|1<<i
 		}
 	}
 	for i, text := range now.texts {
 		if all || text != was.texts[i] {
-			args, changed = append(args, text), changed|1<<(len(now.numbers)+i)
+			s.args, changed = append(s.args, text), changed|1<<(len(now.numbers)+i)
 		}
 	}
 	if all || !bytes.Equal(now.digest, was.digest) {
-		args, changed = append(args, now.digest), changed|1<<(len(progressColumns)-1)
+		s.args, changed = append(s.args, now.digest), changed|1<<(len(progressColumns)-1)
 	}
-	return args, changed
+	return changed
 }
 
-// columnSet has a bit for each of progressColumns.
+// columnSet has a bit for each of progressColumns. Writing just those spares the
+// store binding the others and keeping their indexes.
 type columnSet uint32
 
-// updates caches columnSet.update. The steps of a sale make only a few sets.
-var updates sync.Map
+// writes are the two ways to write a columnSet.
+type writes struct{ insert, update string }
 
-// update writes just these columns, which spares the store binding the others and keeping their indexes.
-func (set columnSet) update() string {
-	if known, ok := updates.Load(set); ok {
-		return known.(string)
+// knownWrites stays small, as the steps of a sale make only a few sets.
+var knownWrites sync.Map
+
+func (set columnSet) writes() *writes {
+	if known, ok := knownWrites.Load(set); ok {
+		return known.(*writes)
 	}
-	var assignments []string
+	var columns []string
 	for i, column := range progressColumns {
 		if set&(1<<i) != 0 {
-			assignments = append(assignments, column+" = ?")
+			columns = append(columns, column)
 		}
 	}
-	query := "UPDATE transactions SET " + strings.Join(assignments, ", ") + " WHERE id = ? AND version = ?"
-	updates.Store(set, query)
-	return query
+	inserted := slices.Concat(fixedColumns, columns)
+	w := &writes{
+		insert: "INSERT INTO transactions (" + strings.Join(inserted, ", ") + ") VALUES (" + placeholders(len(inserted)) + ")",
+		update: "UPDATE transactions SET " + strings.Join(columns, " = ?, ") + " = ? WHERE id = ? AND version = ?",
+	}
+	knownWrites.Store(set, w)
+	return w
 }
 
 // synced notes that the transaction is as it is on disk.

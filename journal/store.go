@@ -27,6 +27,7 @@ type Store interface {
 	// Write runs the statements atomically, and returns once they are on disk.
 	// If one of them is refused, it returns that Refusal and has written
 	// nothing. After any other error, the write may or may not have happened.
+	// It keeps no reference to the statements.
 	Write(ctx context.Context, statements []Statement) error
 
 	// Query reads what has been committed.

@@ -1,5 +1,6 @@
 -- Times are Unix milliseconds, with 0 for none. Amounts are billionths of a unit.
 
+-- Not clustered: rows this wide would leave room for only five in each inner page.
 CREATE TABLE transactions (
     id               {id} PRIMARY KEY,
     site             TEXT NOT NULL,
@@ -20,29 +21,29 @@ CREATE TABLE transactions (
     payable_until    BIGINT NOT NULL,
     created_at       BIGINT NOT NULL,
 
-    version          BIGINT NOT NULL,
-    subject          TEXT NOT NULL,
-    payment          TEXT NOT NULL,
-    amount           BIGINT NOT NULL,
-    reference        TEXT NOT NULL,
-    settled_at       BIGINT NOT NULL,
-    refunding        BIGINT NOT NULL,
-    refund_reference TEXT NOT NULL,
-    execution        TEXT NOT NULL,
-    runs             BIGINT NOT NULL,
-    backend_key      TEXT NOT NULL,
-    backend_status   BIGINT NOT NULL,
-    duration_ms      BIGINT NOT NULL,
-    executed_at      BIGINT NOT NULL,
+    version          BIGINT NOT NULL DEFAULT 0,
+    subject          TEXT NOT NULL DEFAULT '',
+    payment          TEXT NOT NULL DEFAULT '',
+    amount           BIGINT NOT NULL DEFAULT 0,
+    reference        TEXT NOT NULL DEFAULT '',
+    settled_at       BIGINT NOT NULL DEFAULT 0,
+    refunding        BIGINT NOT NULL DEFAULT 0,
+    refund_reference TEXT NOT NULL DEFAULT '',
+    execution        TEXT NOT NULL DEFAULT '',
+    runs             BIGINT NOT NULL DEFAULT 0,
+    backend_key      TEXT NOT NULL DEFAULT '',
+    backend_status   BIGINT NOT NULL DEFAULT 0,
+    duration_ms      BIGINT NOT NULL DEFAULT 0,
+    executed_at      BIGINT NOT NULL DEFAULT 0,
     result_digest    {bytes},
-    delivery         TEXT NOT NULL,
-    delivered_at     BIGINT NOT NULL,
-    owner            TEXT NOT NULL,
-    continued_by     TEXT NOT NULL,
-    check_at         BIGINT NOT NULL,
-    updated_at       BIGINT NOT NULL,
-    unfinished       BIGINT NOT NULL
-) {clustered};
+    delivery         TEXT NOT NULL DEFAULT '',
+    delivered_at     BIGINT NOT NULL DEFAULT 0,
+    owner            TEXT NOT NULL DEFAULT '',
+    continued_by     TEXT NOT NULL DEFAULT '',
+    check_at         BIGINT NOT NULL DEFAULT 0,
+    updated_at       BIGINT NOT NULL DEFAULT 0,
+    unfinished       BIGINT NOT NULL DEFAULT 0
+);
 
 -- Open, unresolved, owed or watched: the few rows that are ever scanned.
 CREATE INDEX transactions_unfinished ON transactions (id, owner) WHERE unfinished = 1;
