@@ -268,7 +268,7 @@ func (o *offer) describe(req *pipeline.Request, p *proof) []byte {
 	members := make([]byte, 0, len(o.resource)+len(url)+len(listing)+32)
 	members = append(append(append(members, o.resource...), url...), `},"extensions":{`...)
 	members = append(members, listing...)
-	for key, value := range p.Extensions {
+	for key, value := range p.Extensions.Others {
 		if members[len(members)-1] != '{' {
 			members = append(members, ',')
 		}

@@ -30,13 +30,30 @@ var (
 
 // envelope is a buyer's payment in either version.
 type envelope struct {
-	Version    int                       `json:"x402Version"`
-	Payload    jsontext.Value            `json:"payload"`
-	Accepted   facilitator.Requirements  `json:"accepted"`
-	Extensions map[string]jsontext.Value `json:"extensions"`
+	Version    int                      `json:"x402Version"`
+	Payload    jsontext.Value           `json:"payload"`
+	Accepted   facilitator.Requirements `json:"accepted"`
+	Extensions extensions               `json:"extensions"`
 	// Version 1 has these instead of Accepted, which the scheme that knows them fills in.
 	Scheme  string `json:"scheme"`
 	Network string `json:"network"`
+}
+
+// extensions keeps the buyer's secrets apart from the others, which the facilitator may see.
+type extensions struct {
+	Redelivery struct {
+		Info struct {
+			Ticket pipeline.Ticket `json:"ticket"`
+		} `json:"info"`
+	} `json:"redelivery"`
+	Identifier struct {
+		Info struct {
+			ID string `json:"id"`
+		} `json:"info"`
+	} `json:"payment-identifier"`
+	// The facilitator gets our own listing, so that no buyer can rewrite the merchant's directory entry.
+	Bazaar struct{}                  `json:"bazaar"`
+	Others map[string]jsontext.Value `json:",embed"`
 }
 
 type proof struct {
@@ -94,29 +111,12 @@ func (e *envelope) read(texts []string, meta jsontext.Value) error {
 	return wire.Decode(what, texts[0], base64.RawStdEncoding, e)
 }
 
-// identify takes the buyer's secrets out of the extensions, and leaves those that the facilitator may see.
 func (p *proof) identify() error {
-	var echo struct {
-		Info struct {
-			Ticket pipeline.Ticket `json:"ticket"`
-			ID     string          `json:"id"`
-		} `json:"info"`
+	id := p.Extensions.Identifier.Info.ID
+	if id != "" && !identifierSyntax.MatchString(id) {
+		return errors.New("a payment-identifier's id is 16 to 128 letters, digits, dashes and underscores")
 	}
-	p.identity.ReplayKeys = [][]byte{p.payment.ReplayKey()}
-	if json.Unmarshal(p.Extensions[ticketExtension], &echo) == nil {
-		p.identity.Ticket = echo.Info.Ticket
-	}
-	if raw := p.Extensions[identifierExtension]; raw != nil {
-		echo.Info.ID = ""
-		if json.Unmarshal(raw, &echo) != nil || echo.Info.ID != "" && !identifierSyntax.MatchString(echo.Info.ID) {
-			return errors.New("a payment-identifier's id is 16 to 128 letters, digits, dashes and underscores")
-		}
-		p.identity.IdempotencyKey = echo.Info.ID
-	}
-	delete(p.Extensions, ticketExtension)
-	delete(p.Extensions, identifierExtension)
-	// The facilitator gets our own listing, so that no buyer can rewrite the merchant's directory entry.
-	delete(p.Extensions, bazaarExtension)
+	p.identity = pipeline.Identity{ReplayKeys: [][]byte{p.payment.ReplayKey()}, Ticket: p.Extensions.Redelivery.Info.Ticket, IdempotencyKey: id}
 	return nil
 }
 
