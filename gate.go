@@ -10,6 +10,7 @@ import (
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/backend"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/discovery"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/telemetry"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
 )
 
@@ -74,6 +75,7 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request, next caddyht
 	caller := &pipeline.Caller{HTTP: r, Parameters: parameters, BaseURL: h.baseURL(r), Next: next}
 	caller.IP, _ = caddyhttp.GetVar(r.Context(), caddyhttp.ClientIPVarKey).(string)
 	caller.User, _ = replacer.GetString("http.auth.user.id")
+	replacer.Map(telemetry.Placeholders(caller))
 	defer caller.EndTurn()
 	endpoint.Serve(w, caller)
 	return nil

@@ -106,7 +106,7 @@ func (p *Pipeline) without(h http.Header, unwanted func(string) bool) http.Heade
 // forwarded picks the caller's headers for a call that is not a plain proxy
 // request, and digests everything that decides its result into a fingerprint.
 func (p *Pipeline) forwarded(req *Request) (header http.Header, fingerprint []byte) {
-	header = make(http.Header, 12)
+	header = http.Header{}
 	if req.Caller == nil {
 		return header, nil
 	}

@@ -66,9 +66,6 @@ func (p *Pipeline) Bind(guest any) error {
 	if pacer, ok := guest.(Pacer); ok {
 		p.pacers = append(p.pacers, pacer)
 	}
-	if previewer, ok := guest.(Previewer); ok {
-		p.previewers = append(p.previewers, previewer)
-	}
 	if observer, ok := guest.(Observer); ok {
 		p.observers = append(p.observers, observer)
 	}

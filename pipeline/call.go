@@ -59,9 +59,10 @@ func (c *call) guarded(steps func() *Problem) {
 	c.preview()
 }
 
+// preview shows the call to Caddy's other handlers, in time for the answer's headers.
 func (c *call) preview() {
-	for _, previewer := range c.previewers {
-		previewer.Preview(c.currentReport())
+	if caller := c.req.Caller; caller != nil {
+		caller.Report = c.currentReport()
 	}
 }
 

@@ -106,12 +106,6 @@ type Observer interface {
 	Observe(*Report)
 }
 
-// Previewer is a guest that hears of a call just before its answer is sent, and
-// again at the end of a stream. Preview is bound by the same rules as Observe.
-type Previewer interface {
-	Preview(*Report)
-}
-
 // Report tells an Observer what happened.
 type Report struct {
 	// Request is nil for a change that no call made.

@@ -59,7 +59,6 @@ type Pipeline struct {
 	guests       []any
 	guards       []Guard
 	pacers       []Pacer
-	previewers   []Previewer
 	observers    []Observer
 	scrubbers    []Scrubber
 

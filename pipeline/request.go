@@ -25,6 +25,8 @@ type Caller struct {
 	BaseURL string
 	// Next is the rest of Caddy's handler chain. Guests use Pipeline.Backend instead.
 	Next Handler
+	// Report, set by the pipeline, is of the latest call that has its answer.
+	Report *Report
 
 	endTurn func()
 }

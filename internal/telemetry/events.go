@@ -73,8 +73,10 @@ func (q *queue) add(report *pipeline.Report) {
 	}
 	data := make(map[string]any, 17)
 	data["prepaid"] = report.Transaction.Payment.Prepaid
-	for name, value := range facts(report) {
-		data[name] = value
+	for _, fact := range facts(report) {
+		if fact.value != "" {
+			data[fact.name] = fact.value
+		}
 	}
 	q.mu.Lock()
 	defer q.mu.Unlock()

@@ -1,30 +1,24 @@
 package telemetry
 
 import (
-	"iter"
-
 	"go.uber.org/zap"
 	"go.uber.org/zap/zapcore"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
 )
 
-// facts lists what the log and events say of a report's transaction.
-func facts(report *pipeline.Report) iter.Seq2[string, string] {
+type fact struct{ name, value string }
+
+// facts lists what the log, events and placeholders say of a report's transaction.
+func facts(report *pipeline.Report) [16]fact {
 	tx := report.Transaction
 	payment := &tx.Payment
-	return func(yield func(name, value string) bool) {
-		for _, fact := range [...][2]string{
-			{"request_id", tx.RequestID}, {"outcome", outcome(report)}, {"attention", attention(report)},
-			{"site", tx.Site}, {"mode", string(tx.Mode)}, {"capability", tx.Capability}, {"channel", tx.Channel},
-			{"rail", payment.Rail}, {"network", payment.Network}, {"payer", payment.Payer}, {"reference", payment.Reference},
-			{"amount", payment.Price.Amount.String()}, {"currency", payment.Price.Currency},
-			{"payment", string(payment.Status)}, {"execution", string(tx.Execution.Status)}, {"delivery", string(tx.Delivery.Status)},
-		} {
-			if fact[1] != "" && !yield(fact[0], fact[1]) {
-				return
-			}
-		}
+	return [...]fact{
+		{"request_id", tx.RequestID}, {"outcome", outcome(report)}, {"attention", attention(report)},
+		{"site", tx.Site}, {"mode", string(tx.Mode)}, {"capability", tx.Capability}, {"channel", tx.Channel},
+		{"rail", payment.Rail}, {"network", payment.Network}, {"payer", payment.Payer}, {"reference", payment.Reference},
+		{"amount", payment.Price.Amount.String()}, {"currency", payment.Price.Currency},
+		{"payment", string(payment.Status)}, {"execution", string(tx.Execution.Status)}, {"delivery", string(tx.Delivery.Status)},
 	}
 }
 
@@ -42,8 +36,10 @@ func (s *Service) log(report *pipeline.Report) {
 type line pipeline.Report
 
 func (l *line) MarshalLogObject(to zapcore.ObjectEncoder) error {
-	for name, value := range facts((*pipeline.Report)(l)) {
-		to.AddString(name, value)
+	for _, fact := range facts((*pipeline.Report)(l)) {
+		if fact.value != "" {
+			to.AddString(fact.name, fact.value)
+		}
 	}
 	if l.Transaction.Payment.Prepaid {
 		to.AddBool("prepaid", true)

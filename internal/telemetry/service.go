@@ -132,6 +132,5 @@ var (
 	_ pipeline.Binder    = (*Service)(nil)
 	_ pipeline.Starter   = (*Service)(nil)
 	_ pipeline.Runner    = (*Service)(nil)
-	_ pipeline.Previewer = (*Service)(nil)
 	_ pipeline.Observer  = (*Service)(nil)
 )
