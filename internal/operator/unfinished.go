@@ -11,16 +11,13 @@ import (
 // Unfinished counts the transactions that may need an operator.
 type Unfinished struct{ Unresolved, Owed int }
 
-// CountUnfinished counts a site's, with what a dead process has left as what recovery will make of it.
+// CountUnfinished counts a site's, its Orphans included.
 func CountUnfinished(ctx context.Context, p *pipeline.Pipeline) (Unfinished, error) {
 	j, site, mode := p.Journal(), p.Config().Site, p.Mode()
-	orphans, err := j.Orphans(ctx)
+	orphans, err := Orphans(ctx, p) // first, so that one that is recovered meanwhile is not missed
 	unresolved, unresolvedErr := j.Count(ctx, journal.Filter{Site: site, Mode: mode, Unresolved: true})
 	owed, owedErr := j.Count(ctx, journal.Filter{Site: site, Mode: mode, Owed: true})
 	for _, tx := range orphans {
-		if tx.Conclude(p.Now()); tx.Site != site || tx.Mode != mode {
-			continue
-		}
 		if tx.Unresolved() {
 			unresolved++
 		}
@@ -29,4 +26,16 @@ func CountUnfinished(ctx context.Context, p *pipeline.Pipeline) (Unfinished, err
 		}
 	}
 	return Unfinished{unresolved, owed}, cmp.Or(err, unresolvedErr, owedErr)
+}
+
+// Orphans returns what dead processes have left open at a site, as recovery will conclude it. It changes nothing.
+func Orphans(ctx context.Context, p *pipeline.Pipeline) (ours []*journal.Transaction, err error) {
+	all, err := p.Journal().Orphans(ctx)
+	for _, tx := range all {
+		if tx.Site == p.Config().Site && tx.Mode == p.Mode() {
+			tx.Conclude(p.Now())
+			ours = append(ours, tx)
+		}
+	}
+	return ours, err
 }

@@ -6,6 +6,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/operator"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
 )
@@ -14,34 +15,28 @@ import (
 // due or not, and reports each finding. A dry run changes nothing.
 func Reconcile(ctx context.Context, p *pipeline.Pipeline, dryRun bool, report func(Finding)) error {
 	j, site := p.Journal(), ofSite(p, journal.Filter{Unresolved: true, Watched: true})
-	look := func(tx *journal.Transaction) Finding { return Look(ctx, p, tx, dryRun) }
-	if !dryRun {
-		if _, err := j.Recover(ctx); err != nil {
+	if dryRun {
+		orphans, err := operator.Orphans(ctx, p)
+		if err != nil {
 			return err
 		}
-		return examine(j.Each(ctx, site), report, func(tx *journal.Transaction) Finding {
-			f := look(tx)
-			if !f.stale {
-				return f
+		for _, tx := range orphans {
+			if !tx.CheckAt.IsZero() {
+				report(Look(ctx, p, tx, dryRun))
 			}
-			// A server's reconciler may have done no more than take it.
-			if tx, err := j.Transaction(ctx, tx.ID); err == nil && tx.Unresolved() {
-				return look(tx)
-			}
-			return f
-		})
-	}
-
-	orphans, err := j.Orphans(ctx)
-	if err != nil {
+		}
+	} else if _, err := j.Recover(ctx); err != nil {
 		return err
 	}
-	for _, tx := range orphans {
-		if tx.Conclude(p.Now()); tx.Site == site.Site && tx.Mode == site.Mode && !tx.CheckAt.IsZero() {
-			report(look(tx))
+	return examine(j.Each(ctx, site), report, func(tx *journal.Transaction) Finding {
+		f := Look(ctx, p, tx, dryRun)
+		if f.stale { // a server's reconciler may have done no more than take it
+			if tx, err := j.Transaction(ctx, tx.ID); err == nil && tx.Unresolved() {
+				return Look(ctx, p, tx, dryRun)
+			}
 		}
-	}
-	return examine(j.Each(ctx, site), report, look)
+		return f
+	})
 }
 
 // Audit asks for evidence of every payment since a time that the site has

@@ -1,7 +1,7 @@
 // Package reconciler finishes what calls leave behind: it recovers the work of
 // dead processes, decides unknown payments on evidence, watches proofs that can
-// still be paid, completes refunds, and prunes the journal. It moves no money,
-// except for a refund whose intent is on disk.
+// still be paid, completes refunds, and prunes and summarizes the journal. It
+// moves no money, except for a refund whose intent is on disk.
 package reconciler
 
 import (
