@@ -7,6 +7,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/buyer"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/fault"
@@ -124,5 +125,46 @@ func TestCheckoutFreeOrderOutlivesFailureAndCrash(t *testing.T) {
 	b.orders.Heal()
 	b.Restart()
 	b.await(session, "completed")
+	s.expectOrders(1)
+}
+
+func TestCheckoutFreeOrderIsGivenUpAfterADay(t *testing.T) {
+	t.Parallel()
+	b := newCheckoutBed(t, checkoutUCP)
+	b.Start(checkoutSite("", "", ""))
+	s := newFreeShop(b)
+	session := b.open()
+	b.orders.Set(fault.Status(500))
+	b.expect(b.send(s.take(session)), "complete_in_progress", "")
+	b.Stop()
+
+	j := b.OpenJournal()
+	doc, err := j.Document(t.Context(), "127.0.0.1/test", "checkout-session", session[1:])
+	if err == nil {
+		doc.Data = buyer.JSON(doc.Data).Set("free.since", time.Now().Add(-25*time.Hour))
+		err = j.Save(t.Context(), doc)
+	}
+	if j.Close(); err != nil {
+		t.Fatal(err)
+	}
+	b.Restart()
+	b.await(session, "canceled")
+	s.expectOrders(0)
+}
+
+func TestCheckoutFreeOrderByTool(t *testing.T) {
+	t.Parallel()
+	b := newCheckoutBed(t, checkoutUCP)
+	b.Start(checkoutSite("tool_price 0.50 USD", "", ""))
+	complete := func(session string) buyer.Request {
+		arguments := buyer.JSON(`{"checkout":{"payment":{}}}`).Set("id", session[1:]).Set("meta.ucp-agent.profile", b.profileURL).Set("meta.idempotency-key", session)
+		return mcpCall(b.Bed, "complete_checkout", arguments.String())
+	}
+	// Nobody is asked to pay for a call that lacks the token which its total needs.
+	mcpExpect(t, b.Send(complete(b.open())).Body, "result.structuredContent.code", "input_invalid")
+
+	b.reconfigure(checkoutSite("", "", ""))
+	s := newFreeShop(b)
+	mcpExpect(t, b.Send(complete(b.open())).Body, "result.structuredContent.status", "completed")
 	s.expectOrders(1)
 }

@@ -161,8 +161,8 @@ func (p purchase) Execute(ctx context.Context, run *pipeline.Run, w http.Respons
 		if err != nil {
 			return err
 		}
-		order := p.conclude(session, answer)
-		run.Effects.Documents = append(order, p.document(session))
+		run.Effects.Documents = p.conclude(session, answer)
+		run.Effects.Documents = append(run.Effects.Documents, p.document(session))
 	}
 	if session.State == Open {
 		w.WriteHeader(http.StatusConflict)
