@@ -174,6 +174,7 @@ func (m *model) call(o *order, flow pipeline.Flow, header http.Header, byBuyer b
 	ctx, hangUp := context.WithCancel(m.t.Context())
 	defer hangUp()
 	m.hangUp = hangUp
+	m.now = m.now.Add(time.Millisecond) // ids of one millisecond sort at random, and the seed must decide everything
 	stream := httptest.NewRecorder()
 	out := m.pipeline.Call(&pipeline.Request{
 		Capability: m.pipeline.Capability(string(flow)), Channel: "model", Input: pipeline.JSONInput(fmt.Appendf(nil, `{"order":%q}`, o.input)),
