@@ -44,7 +44,7 @@ func init() {
 //		<service>     ...
 //	}
 func parseDirective(helper httpcaddyfile.Helper) ([]httpcaddyfile.ConfigValue, error) {
-	p := parser{helper, map[string][]string{"services": guestNames("services"), "modifiers": guestNames("modifiers")}}
+	p := parser{helper, map[string][]string{"services": configurable("services"), "modifiers": configurable("modifiers")}}
 	p.Next()
 	if p.NextArg() {
 		return nil, p.Err(`agent_commerce takes no matcher, which would leave the rest of the API open: use "pass" inside the block`)
@@ -89,6 +89,16 @@ type parser struct {
 	httpcaddyfile.Helper
 	// guestKeys are the names of this build's services and modifiers, which are keys of their blocks.
 	guestKeys map[string][]string
+}
+
+// configurable lists the modules of a kind that have settings.
+func configurable(kinds string) (names []string) {
+	for _, module := range caddy.GetModules(namespace + kinds) {
+		if _, ok := module.New().(caddyfile.Unmarshaler); ok {
+			names = append(names, module.ID.Name())
+		}
+	}
+	return names
 }
 
 // prose is a setting whose value is text for people.

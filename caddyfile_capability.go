@@ -3,6 +3,7 @@ package agentcommerce
 import (
 	"fmt"
 	"maps"
+	"net/http"
 	"slices"
 	"strconv"
 
@@ -110,12 +111,17 @@ func (p parser) shared(s *Settings, kinds string, guests *caddy.ModuleMap) setti
 		}),
 		"backend_header": settings.Repeated(func(d *caddyfile.Dispenser) error {
 			var name, value string
-			err := settings.Args(d, &name, &value)
+			if err := settings.Args(d, &name, &value); err != nil {
+				return err
+			}
+			if name = http.CanonicalHeaderKey(name); s.BackendHeaders[name] != "" {
+				return d.Errf("backend_header %s is set twice; keep one", name)
+			}
 			if s.BackendHeaders == nil {
 				s.BackendHeaders = map[string]string{}
 			}
 			s.BackendHeaders[name] = value
-			return err
+			return nil
 		}),
 	}
 	for _, name := range p.guestKeys[kinds] {

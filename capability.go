@@ -16,6 +16,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/outbound"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/money"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/route"
@@ -93,9 +94,9 @@ func (s *Settings) hasPrice() bool { return s.Free || s.Granted || len(s.Prices)
 func (s *Settings) backendHeader() (http.Header, error) {
 	header := http.Header{}
 	for name, value := range s.BackendHeaders {
-		value, err := caddy.NewReplacer().ReplaceOrErr(value, true, true)
+		value, err := outbound.Resolve("backend_header "+name, value)
 		if err != nil {
-			return nil, fmt.Errorf("backend_header %s: %w", name, err)
+			return nil, err
 		}
 		if !httpguts.ValidHeaderFieldName(name) || !httpguts.ValidHeaderFieldValue(value) {
 			return nil, fmt.Errorf("backend_header %s: the name or the value has a character that a header cannot", name)

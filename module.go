@@ -20,6 +20,7 @@ import (
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/accesslog"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/app"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/backend"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/outbound"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/placement"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
@@ -216,9 +217,9 @@ func (h *Handler) pipelineConfig(ctx caddy.Context, server *caddyhttp.Server) (c
 }
 
 func parsePublicURL(text string) (*url.URL, error) {
-	text, err := caddy.NewReplacer().ReplaceOrErr(text, true, true)
+	text, err := outbound.Resolve("public_url", text)
 	if err != nil {
-		return nil, fmt.Errorf("public_url: %w", err)
+		return nil, err
 	}
 	u, err := url.Parse(strings.TrimSuffix(text, "/"))
 	if err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Host == "" || u.RawQuery != "" || u.Fragment != "" || u.User != nil {
@@ -250,15 +251,14 @@ func loadGuests[T any](ctx caddy.Context, kind string, configured caddy.ModuleMa
 	return guests, nil
 }
 
-// guestNames lists the modules of a kind that this build has.
-func guestNames(kinds string) (names []string) {
+// available lists the modules of a kind that this build has.
+func available(kinds string) string {
+	var names []string
 	for _, module := range caddy.GetModules(namespace + kinds) {
 		names = append(names, module.ID.Name())
 	}
-	return names
+	return cmp.Or(strings.Join(names, ", "), "none")
 }
-
-func available(kinds string) string { return cmp.Or(strings.Join(guestNames(kinds), ", "), "none") }
 
 func loadMatchers(ctx caddy.Context, owner any, field string) (sets caddyhttp.MatcherSets, err error) {
 	loaded, err := ctx.LoadModule(owner, field)

@@ -48,6 +48,7 @@ func TestPlacementRefusesWaysRoundTheGateway(t *testing.T) {
 
 		"GATEWAY(pass *); handle_path /api/* {; API; }; API":                                                                                        "GET /api/v1/report is let through by pass",
 		"GATEWAY(pass *); handle /old {; rewrite * /v1/report; }; API":                                                                              "GET /old is let through",
+		"GATEWAY(pass *); @old path_regexp ^/old$; route {; rewrite @old /v1/report; }; API":                                                        "GET /old is let through",
 		"GATEWAY(pass /old/*); route {; uri replace /old /v1; }; API":                                                                               "GET /old/report is let through",
 		"GATEWAY(pass *); @old path_regexp ^/old/(.*)$; route {; rewrite @old /v1/{re.1}; }; API":                                                   "GET /old/report is let through",
 		"GATEWAY(pass *); handle_path /v1/* {; API; }; API":                                                                                         "GET /report is let through",
@@ -79,6 +80,7 @@ func TestPlacementAcceptsSoundSites(t *testing.T) {
 		"handle_path /agents/* {; GATEWAY(); API {; header_up X-Key secret; }; }; handle {; API; }",
 		"@staff remote_ip 10.0.0.0/8; handle @staff {; API; }; handle {; GATEWAY(); API; }",
 		"@public not remote_ip 10.0.0.0/8; handle @public {; GATEWAY(); API; }; handle {; API; }",
+		"@crawler header User-Agent *Bot*; handle @crawler {; GATEWAY(); API; }; handle {; API; }",
 		"@customer header X-Api-Key *; handle @customer {; API; }; handle {; GATEWAY(); API; }",
 		"handle_path /staff/* {; forward_auth 127.0.0.1:1 {; uri /auth; }; API; }; handle {; GATEWAY(); API; }",
 		"@stranger {; path /staff/*; not remote_ip 10.0.0.0/8; }; route {; abort @stranger; handle_path /staff/* {; API; }; GATEWAY(); API; }",
@@ -88,6 +90,7 @@ func TestPlacementAcceptsSoundSites(t *testing.T) {
 		"GATEWAY(pass *); route {; rewrite * /base{uri}; }; API",
 		"GATEWAY(pass /docs/*); handle_path /api/* {; API; }; API",
 		"GATEWAY(pass *); route {; rewrite * /index.php?route={path}; }; API",
+		"GATEWAY(pass *); handle /x {; rewrite * /y?{http.request.local}{http.request.duration}{http.request.body}{uuid}{client_ip}{tls_version}; }; API",
 		"GATEWAY(pass *); php_fastcgi 127.0.0.1:1; file_server",
 		"GATEWAY(pass *); handle /v1/* {; root /paid; file_server; }; handle_path /free/* {; root /free; file_server; }",
 		"GATEWAY(pass *); @sold vars {http.agent_commerce.capability} report; handle @sold {; API; }; handle_path /web/* {; WEB; }; WEB",

@@ -11,6 +11,7 @@ import (
 	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/app"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/outbound"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/settings"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/route"
@@ -60,10 +61,9 @@ func (s *Service) Provision(ctx caddy.Context) error {
 	if s.app = lifecycle.(*app.App); s.Token == "" {
 		return nil
 	}
-	if s.token, err = caddy.NewReplacer().ReplaceOrErr(s.Token, true, true); err != nil {
-		return fmt.Errorf("token: %w", err)
+	if s.token, err = outbound.Resolve("token", s.Token); err != nil {
+		return err
 	}
-	s.token = strings.TrimSpace(strings.TrimPrefix(s.token, "\uFEFF")) // as a file may have it
 	if len(s.token) < minToken || strings.ContainsFunc(s.token, func(r rune) bool { return r < ' ' || r > '~' }) {
 		return fmt.Errorf("token: it needs at least %d printable ASCII characters; make one with: openssl rand -hex 24", minToken)
 	}

@@ -61,10 +61,9 @@ type eventLog struct {
 }
 
 type receipt struct {
-	Transaction common.Hash    `json:"transactionHash"`
-	Block       hexutil.Uint64 `json:"blockNumber"`
-	Status      hexutil.Uint64 `json:"status"`
-	Logs        []eventLog     `json:"logs"`
+	Block  hexutil.Uint64 `json:"blockNumber"`
+	Status hexutil.Uint64 `json:"status"`
+	Logs   []eventLog     `json:"logs"`
 }
 
 type logFilter struct {

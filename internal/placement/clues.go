@@ -17,8 +17,9 @@ import (
 type clues struct {
 	// prefixes may be taken off a path, and aliases may be replaced whole.
 	prefixes, aliases []string
-	rewrites          []*rewrite.Rewrite
-	headers           []http.Header
+	// rewrites make a new path from the old, other than by taking off a prefix.
+	rewrites []*rewrite.Rewrite
+	headers  []http.Header
 }
 
 func (l *layout) clues() *clues {
@@ -66,7 +67,7 @@ func (c *clues) addRewrite(r *rewrite.Rewrite) {
 	for _, replacement := range r.PathRegexp {
 		c.addPattern(replacement.Find)
 	}
-	if r.URI != "" || r.StripPathSuffix != "" || r.URISubstring != nil || r.PathRegexp != nil {
+	if strings.Contains(r.URI, "{") || r.StripPathSuffix != "" || r.URISubstring != nil || r.PathRegexp != nil {
 		c.rewrites = append(c.rewrites, r)
 	}
 }
@@ -75,6 +76,7 @@ func (c *clues) addPattern(pattern string) {
 	if re, err := regexp.Compile(strings.TrimPrefix(pattern, "^")); err == nil {
 		prefix, _ := re.LiteralPrefix()
 		c.addPrefix(prefix)
+		c.aliases = append(c.aliases, path.Join("/", prefix))
 	}
 }
 

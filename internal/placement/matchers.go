@@ -25,8 +25,9 @@ const (
 // loadable are the matchers that may be judged, and that are harmless to load a second time.
 var loadable = []string{"file", "header", "method", "path", "path_regexp", "vars"}
 
-// everyday are the headers that say nothing of who the caller is.
-var everyday = []string{"Accept", "Accept-Encoding", "Accept-Language", "Connection", "Content-Type", "Upgrade", "User-Agent"}
+// upgrading are the headers of a WebSocket, which anyone may add to a plain request. A matcher of any
+// other may be meant to choose who pays, as by User-Agent or by a key.
+var upgrading = []string{"Connection", "Upgrade"}
 
 // loadMatchers leaves nil in place of a matcher that it cannot judge.
 func (l *layout) loadMatchers(raw caddyhttp.RawMatcherSets) (sets caddyhttp.MatcherSets) {
@@ -98,11 +99,11 @@ func (t *trip) tryFiles(m *fileserver.MatchFile) verdict {
 	return no
 }
 
-// satisfying returns headers that match, or nil unless they are all everyday ones.
+// satisfying returns headers that match, or nil if it looks at any but the upgrading ones.
 func satisfying(m *caddyhttp.MatchHeader) http.Header {
 	header := http.Header{}
 	for name, values := range *m {
-		if !slices.Contains(everyday, http.CanonicalHeaderKey(name)) {
+		if !slices.Contains(upgrading, http.CanonicalHeaderKey(name)) {
 			return nil
 		}
 		if len(values) > 0 {

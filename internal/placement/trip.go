@@ -2,11 +2,14 @@ package placement
 
 import (
 	"cmp"
+	"context"
 	"maps"
+	"net"
 	"net/http"
 	"net/url"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
@@ -54,7 +57,10 @@ func (l *layout) newTrip(c call, files map[string]bool) *trip {
 func (t *trip) begin(c call) {
 	path, _ := url.PathUnescape(c.path)
 	r := &http.Request{Method: c.method, URL: &url.URL{Path: path, RawPath: c.path}, RequestURI: c.path, Header: c.header}
+	// Caddy's placeholders panic without the local address and the start time, which its server sets.
+	r = r.WithContext(context.WithValue(context.Background(), http.LocalAddrContextKey, new(net.TCPAddr)))
 	t.call, t.groups, t.request = c, nil, caddyhttp.PrepareRequest(r, caddy.NewReplacer(), nil, t.site.Server)
+	caddyhttp.SetVar(t.request.Context(), "start_time", time.Time{})
 }
 
 func (t *trip) replacer() *caddy.Replacer {
