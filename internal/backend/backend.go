@@ -8,10 +8,12 @@ import (
 	"fmt"
 	"io"
 	"maps"
+	"net"
 	"net/http"
 	"net/url"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
@@ -87,6 +89,8 @@ func (b *Backend) prepare(ctx context.Context, req *pipeline.BackendRequest, w h
 	if req.Caller != nil {
 		outer := req.Caller.HTTP
 		r.Host, r.RemoteAddr, r.TLS = outer.Host, outer.RemoteAddr, outer.TLS
+	} else { // Caddy's placeholders panic without the local address and the start time, which its server sets.
+		ctx = context.WithValue(ctx, http.LocalAddrContextKey, &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
 	}
 	replacer := caddy.NewReplacer()
 	replacer.Set(CapabilityPlaceholder, req.Capability)
@@ -95,6 +99,8 @@ func (b *Backend) prepare(ctx context.Context, req *pipeline.BackendRequest, w h
 		outer := req.Caller.HTTP.Context()
 		maps.Copy(vars(prepared.Context()), vars(outer))
 		replacer.Map(outer.Value(caddy.ReplacerCtxKey).(*caddy.Replacer).Get)
+	} else {
+		vars(prepared.Context())["start_time"] = time.Now()
 	}
 	return prepared, nil
 }
