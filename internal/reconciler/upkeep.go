@@ -33,7 +33,9 @@ func (s *Service) keepJournal(ctx context.Context) {
 		work.Go(func() {
 			s.repeat(ctx, tick, "recovering open transactions", func() error { return s.recoverOrphans(ctx) })
 		})
-		work.Go(func() { s.repeat(ctx, pruneTick, "pruning and summarizing the journal", func() error { return s.pruneIfDue(ctx) }) })
+		work.Go(func() {
+			s.repeat(ctx, pruneTick, "pruning and summarizing the journal", func() error { return s.pruneIfDue(ctx) })
+		})
 		work.Wait()
 		return nil
 	})
