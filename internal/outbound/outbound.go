@@ -9,6 +9,7 @@
 package outbound
 
 import (
+	"bufio"
 	"bytes"
 	"cmp"
 	"context"
@@ -18,6 +19,7 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"sync"
 
 	"github.com/valyala/fasthttp"
 )
@@ -100,16 +102,22 @@ func (call *Request) exchange(ctx context.Context, pool *fasthttp.HostClient, co
 	if err := call.send(pool, conn); err != nil {
 		return false, err
 	}
-	reader := pool.AcquireReader(conn)
-	defer pool.ReleaseReader(reader)
-	if _, err := reader.Peek(1); err != nil {
+	waiting := pool.AcquireReader(conn)
+	defer pool.ReleaseReader(waiting)
+	if _, err := waiting.Peek(1); err != nil {
 		return false, err
 	}
-	if resp.ReadLimitBody(reader, maxAnswerBytes) != nil {
+	reader := headerReaders.Get().(*bufio.Reader)
+	defer headerReaders.Put(reader)
+	if reader.Reset(waiting); resp.ReadLimitBody(reader, maxAnswerBytes) != nil {
 		return false, errUnreadable
 	}
-	return !resp.ConnectionClose() && reader.Buffered() == 0, nil
+	return !resp.ConnectionClose() && reader.Buffered()+waiting.Buffered() == 0, nil
 }
+
+// headerReaders hold a whole header, up to Node's limit, which services keep within.
+// A call takes one only once its answer has begun, as thousands may be waiting.
+var headerReaders = sync.Pool{New: func() any { return bufio.NewReaderSize(nil, 16<<10) }}
 
 func (call *Request) send(pool *fasthttp.HostClient, conn net.Conn) error {
 	req, writer := fasthttp.AcquireRequest(), pool.AcquireWriter(conn)

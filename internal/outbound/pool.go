@@ -20,8 +20,6 @@ const (
 	// maxIdleTime is below the minute at which load balancers commonly hang up: a settlement
 	// written to a closing connection would have an unknown outcome.
 	maxIdleTime = 50 * time.Second
-	// maxHeaderBytes is Node's limit too, so services keep within it.
-	maxHeaderBytes = 16 << 10
 )
 
 type origin struct{ scheme, host string }
@@ -37,7 +35,7 @@ func poolFor(u *url.URL) *fasthttp.HostClient {
 		pool, _ = pools.LoadOrStore(key, &fasthttp.HostClient{
 			Addr:        net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), defaultPorts[u.Scheme])),
 			DialTimeout: func(addr string, timeout time.Duration) (net.Conn, error) { return connect(u, addr, timeout) },
-			MaxConns:    math.MaxInt, MaxIdleConnDuration: maxIdleTime, ConnPoolStrategy: fasthttp.LIFO, ReadBufferSize: maxHeaderBytes,
+			MaxConns:    math.MaxInt, MaxIdleConnDuration: maxIdleTime, ConnPoolStrategy: fasthttp.LIFO, ReadBufferSize: 512,
 		})
 	}
 	return pool.(*fasthttp.HostClient)
