@@ -56,10 +56,10 @@ func (b *BalanceChange) statement() Statement {
 	if b.ByOperator {
 		byOperator = b.Amount
 	}
-	s := Statement{Row: b.ID, Expect: ChangesARow, Into: (*int64)(&b.After)}
+	s := Statement{Row: b.ID, Expect: ChangesARow}
 	if b.Amount < 0 {
 		s.SQL, s.Refusal = `UPDATE balances SET amount = amount - ?, repaid = repaid + ?
-			WHERE id = ? AND site = ? AND mode = ? AND currency = ? AND amount >= ? AND revoked <= ? RETURNING amount`, ErrInsufficient
+			WHERE id = ? AND site = ? AND mode = ? AND currency = ? AND amount >= ? AND revoked <= ?`, ErrInsufficient
 		s.Args = []any{int64(-b.Amount), int64(-byOperator), b.ID, b.Site, string(b.Mode), b.Currency, int64(-b.Amount), flag(b.ByOperator || b.refund)}
 		return s
 	}
@@ -67,7 +67,7 @@ func (b *BalanceChange) statement() Statement {
 	s.SQL, s.Refusal = `INSERT INTO balances (id, site, mode, currency, amount, granted, repaid, revoked) VALUES (?, ?, ?, ?, ?, ?, 0, ?)
 		ON CONFLICT (id) DO UPDATE SET amount = balances.amount + excluded.amount, granted = balances.granted + excluded.granted, revoked = balances.revoked | excluded.revoked
 		WHERE balances.site = excluded.site AND balances.mode = excluded.mode AND balances.currency = excluded.currency
-		AND balances.amount <= 9223372036854775807 - excluded.amount RETURNING amount`, ErrInvariant
+		AND balances.amount <= 9223372036854775807 - excluded.amount`, ErrInvariant
 	s.Args = []any{b.ID, b.Site, string(b.Mode), b.Currency, int64(b.Amount), int64(byOperator), flag(b.Revoke)}
 	return s
 }

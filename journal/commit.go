@@ -58,11 +58,8 @@ func (c *Change) compose(s *script, now time.Time) {
 		s.add(Statement{SQL: sql, Row: row, Expect: ChangesARow, Refusal: refusal}, args...)
 	}
 
-	if len(c.Unmarked) > 0 {
-		for _, key := range c.Unmarked {
-			s.args = append(s.args, key)
-		}
-		s.add(Statement{SQL: "SELECT 1 FROM marks WHERE key IN (" + placeholders(len(c.Unmarked)) + ") AND " + live, Expect: FindsNothing, Refusal: ErrMarked}, millis(now))
+	for _, key := range c.Unmarked {
+		s.add(Statement{SQL: "SELECT 1 FROM marks WHERE key = ? AND " + live, Expect: FindsNothing, Refusal: ErrMarked}, key, millis(now))
 	}
 	for _, claim := range c.Claims {
 		if claim.ReplacesVersion > 0 {
@@ -96,8 +93,10 @@ func (c *Change) compose(s *script, now time.Time) {
 		s.add(funding.statement())
 	}
 	for i := range c.Balances {
-		s.add(c.Balances[i].statement())
-		if record, repays := c.Balances[i].repayment(now); repays {
+		b := &c.Balances[i]
+		s.add(b.statement())
+		s.add(Statement{SQL: "SELECT amount FROM balances WHERE id = ?", Into: (*int64)(&b.After)}, b.ID) // RETURNING costs SQLite more
+		if record, repays := b.repayment(now); repays {
 			s.add(record)
 		}
 	}

@@ -52,7 +52,7 @@ type Statement struct {
 	// Expect is what must hold, or else the write fails with Refusal.
 	Expect  Expectation
 	Refusal error
-	// Into, if set, receives the one column of a ChangesARow statement's RETURNING clause.
+	// Into, if set, receives the one column of a SELECT's first row.
 	Into *int64
 }
 

@@ -178,10 +178,7 @@ func (s *session) prepare(ctx context.Context, statement journal.Statement) (*pg
 	case statement.Expect == journal.FindsNothing:
 		sql = "SELECT journal_refuse() WHERE EXISTS (" + sql + ")"
 	case statement.Expect == journal.ChangesARow:
-		if statement.Into == nil {
-			sql += " RETURNING 1"
-		}
-		sql = "WITH changed (value) AS (" + sql + ") SELECT coalesce((SELECT value FROM changed LIMIT 1), journal_refuse())"
+		sql = "WITH changed AS (" + sql + " RETURNING 1) SELECT journal_refuse() WHERE NOT EXISTS (SELECT FROM changed)"
 	}
 	// The server infers only the type of a nil. Left to itself, it could take a time for a 32-bit number.
 	types := make([]uint32, len(statement.Args))
