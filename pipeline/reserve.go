@@ -259,6 +259,14 @@ func (s *sale) claimExpiry() time.Time {
 	return from.Add(max(s.req.Capability.KeepResults, 0) + claimMargin)
 }
 
+// Redelivery is for how long, at least, a delivered purchase can be had again.
+func (c *Capability) Redelivery() time.Duration {
+	if c.Repeatable {
+		return max(c.KeepResults, claimMargin)
+	}
+	return max(c.KeepResults, 0)
+}
+
 // idempotencyKey is the claim key for the buyer's name for the purchase. It is
 // nil unless the proof has shown who the buyer is.
 func (s *sale) idempotencyKey() []byte {

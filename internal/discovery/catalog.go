@@ -97,7 +97,7 @@ func (s *Service) entries() (entries []entry) {
 		e := entry{
 			ID: c.ID, Name: c.Name, Description: c.Description, Pricing: pricingOf(c), Prices: c.Prices, Rails: c.Rails(),
 			Consent: c.Authorizer != nil, Input: jsontext.Value(c.Input), Output: jsontext.Value(c.Output), capability: c,
-			Limits: limits{c.Timeout.Seconds(), c.MaxBody, max(c.KeepResults, 0).Seconds()},
+			Limits: limits{c.Timeout.Seconds(), c.MaxBody, c.Redelivery().Seconds()},
 		}
 		for _, channel := range channels {
 			if s.pipeline.Adapters()[channel].Protocol().Dedicated && !slices.Contains(c.Expose, channel) {
