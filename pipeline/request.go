@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"net/http"
+	"net/netip"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/money"
@@ -29,6 +30,16 @@ type Caller struct {
 	Report *Report
 
 	endTurn func()
+}
+
+// Client is the address by which the caller is rationed: its own, or its /56 if that is IPv6, as one
+// subscriber often has a whole one. Callers without an address, as on a Unix socket, all get the zero value.
+func (c *Caller) Client() netip.Addr {
+	address, _ := netip.ParseAddr(c.IP)
+	if address = address.Unmap(); address.Is6() {
+		return netip.PrefixFrom(address, 56).Masked().Addr()
+	}
+	return address
 }
 
 // Handler is a link in Caddy's handler chain.

@@ -2,7 +2,6 @@ package a2a
 
 import (
 	"context"
-	"net/netip"
 	"strconv"
 	"sync"
 	"time"
@@ -34,10 +33,7 @@ func clientOf(caller *pipeline.Caller) string {
 	if caller.User != "" {
 		return "user " + strconv.QuoteToASCII(caller.User)
 	}
-	if address, err := netip.ParseAddr(caller.IP); err == nil && address.Unmap().Is6() {
-		return netip.PrefixFrom(address, 56).Masked().String()
-	}
-	return "ip " + caller.IP
+	return "ip " + caller.Client().String()
 }
 
 // enter takes a place for the client, and reports whether it may have one.

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"net/http"
-	"net/netip"
 	"net/url"
 	"slices"
 	"strings"
@@ -119,10 +118,7 @@ func (a *Adapter) rationStranger(who *agent, op operation) *pipeline.Problem {
 
 // ration counts a costly request against the caller's address, or its network if that is IPv6.
 func (a *Adapter) ration(caller *pipeline.Caller, cost int) *pipeline.Problem {
-	key := caller.IP
-	if addr, err := netip.ParseAddr(key); err == nil && addr.Unmap().Is6() {
-		key = netip.PrefixFrom(addr, 64).Masked().String()
-	}
+	key := caller.Client().String()
 	limiter, found := a.strangers.get(key)
 	if !found {
 		limiter = rate.NewLimiter(strangerRate, strangerBurst)

@@ -4,7 +4,6 @@ package ratelimit
 import (
 	"cmp"
 	"context"
-	"net/netip"
 	"time"
 
 	"github.com/caddyserver/caddy/v2"
@@ -76,16 +75,8 @@ func (s *Service) limitsOf(req *pipeline.Request) Limits {
 	return *cmp.Or(s.own[req.Capability], &s.Limits)
 }
 
-// keyOf names the client's bucket. One IPv6 subscriber has a whole /64, and
-// clients without an address, as on a Unix socket, count as one.
-func keyOf(rate *Rate, req *pipeline.Request) key {
-	address, _ := netip.ParseAddr(req.Caller.IP)
-	client := address.As16()
-	if address.Unmap().Is6() {
-		clear(client[8:])
-	}
-	return key{rate, client}
-}
+// keyOf names the client's bucket.
+func keyOf(rate *Rate, req *pipeline.Request) key { return key{rate, req.Caller.Client().As16()} }
 
 func limited(what string, rate *Rate, wait time.Duration) *pipeline.Problem {
 	problem := pipeline.NewProblem(pipeline.RateLimited, "This address is over its limit of %s, %s. This request was not charged.", what, rate)
