@@ -26,6 +26,16 @@ const purchasesPerSeed = 500
 // world, and then compares the journal with the world's own ledger.
 // AGENT_COMMERCE_MODEL_PURCHASES sets how many.
 func TestModel(t *testing.T) {
+	eachSeed(t, func(t *testing.T, seed uint64) {
+		m := newModel(t, seed, (*world).rail)
+		for n := range purchasesPerSeed {
+			m.buy(n)
+		}
+		m.audit()
+	})
+}
+
+func eachSeed(t *testing.T, run func(t *testing.T, seed uint64)) {
 	purchases, err := strconv.Atoi(cmp.Or(os.Getenv("AGENT_COMMERCE_MODEL_PURCHASES"), "2000"))
 	if err != nil {
 		t.Fatal(err)
@@ -33,11 +43,7 @@ func TestModel(t *testing.T) {
 	for seed := range uint64((purchases + purchasesPerSeed - 1) / purchasesPerSeed) {
 		t.Run(fmt.Sprint("seed", seed), func(t *testing.T) {
 			t.Parallel()
-			m := newModel(t, seed)
-			for n := range purchasesPerSeed {
-				m.buy(n)
-			}
-			m.audit()
+			run(t, seed)
 		})
 	}
 }
@@ -49,14 +55,14 @@ type model struct {
 	pipeline *pipeline.Pipeline
 }
 
-func newModel(t *testing.T, seed uint64) *model {
+func newModel(t *testing.T, seed uint64, rail func(*world) pipeline.Rail) *model {
 	store, err := sqlite.Open(t.Context(), filepath.Join(t.TempDir(), "journal.db"))
 	must(t, err)
 	t.Cleanup(func() { must(t, store.Close()) })
 	w := &world{random: rand.New(rand.NewPCG(seed, 1)), now: time.Unix(1_800_000_000, 0), proofs: map[string]*proof{}, faults: map[string]int{}}
 	m := &model{world: w, t: t, store: store}
 
-	m.pipeline, err = pipeline.New(pipeline.Config{Site: "model", Rails: []pipeline.Rail{w}, Now: func() time.Time { return w.now }, Patience: time.Minute})
+	m.pipeline, err = pipeline.New(pipeline.Config{Site: "model", Rails: []pipeline.Rail{rail(w)}, Now: func() time.Time { return w.now }, Patience: time.Minute})
 	must(t, err)
 	for _, flow := range flows {
 		must(t, m.pipeline.Register(&pipeline.Capability{ID: string(flow), Flow: flow, Executor: w, Prices: []money.Price{{Amount: money.Unit, Currency: "USDC"}}}))

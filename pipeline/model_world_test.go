@@ -81,6 +81,8 @@ func (p *proof) land() {
 
 // The world as a rail.
 
+func (w *world) rail() pipeline.Rail { return w }
+
 func (*world) Info() pipeline.RailInfo {
 	return pipeline.RailInfo{Name: "model", Mode: journal.Test, Flow: pipeline.Authorization, SettleTimeout: time.Minute}
 }

@@ -24,7 +24,7 @@ type scripted struct {
 const scriptedIdle = 200 * time.Millisecond
 
 func newScripted(t *testing.T) *scripted {
-	s := &scripted{model: newModel(t, 0)}
+	s := &scripted{model: newModel(t, 0, (*world).rail)}
 	s.calm = true
 	var err error
 	s.pipeline, err = pipeline.New(*s.pipeline.Config())
