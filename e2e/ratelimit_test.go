@@ -127,7 +127,7 @@ func TestRateLimitBySiteCapabilityAndAddress(t *testing.T) {
 	bed.Reload("{\nservers {\ntrusted_proxies static 127.0.0.1\n}\n}\n" + shop)
 	bed.Expect(from("2001:db8::1", "/own"), 200, "")
 	bed.Expect(from("2001:db8::2", "/own"), 429, "rate_limited")
-	bed.Expect(from("2001:db8:0:1::1", "/own"), 200, "")
+	bed.Expect(from("2001:db8:0:100::1", "/own"), 200, "")
 
 	for _, line := range []string{"rate_limit 0 1m", "rate_limit 5", "rate_limit {\ncalls 5 soon\n}"} {
 		if err := bed.TryReload(testbed.Shop(line)); err == nil || !strings.Contains(err.Error(), "COUNT DURATION") {

@@ -65,7 +65,7 @@ func TestStrangersAreRationedInBoundedMemory(t *testing.T) {
 		refused := 0
 		for i := range 2 * strangerBurst {
 			who := new(agent)
-			who.call.Caller = &pipeline.Caller{IP: "2001:db8:0:" + strconv.Itoa(network) + "::" + strconv.Itoa(i)}
+			who.call.Caller = &pipeline.Caller{IP: "2001:db8:ffff:" + strconv.Itoa(network) + "00::" + strconv.Itoa(i)}
 			if a.rationStranger(who, op) != nil {
 				refused++
 			}

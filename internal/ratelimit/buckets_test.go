@@ -38,11 +38,11 @@ func TestAllowanceComesBackEvenly(t *testing.T) {
 
 func TestWhoIsOneClient(t *testing.T) {
 	for pair, same := range map[[2]string]bool{
-		{"192.0.2.1", "::ffff:192.0.2.1"}:           true,
-		{"192.0.2.1", "192.0.2.2"}:                  false,
-		{"::ffff:192.0.2.1", "::ffff:192.0.2.2"}:    false,
-		{"2001:db8:0:1::1", "2001:db8:0:1:ffff::2"}: true,
-		{"2001:db8:0:1::1", "2001:db8:0:2::1"}:      false,
+		{"192.0.2.1", "::ffff:192.0.2.1"}:        true,
+		{"192.0.2.1", "192.0.2.2"}:               false,
+		{"::ffff:192.0.2.1", "::ffff:192.0.2.2"}: false,
+		{"2001:db8:0:1::1", "2001:db8:0:ff::2"}:  true,
+		{"2001:db8:0:1::1", "2001:db8:0:100::1"}: false,
 	} {
 		if (from(nil, pair[0]) == from(nil, pair[1])) != same {
 			t.Errorf("%v: want the same client: %v", pair, same)
