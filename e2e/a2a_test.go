@@ -276,7 +276,7 @@ func TestA2ATaskIsCollectedAfterACrash(t *testing.T) {
 	task, challenge := a.begin(a2aInput)
 	a.Facilitator.Settle.Once(fault.WorkThen(fault.Hang))
 	payment := a.payment(challenge, a.Wallet.X402)
-	go func() { _, _ = payment.Send(t.Context()) }() // its answer is lost
+	a.Begin(payment) // its answer is lost
 	a.Eventually("the transfer", func() bool { return len(a.Transfers()) == 1 })
 	a.Kill()
 	a.Restart()

@@ -12,7 +12,7 @@ func TestAP2FreedMandateBuysOnce(t *testing.T) {
 	const rounds = 8
 	for round := range rounds {
 		call := s.direct(s.call)
-		first, other := call.With(s.Prove(call, s.Wallet.X402)), call.With(s.Prove(call, s.NewWallet().X402))
+		first, other := s.Paid(call, s.Wallet.X402), call.With(s.Prove(call, s.NewWallet().X402))
 		s.Backend.Once(fault.Status(500))
 		s.Expect(s.Send(first), 502, "backend_failed")
 		if both := s.SendAll(first, other); (both[0].Status == 200) == (both[1].Status == 200) {

@@ -33,6 +33,9 @@ type checkoutDialect struct {
 	conflict                                int
 }
 
+// checkoutTimeout is for a test that waits it out. Quotes must be answered within it too.
+const checkoutTimeout = "15s"
+
 // checkoutTotal is two mugs at 12.00, 8% tax and standard post.
 const checkoutTotal = 2400 + 192 + 500
 
@@ -127,7 +130,7 @@ func checkoutSite(checkout, ucp, site string) string {
 		` + site)
 }
 
-// reconfigure restarts, since a reload may close the connection under the next request.
+// reconfigure restarts on another Caddyfile.
 func (b *checkoutBed) reconfigure(caddyfile string) {
 	b.t.Helper()
 	b.Stop()

@@ -111,7 +111,7 @@ func TestCheckoutIsFreeOnlyWhenTheQuoteSaysSo(t *testing.T) {
 func TestCheckoutFreeOrderOutlivesFailureAndCrash(t *testing.T) {
 	t.Parallel()
 	b := newCheckoutBed(t, checkoutUCP)
-	b.Start(checkoutSite("timeout 3s", "", ""))
+	b.Start(checkoutSite("timeout "+checkoutTimeout, "", ""))
 	s := newFreeShop(b)
 	session := b.open()
 	b.orders.Once(fault.WorkThen(fault.Status(500)))

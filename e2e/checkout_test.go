@@ -254,7 +254,7 @@ func TestCheckoutUnknownOrderIsRetried(t *testing.T) {
 			b := newCheckoutBed(t, checkoutACP)
 			timeout := "1m"
 			if name == "placed, then silent" {
-				timeout = testbed.ShortTimeout
+				timeout = checkoutTimeout
 			}
 			b.Start(checkoutSite("timeout "+timeout, "", ""))
 			session := b.open()
@@ -331,7 +331,7 @@ func TestCheckoutKilledAtEachStep(t *testing.T) {
 			}
 			step.point(b).Once(hang)
 			complete := b.completion(session, b.grant(stripe.CardVisa))
-			go func() { _, _ = complete.Send(t.Context()) }()
+			b.Begin(complete)
 			b.Eventually("the step", reached.Load)
 			b.Kill()
 			b.Restart()

@@ -60,7 +60,7 @@ func TestConsoleBrowserResolvesAnUnknownPayment(t *testing.T) {
 	// The money moves, the answer is lost, and the chain cannot be asked.
 	bed.RPC.Set(fault.Status(503))
 	bed.Facilitator.Settle.Set(fault.WorkThen(fault.Drop))
-	paid := call.With(bed.Prove(call, bed.Wallet.X402))
+	paid := bed.Paid(call, bed.Wallet.X402)
 	unknown := bed.Send(paid)
 	bed.Expect(unknown, 503, "payment_unknown")
 	hash := bed.Transfers()[1].Tx.Hex()

@@ -5,7 +5,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/buyer"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/fault"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/testbed"
 )
@@ -43,7 +42,7 @@ func TestCrashFullDiskStopsSalesAndLosesNothing(t *testing.T) {
 			bed.NeedSQLite()
 			bed.Start(testbed.Shop(operatorShop))
 			call := bed.Post("/v1/work", `{"n":1}`)
-			paid := call.With(bed.Prove(call, bed.Wallet.X402))
+			paid := bed.Paid(call, bed.Wallet.X402)
 
 			hold, release := fault.Hold()
 			defer release()
@@ -52,16 +51,12 @@ func TestCrashFullDiskStopsSalesAndLosesNothing(t *testing.T) {
 				point = c.during(bed)
 			}
 			point.Once(hold)
-			answer := make(chan *buyer.Response, 1)
-			go func() {
-				res, _ := paid.Send(t.Context())
-				answer <- res
-			}()
+			answer := bed.Begin(paid)
 			bed.Eventually("the step", func() bool { return point.Count() == 1 })
 			free := crashFillDisk(t, bed.Caddy)
 			release()
 
-			res := <-answer
+			res := answer()
 			bed.Expect(res, 503, c.code)
 			if res.Challenged() || res.Header.Get("Retry-After") == "" {
 				t.Errorf("want Retry-After and no challenge, got %s", res)

@@ -198,7 +198,7 @@ func TestCreditPaysOnlyItsOwnSiteAndCurrency(t *testing.T) {
 func TestCreditPackIsRedeliveredWithAnotherToken(t *testing.T) {
 	bed, lookup := creditShop(t)
 	pack := creditPack(bed)
-	paid := pack.With(bed.Prove(pack, bed.Wallet.X402))
+	paid := bed.Paid(pack, bed.Wallet.X402)
 	bed.Facilitator.Settle.Once(fault.WorkThen(fault.Drop))
 	bed.Send(paid)
 	bed.Kill()

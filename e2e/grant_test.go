@@ -135,7 +135,7 @@ func TestGrantOpensOneJob(t *testing.T) {
 	}
 
 	start := bed.Post("/jobs?at=/jobs/1", `{}`)
-	paid := start.With(bed.Prove(start, bed.Wallet.X402))
+	paid := bed.Paid(start, bed.Wallet.X402)
 	first := bed.Send(paid)
 	bed.Expect(first, 202, "")
 	expectOpens(first, "/jobs/1 /jobs/1/result", "/jobs/2", "/jobs/10", "/jobs/2/result", "/jobs", "/jobs/1?job=2", "/jobs/1%2F..%2F2", "/jobs/1/../2", "/brief")

@@ -389,15 +389,11 @@ func TestHTTPShedsLoadBeforePayment(t *testing.T) {
 	hold, release := fault.Hold()
 	defer release()
 	bed.Backend.Once(hold)
-	first := make(chan *buyer.Response)
-	go func() {
-		res, _ := bed.Get("/a").Buy(t.Context(), bed.Wallet.X402)
-		first <- res
-	}()
+	first := bed.Begin(bed.Paid(bed.Get("/a"), bed.Wallet.X402))
 	bed.Eventually("the first run", func() bool { return bed.Backend.Count() == 1 })
 	bed.Expect(bed.Buy(bed.Get("/a?second"), bed.Wallet.X402), 503, "unavailable")
 	release()
-	bed.Expect(<-first, 200, "")
+	bed.Expect(first(), 200, "")
 	bed.ExpectTotals(1, 1)
 }
 
@@ -471,23 +467,20 @@ func TestHTTPStreams(t *testing.T) {
 }
 
 func TestHTTPLargeBodiesDoNotWaitForEachOthersBackend(t *testing.T) {
-	bed := x402Shop(t, "timeout 2m\ncapability a {\nroute POST /a\n}")
+	bed := x402Shop(t, "timeout 5m\ncapability a {\nroute POST /a\n}")
 	call := bed.Post("/a", strings.Repeat("x", 22<<20)).WithHeader("Content-Type", "text/plain")
 	hold, release := fault.Hold()
 	defer release()
 	bed.Backend.Handle(func(http.ResponseWriter, *http.Request) {})
 	bed.Backend.Set(hold)
-	answers := make(chan *buyer.Response, 3)
+	var answers []func() *buyer.Response
 	for range 3 { // more in all than is checked at once
-		go func() {
-			res, _ := call.Buy(t.Context(), bed.Wallet.X402)
-			answers <- res
-		}()
+		answers = append(answers, bed.Begin(bed.Paid(call, bed.Wallet.X402)))
 	}
 	bed.Eventually("three runs at once", func() bool { return bed.Backend.Count() == 3 })
 	release()
-	for range 3 {
-		bed.Expect(<-answers, 200, "")
+	for _, answer := range answers {
+		bed.Expect(answer(), 200, "")
 	}
 	bed.ExpectTotals(3, 3)
 }

@@ -116,7 +116,7 @@ func TestLifecycleSIGTERMFinishesOpenPurchases(t *testing.T) {
 		for range 2 {
 			i := len(calls)
 			order := lifecycleOrder(bed, int64(i))
-			call := order.With(bed.Prove(order, bed.Wallet.X402))
+			call := bed.Paid(order, bed.Wallet.X402)
 			calls = append(calls, call)
 			buyers.Go(func() { results[i], _ = call.Send(t.Context()) })
 		}

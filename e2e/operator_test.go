@@ -63,7 +63,7 @@ func operatorUnknown(bed *testbed.Bed, wallet buyer.Wallet, settlement fault.Fau
 	bed.RPC.Set(fault.Status(502))
 	bed.Facilitator.Settle.Once(settlement)
 	call := bed.Post("/v1/work", `{}`)
-	call = call.With(bed.Prove(call, wallet.X402))
+	call = bed.Paid(call, wallet.X402)
 	res := bed.Send(call)
 	bed.Expect(res, 503, "payment_unknown")
 	return call, res
@@ -172,8 +172,8 @@ func TestOperatorReconcilesWithTheServerStopped(t *testing.T) {
 	bed.RPC.Set(fault.Status(502))
 	bed.Facilitator.Settle.Once(fault.WorkThen(fault.Hang))
 	call := bed.Post("/v1/work", `{}`)
-	call = call.With(bed.Prove(call, bed.Wallet.X402))
-	go func() { _, _ = call.Send(t.Context()) }() // dies with the server
+	call = bed.Paid(call, bed.Wallet.X402)
+	bed.Begin(call) // dies with the server
 	bed.Eventually("the transfer", func() bool { return len(bed.Transfers()) == 1 })
 	bed.Kill()
 	bed.OutlastLease()
@@ -319,7 +319,7 @@ func TestOperatorBacksUpALiveJournalAndRestoresIt(t *testing.T) {
 	bed.NeedSQLite()
 	bed.Start(testbed.Shop(operatorShop))
 	call := bed.Post("/v1/work", `{}`)
-	call = call.With(bed.Prove(call, bed.Card.MPP))
+	call = bed.Paid(call, bed.Card.MPP)
 	first := bed.Send(call)
 	bed.Receipt(first)
 

@@ -121,15 +121,11 @@ func TestPostgresNodesSellAsOne(t *testing.T) {
 	hold, release := fault.Hold()
 	defer release()
 	bed.Backend.Once(hold)
-	held := make(chan *buyer.Response, 1)
-	go func() {
-		res, _ := nodes[0].Post("/order", `{}`).Buy(t.Context(), bed.Wallet.X402)
-		held <- res
-	}()
+	held := bed.Begin(bed.Paid(nodes[0].Post("/order", `{}`), bed.Wallet.X402))
 	bed.Eventually("the first to run", func() bool { return bed.Backend.Count() == 17 })
 	buyUntilServed(bed, nodes[1].Post("/order", `{}`))
 	release()
-	bed.Expect(<-held, 200, "")
+	bed.Expect(held(), 200, "")
 	bed.ExpectTotals(18, 7)
 }
 

@@ -208,7 +208,7 @@ func TestRailsBadProofsCostNoFacilitatorCall(t *testing.T) {
 		func(a *token.Authorization) { a.To = a.From },
 	} {
 		wallet := bed.Wallet.Altering(alter)
-		bad = append(bad, call.With(bed.Prove(call, wallet.X402)), call.With(bed.Prove(call, wallet.MPP)))
+		bad = append(bad, bed.Paid(call, wallet.X402), bed.Paid(call, wallet.MPP))
 	}
 	bad = append(bad, call.With(bed.Prove(call, bed.Wallet.Altering(func(a *token.Authorization) { a.Nonce[0]++ }).MPP)))
 	for _, pay := range []buyer.Method{bed.Wallet.MPP, bed.Card.MPP} {

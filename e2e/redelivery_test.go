@@ -73,7 +73,7 @@ func TestRedeliveryByIdempotencyKey(t *testing.T) {
 func TestRedeliveryIdenticalCallsAreSeparatePurchases(t *testing.T) {
 	bed := x402Shop(t, redeliveryShop)
 	call := bed.Post("/order", `{}`)
-	for _, res := range bed.SendAll(call.With(bed.Prove(call, bed.Wallet.X402)), call.With(bed.Prove(call, bed.Wallet.X402))) {
+	for _, res := range bed.SendAll(bed.Paid(call, bed.Wallet.X402), bed.Paid(call, bed.Wallet.X402)) {
 		bed.Expect(res, 200, "")
 	}
 	bed.Expect(bed.Buy(call, bed.Wallet.X402), 200, "")
@@ -112,7 +112,7 @@ func TestRedeliveryAfterACrash(t *testing.T) {
 		call := bed.Post(path, `{}`)
 		proof := bed.Prove(call, bed.Wallet.X402)
 		bed.Backend.Once(fault.Hang)
-		go func() { _, _ = call.With(proof).Send(t.Context()) }()
+		bed.Begin(call.With(proof))
 		bed.Eventually("the run", func() bool { return bed.Backend.Count() == 2*round+1 })
 		key := bed.Backend.Last().Header.Get("Idempotency-Key")
 		bed.Kill()
@@ -167,16 +167,11 @@ func TestRedeliveryHoldsARefusedPayerToOneCall(t *testing.T) {
 	hold, release := fault.Hold()
 	defer release()
 	bed.Backend.Once(hold)
-	open := make(chan *buyer.Response)
-	go func() {
-		res, _ := bed.Post("/order", `{"n":2}`).Buy(t.Context(), bed.Wallet.X402)
-		open <- res
-	}()
+	open := bed.Begin(bed.Paid(bed.Post("/order", `{"n":2}`), bed.Wallet.X402))
 	bed.Eventually("the second run", func() bool { return bed.Backend.Count() == 2 })
 	bed.Expect(bed.Buy(bed.Post("/order", `{"n":3}`), bed.Wallet.X402), 409, "payment_in_flight")
 	release()
-	res := <-open
-	bed.Expect(res, 200, "")
+	bed.Expect(open(), 200, "")
 
 	// A call that is paid for holds up no other, though it is still open.
 	hold, release = fault.Hold()

@@ -14,16 +14,10 @@ func TestSpentProofIsReplayedWhileItsCallIsOpen(t *testing.T) {
 	hold, release := fault.Hold()
 	defer release()
 	bed.Backend.Once(hold)
-	done := make(chan error, 1)
-	go func() {
-		_, err := call.With(proof).Send(t.Context())
-		done <- err
-	}()
+	answer := bed.Begin(call.With(proof))
 	bed.Eventually("the run", func() bool { return bed.Backend.Count() == 1 })
 	bed.Expect(bed.Send(bed.Post("/a", `{"n":2}`).With(proof)), 409, "payment_replayed")
 	release()
-	if err := <-done; err != nil {
-		t.Fatal(err)
-	}
+	bed.Expect(answer(), 200, "")
 	bed.ExpectTotals(1, 1)
 }

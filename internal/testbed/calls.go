@@ -51,6 +51,28 @@ func (b *Bed) SendAll(calls ...buyer.Request) []*buyer.Response {
 	return answers
 }
 
+// Begin sends a request in the background, and returns a function that waits for its answer.
+func (b *Bed) Begin(call buyer.Request) (answer func() *buyer.Response) {
+	var res *buyer.Response
+	done := make(chan error, 1)
+	go func() {
+		var err error
+		res, err = call.Send(b.t.Context())
+		done <- err
+	}()
+	return func() *buyer.Response {
+		b.t.Helper()
+		check(b.t, <-done)
+		return res
+	}
+}
+
+// Paid returns a request with a fresh proof, without sending that.
+func (b *Bed) Paid(call buyer.Request, pay buyer.Method) buyer.Request {
+	b.t.Helper()
+	return call.With(b.Prove(call, pay))
+}
+
 // Prove fetches a request's challenge and makes a proof for it, without sending that.
 func (b *Bed) Prove(call buyer.Request, pay buyer.Method) buyer.Proof {
 	b.t.Helper()
@@ -64,7 +86,7 @@ func (b *Bed) Prove(call buyer.Request, pay buyer.Method) buyer.Proof {
 // Buy sends a request, which must be challenged, and then sends it again with a fresh proof.
 func (b *Bed) Buy(call buyer.Request, pay buyer.Method) *buyer.Response {
 	b.t.Helper()
-	return b.Send(call.With(b.Prove(call, pay)))
+	return b.Send(b.Paid(call, pay))
 }
 
 // Receipt fetches the receipt that an answer names: bed.Receipt(res).Get("payment.status").

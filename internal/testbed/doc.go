@@ -42,5 +42,5 @@
 // named TestPostgres…, and in all when AGENT_COMMERCE_JOURNAL=postgres is set.
 //
 // Methods that fail the test must be called on its goroutine. On others, use
-// buyer.Request's own Send and Buy, or SendAll.
+// buyer.Request's own Send and Buy, or Begin or SendAll.
 package testbed
