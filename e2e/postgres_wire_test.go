@@ -157,9 +157,11 @@ func TestPostgresRoundTripsAndLostAnswers(t *testing.T) {
 	order := bed.Post("/order", `{"n":2}`)
 	relay.loseAnswerTo("settled")
 	bed.Expect(bed.Buy(order, bed.Wallet.X402), 503, "payment_unknown")
-	if res := buyUntilServed(bed, order); res.Header.Get("Idempotent-Replayed") != "true" {
+	res := buyUntilServed(bed, order)
+	if res.Header.Get("Idempotent-Replayed") != "true" {
 		t.Errorf("want the stored result: %s", res)
 	}
+	bed.Eventually("its record, which must not be the next write cut off", func() bool { return bed.Receipt(res).Get("delivery.status") == "delivered" })
 	bed.ExpectTotals(4, 4)
 
 	// So is a debit, which must not be sent again.
