@@ -83,8 +83,12 @@ func (w *summaryWorld) advance(tx *journal.Transaction) bool {
 	return true
 }
 
-// commit writes transactions through one node while both summarize.
+// commit writes transactions through one node while both summarize, which leaves the blocks' bounds to chance.
 func (w *summaryWorld) commit(transactions []*journal.Transaction) {
+	w.commitBeside(w.nodes[:], transactions)
+}
+
+func (w *summaryWorld) commitBeside(summarizing []*journal.Journal, transactions []*journal.Transaction) {
 	var work sync.WaitGroup
 	for _, tx := range transactions {
 		work.Go(func() {
@@ -93,7 +97,7 @@ func (w *summaryWorld) commit(transactions []*journal.Transaction) {
 			}
 		})
 	}
-	for _, node := range w.nodes {
+	for _, node := range summarizing {
 		work.Go(func() {
 			_, old := node.SummarizeOld(w.Context())
 			if _, err := node.Summarize(w.Context()); errors.Join(old, err) != nil {
@@ -302,7 +306,7 @@ func TestAPayerIsLookedForOnlyWhereItMayBe(t *testing.T) {
 				tx.Payment.Payer = "rare"
 			}
 		}
-		w.commit(w.all)
+		w.commitBeside(nil, w.all)
 		w.clock.Add(time.Minute.Milliseconds())
 		w.must(w.nodes[1].CatchUp(t.Context()))
 
