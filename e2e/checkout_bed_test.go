@@ -15,7 +15,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/santhosh-tekuri/jsonschema/v6"
+	"github.com/santhosh-tekuri/jsonschema/v5"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/examples/store/shop"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/buyer"
@@ -264,7 +264,7 @@ func checkoutSchema(dir, url string) (*jsonschema.Schema, error) {
 	defer checkoutSchemas.Unlock()
 	if checkoutSchemas.compiler == nil {
 		compiler := jsonschema.NewCompiler()
-		compiler.AssertFormat()
+		compiler.AssertFormat = true
 		files := os.DirFS(filepath.Join(dir, "ucp/2026-08-25-prerelease/schemas"))
 		err := fs.WalkDir(files, ".", func(path string, entry fs.DirEntry, err error) error {
 			if err != nil || entry.IsDir() {
@@ -274,11 +274,7 @@ func checkoutSchema(dir, url string) (*jsonschema.Schema, error) {
 			if err != nil {
 				return err
 			}
-			document, err := jsonschema.UnmarshalJSON(bytes.NewReader(text))
-			if err != nil {
-				return err
-			}
-			return compiler.AddResource(buyer.JSON(text).Get("$id"), document)
+			return compiler.AddResource(buyer.JSON(text).Get("$id"), bytes.NewReader(text))
 		})
 		if err != nil {
 			return nil, err

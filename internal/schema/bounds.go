@@ -3,14 +3,14 @@ package schema
 import (
 	"cmp"
 	"errors"
-	"fmt"
 	"iter"
 	"maps"
+	"net/url"
 	"slices"
 	"strconv"
 	"strings"
 
-	"github.com/santhosh-tekuri/jsonschema/v6"
+	"github.com/santhosh-tekuri/jsonschema/v5"
 )
 
 // The validator never stops early. It keeps an error for every wrong item, and
@@ -26,10 +26,7 @@ const (
 
 // inPlace lists the schemas that the validator may apply to the same value as s. Some are nil.
 func inPlace(s *jsonschema.Schema) []*jsonschema.Schema {
-	all := slices.Concat([]*jsonschema.Schema{s.Ref, s.RecursiveRef, s.Not, s.If, s.Then, s.Else}, s.AllOf, s.AnyOf, s.OneOf)
-	if s.DynamicRef != nil {
-		all = append(all, s.DynamicRef.Ref)
-	}
+	all := slices.Concat([]*jsonschema.Schema{s.Ref, s.RecursiveRef, s.DynamicRef, s.Not, s.If, s.Then, s.Else}, s.AllOf, s.AnyOf, s.OneOf)
 	for _, dependency := range s.Dependencies {
 		all = append(all, asSchema(dependency))
 	}
@@ -56,12 +53,6 @@ type graph struct {
 	nodes     map[*jsonschema.Schema]*node
 	root      *node
 	recursive bool
-}
-
-func newGraph(root *jsonschema.Schema) *graph {
-	g := &graph{nodes: map[*jsonschema.Schema]*node{}}
-	g.root = g.node(root)
-	return g
 }
 
 func (g *graph) add(schemas ...*jsonschema.Schema) (nodes []*node) {
@@ -92,54 +83,65 @@ func (g *graph) node(s *jsonschema.Schema) *node {
 	return n
 }
 
-// checkLoops refuses a chain of references that goes round without entering the value.
-func (g *graph) checkLoops() error {
-	ended := map[*node]bool{} // false while a node's chains are being followed
-	var loops func(*node) bool
-	loops = func(n *node) bool {
-		if _, seen := ended[n]; !seen {
-			ended[n] = false
-			ended[n] = !slices.ContainsFunc(n.inPlace, loops)
+// bound makes the validator stop early in long arrays and objects. If the schema
+// refers to itself, it returns the graph with which to weigh an input first.
+func bound(root *jsonschema.Schema) *graph {
+	g := &graph{nodes: map[*jsonschema.Schema]*node{}}
+	g.root = g.node(root)
+	for s := range g.nodes {
+		if strings.Contains(s.Location, "://json-schema.org/") { // a metaschema, which the whole process shares
+			continue
 		}
-		return !ended[n]
-	}
-	for s, n := range g.nodes {
-		if loops(n) {
-			return fmt.Errorf("not a valid JSON Schema: the references from %s go round in a loop", strings.TrimPrefix(s.Location, location))
+		unwrapCounts(s)
+		rest := &remainder{of: s, item: s.Items2020, property: asSchema(s.AdditionalProperties), name: s.PropertyNames}
+		if every := asSchema(s.Items); every != nil {
+			rest.item, s.Items = every, nil
+		}
+		if s.Items2020, s.PropertyNames = nil, nil; rest.property != nil {
+			s.AdditionalProperties = nil
+		}
+		if rest.item != nil || rest.property != nil || rest.name != nil {
+			s.Extensions = map[string]jsonschema.ExtSchema{"remainder": rest}
 		}
 	}
-	return nil
+	if !g.recursive {
+		return nil
+	}
+	return g
 }
 
 // affords reports whether checking the input takes work in proportion to its size.
 func (g *graph) affords(input any) bool {
 	budget := freeChecks + (checksPerValue+checksPerPart*len(g.nodes))*countValues(input)
-	return g.root.spend(input, &budget)
+	return g.root.spend(input, 0, &budget)
 }
 
-func (n *node) spend(value any, budget *int) bool {
-	if *budget--; *budget < 0 {
+// maxInPlace ends a chain of references that goes round without entering the value, which the validator refuses.
+const maxInPlace = 1000
+
+func (n *node) spend(value any, chain int, budget *int) bool {
+	if *budget--; *budget < 0 || chain > maxInPlace {
 		return false
 	}
-	all := func(nodes []*node, value any) bool {
-		return !slices.ContainsFunc(nodes, func(next *node) bool { return !next.spend(value, budget) })
+	all := func(nodes []*node, value any, chain int) bool {
+		return !slices.ContainsFunc(nodes, func(next *node) bool { return !next.spend(value, chain, budget) })
 	}
 	switch v := value.(type) {
 	case []any:
-		*budget -= len(v) // the validator may list them, whatever the schema
-		if slices.ContainsFunc(v, func(item any) bool { return !all(n.items, item) }) {
+		*budget -= len(v) // the validator lists them, whatever the schema
+		if slices.ContainsFunc(v, func(item any) bool { return !all(n.items, item, 0) }) {
 			return false
 		}
 	case map[string]any:
 		*budget -= len(v)
 		for name, member := range v {
 			declared := n.properties[name]
-			if !all(n.members, member) || declared == nil && !all(n.others, member) || declared != nil && !declared.spend(member, budget) {
+			if !all(n.members, member, 0) || declared == nil && !all(n.others, member, 0) || declared != nil && !declared.spend(member, 0, budget) {
 				return false
 			}
 		}
 	}
-	return all(n.inPlace, value)
+	return all(n.inPlace, value, chain+1)
 }
 
 func countValues(value any) int {
@@ -163,45 +165,47 @@ type remainder struct {
 	item, property, name *jsonschema.Schema
 }
 
-// stopEarly hands those keywords to a remainder. The validator has already noted that they evaluate all that is left.
-func stopEarly(s *jsonschema.Schema) {
-	r := &remainder{of: s, item: cmp.Or(s.Items2020, asSchema(s.Items)), property: asSchema(s.AdditionalProperties), name: s.PropertyNames}
-	if r.item != nil {
-		s.Items, s.Items2020 = nil, nil
-	}
-	if r.property != nil {
-		s.AdditionalProperties = nil
-	}
-	if s.PropertyNames = nil; cmp.Or(r.item, r.property, r.name) != nil {
-		s.Extensions = append(s.Extensions, r)
-	}
-}
-
-func (r *remainder) Validate(ctx *jsonschema.ValidatorContext, value any) {
-	var found []*jsonschema.ValidationError
+func (r *remainder) Validate(ctx jsonschema.ValidationContext, value any) error {
+	var causes []error
+	var reported []Violation
 	for err := range r.verdicts(ctx, value) {
 		if invalid, ok := errors.AsType[*jsonschema.ValidationError](err); ok {
-			ctx.AddErr(invalid)
-			if found = faults(invalid, found); len(found) >= maxViolations {
-				return
+			causes = append(causes, invalid)
+			if reported = violations(invalid, reported); len(reported) >= maxViolations {
+				break
 			}
 		}
 	}
+	if causes == nil {
+		return nil
+	}
+	return jsonschema.ValidationError{}.Group(ctx.Error("", ""), causes...)
 }
 
-func (r *remainder) verdicts(ctx *jsonschema.ValidatorContext, value any) iter.Seq[error] {
+var pointerEscapes = strings.NewReplacer("~", "~0", "/", "~1")
+
+func (r *remainder) verdicts(ctx jsonschema.ValidationContext, value any) iter.Seq[error] {
 	return func(yield func(error) bool) {
 		switch v := value.(type) {
 		case []any:
 			for i := len(r.of.PrefixItems); r.item != nil && i < len(v); i++ {
-				if !yield(ctx.Validate(r.item, v[i], []string{strconv.Itoa(i)})) {
+				ctx.EvaluatedItem(i)
+				if !yield(ctx.Validate(r.item, "items", v[i], strconv.Itoa(i))) {
 					return
 				}
 			}
 		case map[string]any:
 			for name, member := range v {
-				if r.name != nil && !yield(ctx.Validate(r.name, name, []string{name})) ||
-					r.property != nil && !r.declares(name) && !yield(ctx.Validate(r.property, member, []string{name})) {
+				// An empty place would tell the validator that it is still at the same value.
+				place := cmp.Or(url.PathEscape(pointerEscapes.Replace(name)), `""`)
+				if r.name != nil && !yield(ctx.Validate(r.name, "propertyNames", name, place)) {
+					return
+				}
+				if r.property == nil || r.declares(name) {
+					continue
+				}
+				ctx.EvaluatedProp(name)
+				if !yield(ctx.Validate(r.property, "additionalProperties", member, place)) {
 					return
 				}
 			}

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/santhosh-tekuri/jsonschema/v6"
+	"github.com/santhosh-tekuri/jsonschema/v5"
 )
 
 func mustCompile(t *testing.T, source string) *Schema {
@@ -50,8 +50,8 @@ func TestBoundsChangeNoVerdict(t *testing.T) {
 			for _, value := range values {
 				input := object(t, `{"v":`+value+`}`)
 				var want []Violation
-				if err := plain.Validate(input); err != nil {
-					want = violations(err)
+				if invalid, ok := errors.AsType[*jsonschema.ValidationError](plain.Validate(input)); ok {
+					want = violations(invalid, nil)
 				}
 				got := bounded.Validate(input)
 				if len(got) != len(want) || slices.ContainsFunc(got, func(v Violation) bool { return !slices.Contains(want, v) }) {

@@ -4,12 +4,13 @@ package schema
 
 import (
 	"cmp"
-	"encoding/json"
+	"errors"
+	"fmt"
 	"slices"
 	"strings"
 	"unicode"
 
-	"github.com/santhosh-tekuri/jsonschema/v6"
+	"github.com/santhosh-tekuri/jsonschema/v5"
 )
 
 // Schema is a compiled JSON Schema. A nil Schema allows everything.
@@ -36,10 +37,6 @@ func Compile(source []byte) (*Schema, error) {
 	if err != nil {
 		return nil, err
 	}
-	parts := newGraph(root)
-	if err := parts.checkLoops(); err != nil {
-		return nil, err
-	}
 	s := &Schema{root: root, fields: map[string]*Field{}, folded: map[string]string{}}
 	for _, object := range alternatives(root, nil) {
 		for name, property := range object.Properties {
@@ -49,13 +46,7 @@ func Compile(source []byte) (*Schema, error) {
 			s.fields[name].learn(property)
 		}
 	}
-	for part := range parts.nodes { // last, since these take keywords out
-		amend(part)
-		stopEarly(part)
-	}
-	if parts.recursive {
-		s.recursion = parts
-	}
+	s.recursion = bound(root) // last, since it takes keywords out
 	return s, nil
 }
 
@@ -75,36 +66,26 @@ func (f *Field) learn(property *jsonschema.Schema) {
 	for _, s := range alternatives(property, nil) {
 		f.Types = append(f.Types, types(s)...)
 		f.Binary = f.Binary || binary(s)
-		for _, item := range alternatives(s.Items2020, alternatives(asSchema(s.Items), nil)) {
+		items, _ := s.Items.(*jsonschema.Schema)
+		for _, item := range alternatives(s.Items2020, alternatives(items, nil)) {
 			f.ItemTypes = append(f.ItemTypes, types(item)...)
 			f.Binary = f.Binary || binary(item)
 		}
 	}
 }
 
-func binary(s *jsonschema.Schema) bool {
-	return s.Format == binaryFormat || s.ContentEncoding != nil && s.ContentEncoding.Name == "base64"
-}
+func binary(s *jsonschema.Schema) bool { return s.Format == "binary" || s.ContentEncoding == "base64" }
 
 // types lists the types that a schema declares, or that its enum implies.
-func types(s *jsonschema.Schema) (found []string) {
-	var values []any
-	if s.Types != nil {
-		found = s.Types.ToStrings()
-	}
-	if s.Const != nil {
-		values = append(values, *s.Const)
-	}
-	if s.Enum != nil {
-		values = append(values, s.Enum.Values...)
-	}
-	for _, value := range values {
+func types(s *jsonschema.Schema) []string {
+	found := slices.Clone(s.Types)
+	for _, value := range slices.Concat(s.Enum, s.Constant) {
 		switch value.(type) {
 		case string:
 			found = append(found, "string")
 		case bool:
 			found = append(found, "boolean")
-		case json.Number:
+		case fmt.Stringer: // json.Number
 			found = append(found, "number")
 		}
 	}
@@ -126,7 +107,7 @@ func (s *Schema) Field(name string) *Field {
 
 // AllowsObject reports whether an object can be valid.
 func (s *Schema) AllowsObject() bool {
-	return s == nil || s.root.Types == nil || slices.Contains(s.root.Types.ToStrings(), "object")
+	return s == nil || len(s.root.Types) == 0 || slices.Contains(s.root.Types, "object")
 }
 
 // Closed reports whether only declared fields are allowed.
@@ -147,10 +128,14 @@ func (s *Schema) Validate(input map[string]any) []Violation {
 	if s.recursion != nil && !s.recursion.affords(input) {
 		return []Violation{{"", "it nests too deeply to be checked against this schema's alternatives"}}
 	}
-	if err := s.root.Validate(input); err != nil {
-		return violations(err)
+	err := s.root.Validate(input)
+	if err == nil {
+		return nil
 	}
-	return nil
+	if invalid, ok := errors.AsType[*jsonschema.ValidationError](err); ok {
+		return violations(invalid, nil)
+	}
+	return []Violation{{"", err.Error()}}
 }
 
 // underscores is what PHP makes of a name.
