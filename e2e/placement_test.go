@@ -56,6 +56,12 @@ func TestPlacementRefusesWaysRoundTheGateway(t *testing.T) {
 		"root /srv; GATEWAY(pass *; capability b {; route GET /b.html; }); route {; try_files {path}.html {path}; }; file_server":                   "GET /b is let through",
 		"GATEWAY(capability b {; route GET /free/{path...}; price free; }); handle_path /free/* {; API; }; API":                                     "served by the free capability b",
 		"GATEWAY(pass *; {$RAIL_STRIPE}; checkout {; quote POST /quote; order POST /order; expose mcp; }); handle /buy {; rewrite * /order; }; API": "POST /buy is let through",
+
+		// The files that are sold lie inside a public folder.
+		"GATEWAY(pass *); handle /v1/* {; root /www/paid; file_server; }; handle {; root /www; try_files {path} /index.html; file_server; }": "GET /paid/v1/report is let through by pass and reaches file_server as /www/paid/v1/report, unpaid: keep the files",
+		"handle_path /dl/* {; root paid/; GATEWAY(backend_header X-Key secret); file_server; }; handle {; file_server; }":                    "GET /paid/v1/report goes round",
+		"handle_path /api/* {; GATEWAY(); php_fastcgi :2; }; handle {; php_fastcgi :2; }":                                                    "GET /v1/report goes round",
+		"handle_path /api/* {; GATEWAY(); API {; header_up X-Forwarded-Prefix /api; }; }; handle {; API; }":                                  "GET /v1/report goes round",
 	} {
 		expectPlacement(t, bed, lines, refusal)
 	}
@@ -94,6 +100,17 @@ func TestPlacementAcceptsSoundSites(t *testing.T) {
 		"GATEWAY(pass *); php_fastcgi 127.0.0.1:1; file_server",
 		"GATEWAY(pass *); handle /v1/* {; root /paid; file_server; }; handle_path /free/* {; root /free; file_server; }",
 		"GATEWAY(pass *); @sold vars {http.agent_commerce.capability} report; handle @sold {; API; }; handle_path /web/* {; WEB; }; WEB",
+
+		// What looks like one backend is two.
+		"handle_path /api/* {; root /api; GATEWAY(); php_fastcgi :2; }; handle {; root /blog; php_fastcgi :2; file_server; }",
+		"handle {; php_fastcgi :2 {; root /blog; }; }; handle_path /api/* {; GATEWAY(); php_fastcgi :2 {; root /api; }; }",
+		"handle_path /api/* {; vars up :2; GATEWAY(); reverse_proxy {vars.up}; }; handle {; vars up :3; reverse_proxy {vars.up}; }",
+		"handle_path /dl/* {; fs bucket; GATEWAY(); file_server; }; handle {; file_server; }",
+		"root /www; root /v1/* /paid; GATEWAY(pass *); handle_path /static/* {; file_server; }; file_server",
+		"root /app; GATEWAY(pass *); handle_path /static/* {; file_server; }; php_fastcgi :2; file_server",
+		"handle_path /api/* {; GATEWAY(); @a query a=1; @b not query a=1; reverse_proxy @a :2; reverse_proxy @b :3; }; handle {; WEB; }",
+		"handle_path /dl/* {; root /www/paid; GATEWAY(); file_server; }; handle {; root /www; file_server {; hide paid; }; }",
+		"handle_path /dl/* {; root /www/paid; GATEWAY(); file_server; }; handle {; root /www; file_server {; hide /www/paid; }; }",
 	} {
 		expectPlacement(t, bed, lines, "")
 	}

@@ -3,7 +3,9 @@ package placement
 import (
 	"maps"
 	"net/http"
+	"net/url"
 	"path"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -20,14 +22,22 @@ type clues struct {
 	// rewrites make a new path from the old, other than by taking off a prefix.
 	rewrites []*rewrite.Rewrite
 	headers  []http.Header
+	// folders are the roots that files are served from.
+	folders []string
 }
 
 func (l *layout) clues() *clues {
-	c := &clues{prefixes: []string{""}, headers: []http.Header{nil}}
+	c := &clues{prefixes: []string{""}, headers: []http.Header{nil}, folders: []string{absolute("")}}
 	for _, s := range l.steps {
-		if b, ok := s.(*block); ok {
-			c.addBlock(b)
-		} else if r := rewriteOf(s); r != nil {
+		switch s := s.(type) {
+		case *block:
+			c.addBlock(s)
+		case root:
+			c.folders = append(c.folders, absolute(string(s)))
+		case *server:
+			c.folders = append(c.folders, absolute(s.root))
+		}
+		if r := rewriteOf(s); r != nil {
 			c.addRewrite(r)
 		}
 	}
@@ -82,6 +92,16 @@ func (c *clues) addPattern(pattern string) {
 
 func (c *clues) addPrefix(prefix string) {
 	c.prefixes = append(c.prefixes, strings.TrimSuffix(path.Join("/", prefix), "/"))
+}
+
+// names returns the paths that the file has in each folder that holds it.
+func (c *clues) names(file string) (paths []string) {
+	for _, folder := range c.folders {
+		if name, err := filepath.Rel(folder, file); err == nil && filepath.IsLocal(name) {
+			paths = append(paths, (&url.URL{Path: path.Join("/", filepath.ToSlash(name))}).EscapedPath())
+		}
+	}
+	return paths
 }
 
 // paths returns those that might be rewritten to one of the given paths, or are one.

@@ -20,8 +20,23 @@ type target struct {
 	capability *pipeline.Capability
 	sent       call
 	*trip
-	// elsewhere is set if calls that never meet the gateway may end there too.
-	elsewhere bool
+	// partial is set if the sample call lies outside the part that is sold.
+	partial bool
+	// keyed is set if the gateway adds a key of its own.
+	keyed bool
+}
+
+// opensTo reports whether the backend would serve a trip that arrives as the target does.
+func (target *target) opensTo(t *trip, a arrival, throughGateway bool) bool {
+	switch {
+	case target.partial && !throughGateway:
+		return false
+	case a.at == fileServer: // which checks no header
+		return true
+	case target.keyed && !throughGateway: // the gateway is one of its customers, beside those who call it directly
+		return false
+	}
+	return !slices.ContainsFunc(target.credentials, func(header string) bool { return !slices.Contains(t.credentials, header) })
 }
 
 // targets follows each such call from the gateway to its backend.
@@ -31,16 +46,15 @@ func (l *layout) targets() (targets []*target) {
 		var sent call
 		sent.method, sent.path = example(r)
 		t := l.newTrip(sent, nil)
-		t.root = l.rootAtGateway()
-		// With a key of its own, the gateway is one of the backend's customers, beside those who call it directly.
-		elsewhere := len(key) > 0
+		t.root = l.rootAtGateway(c)
+		partial := false
 		if c != nil {
 			t.replacer().Set(backend.CapabilityPlaceholder, c.ID)
 			// A subtree that is wider than the gateway's own block means only the part within it.
-			elsewhere = elsewhere || strings.HasSuffix(c.Route.Path, "...}") && l.narrows(c.Route)
+			partial = strings.HasSuffix(c.Route.Path, "...}") && l.narrows(c.Route)
 		}
 		t.run(l.gateway+1, asGateway)
-		targets = append(targets, &target{c, sent, t, elsewhere})
+		targets = append(targets, &target{c, sent, t, partial, len(key) > 0})
 	}
 	for _, c := range p.Capabilities() {
 		if !c.Free() && !c.Backend.IsZero() {
@@ -53,8 +67,15 @@ func (l *layout) targets() (targets []*target) {
 	return targets
 }
 
-// rootAtGateway is the last root that is set on the way to the gateway for every request.
-func (l *layout) rootAtGateway() (folder string) {
+// rootAtGateway is the last root that is set on the way to the gateway for the capability's buyers, or else for every request.
+func (l *layout) rootAtGateway(c *pipeline.Capability) (folder string) {
+	if c != nil && !c.Route.IsZero() {
+		var bought call
+		bought.method, bought.path = example(c.Route)
+		if t := l.newTrip(bought, nil); t.run(0, toGateway) {
+			return t.root
+		}
+	}
 	for s := range l.approach {
 		if r, ok := s.(root); ok {
 			folder = string(r)
@@ -82,13 +103,17 @@ func (l *layout) checkDetours() error {
 	var attempts []call
 	var methods []string
 	for _, target := range targets {
+		ends := []string{target.sent.path, target.request.URL.EscapedPath()}
 		for _, a := range target.arrivals {
-			byArrival[a], files[a.path] = cmp.Or(byArrival[a], target), true
+			byArrival[a] = cmp.Or(byArrival[a], target)
+			if a.at == fileServer {
+				files[a.path], ends = true, append(ends, clues.names(a.path)...)
+			}
 		}
 		if target.arrivals == nil {
 			continue
 		}
-		for _, path := range clues.paths(target.sent.path, target.request.URL.EscapedPath()) {
+		for _, path := range clues.paths(ends...) {
 			attempts = append(attempts, call{method: target.sent.method, path: path})
 		}
 		if !slices.Contains(methods, target.sent.method) {
@@ -111,7 +136,7 @@ func (l *layout) checkDetours() error {
 
 func (l *layout) attempt(c call, targets map[arrival]*target, files map[string]bool) error {
 	t := l.newTrip(c, files)
-	way, remedy := "", "put agent_commerce at the top level of the site block, or have the backend demand a key that backend_header adds"
+	var way, remedy string
 	if t.run(0, asStranger) {
 		if way, remedy = t.throughGateway(); way != "" {
 			t.run(l.gateway+1, asStranger)
@@ -119,9 +144,13 @@ func (l *layout) attempt(c call, targets map[arrival]*target, files map[string]b
 	}
 	for _, a := range t.arrivals {
 		target := targets[a]
-		if target == nil || way == "" && target.elsewhere ||
-			slices.ContainsFunc(target.credentials, func(header string) bool { return !slices.Contains(t.credentials, header) }) {
+		if target == nil || !target.opensTo(t, a, way != "") {
 			continue
+		}
+		if a.at == fileServer {
+			remedy = "keep the files that are sold outside that file_server's root, or hide them from it; or " + cmp.Or(remedy, moveUp)
+		} else if way == "" {
+			remedy = moveUp + ", or have the backend demand a key that backend_header adds"
 		}
 		err := fmt.Errorf("%s %s and reaches %s as %s, unpaid: %s", c, cmp.Or(way, "goes round agent_commerce"), a.at, a.path, remedy)
 		if target.capability != nil {

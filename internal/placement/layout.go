@@ -1,11 +1,8 @@
 package placement
 
 import (
-	"bytes"
-	"cmp"
 	"encoding/json"
 	"slices"
-	"strings"
 
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
@@ -20,6 +17,8 @@ type layout struct {
 	steps []step
 	// gateway is the index of the gateway being checked, or -1.
 	gateway int
+	// virtualFiles is set if a file's name may be one on another file system.
+	virtualFiles bool
 
 	ctx      caddy.Context
 	site     *Site
@@ -40,24 +39,6 @@ type block struct {
 
 // detour reports whether a request for the gateway need not enter the block.
 func (b *block) detour() bool { return !b.gateway && (len(b.matchers) > 0 || b.group != "") }
-
-// root sets the folder of the file servers that follow.
-type root string
-
-// credentials are headers that are set to a fixed value, which a backend may demand.
-type credentials []string
-
-// server is a reverse_proxy or a file_server.
-type server struct {
-	upstreams   []string // nil for files
-	root        string
-	credentials credentials
-	rewrite     *rewrite.Rewrite
-	// cgi is set if the backend routes by the address that was asked for, whatever it was rewritten to.
-	cgi bool
-	// passesOn is set if it leaves some requests to the next handler.
-	passesOn bool
-}
 
 // guard is a handler that may refuse a request, or of which we know nothing.
 type guard struct{}
@@ -94,6 +75,16 @@ func (l *layout) approach(yield func(step) bool) {
 			return
 		}
 	}
+}
+
+// enclosure returns the end of the innermost block that holds the gateway and the given step, and that not every request enters.
+func (l *layout) enclosure(i int) int {
+	for _, s := range slices.Backward(l.steps[:l.gateway]) {
+		if b, ok := s.(*block); ok && b.end > i && (len(b.matchers) > 0 || b.group != "") {
+			return b.end
+		}
+	}
+	return len(l.steps)
 }
 
 func is[T any](value any) bool {
@@ -178,11 +169,12 @@ func (l *layout) addHandler(name string, handler any) {
 		if folder, ok := (*h)["root"].(string); ok {
 			l.steps = append(l.steps, root(folder))
 		}
+		l.virtualFiles = l.virtualFiles || (*h)["fs"] != nil
 	case *headers.Handler:
 		l.steps = append(l.steps, fixedHeaders(h))
 	case *fileserver.FileServer:
-		// Provisioning has named the default, or has yet to.
-		l.steps = append(l.steps, &server{root: strings.TrimPrefix(h.Root, "{http.vars.root}"), passesOn: h.PassThru})
+		l.steps = append(l.steps, &server{root: ownRoot(h.Root), hidden: h.Hide, passesOn: h.PassThru})
+		l.virtualFiles = l.virtualFiles || h.FileSystem != "" && h.FileSystem != "{http.vars.fs}"
 	case *reverseproxy.Handler:
 		l.steps = append(l.steps, proxy(h))
 	default:
@@ -192,37 +184,4 @@ func (l *layout) addHandler(name string, handler any) {
 			l.steps = append(l.steps, guard{})
 		}
 	}
-}
-
-var loopback = strings.NewReplacer("127.0.0.1:", "localhost:", "[::1]:", "localhost:")
-
-func proxy(h *reverseproxy.Handler) step {
-	if h.Rewrite != nil && h.HandleResponse != nil { // forward_auth
-		return guard{}
-	}
-	s := &server{upstreams: []string{}, credentials: fixedHeaders(h.Headers), rewrite: h.Rewrite}
-	s.cgi = bytes.Contains(h.TransportRaw, []byte(`"fastcgi"`)) || caddy.GetModuleName(h.Transport) == "fastcgi"
-	for _, upstream := range h.Upstreams {
-		dial := loopback.Replace(upstream.Dial)
-		if strings.HasPrefix(dial, ":") {
-			dial = "localhost" + dial
-		}
-		s.upstreams = append(s.upstreams, dial)
-	}
-	return s
-}
-
-func fixedHeaders(h *headers.Handler) (fixed credentials) {
-	if h == nil {
-		return nil
-	}
-	operations := cmp.Or(h.Request, new(headers.HeaderOps))
-	for _, set := range []map[string][]string{operations.Set, operations.Add} {
-		for name, values := range set {
-			if value := strings.Join(values, ","); !strings.Contains(value, "{http.") {
-				fixed = append(fixed, strings.ToLower(name)+": "+value)
-			}
-		}
-	}
-	return fixed
 }

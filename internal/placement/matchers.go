@@ -3,6 +3,7 @@ package placement
 import (
 	"encoding/json"
 	"net/http"
+	"path"
 	"slices"
 	"strings"
 
@@ -88,11 +89,13 @@ func (t *trip) judgeOne(matcher any, unknown verdict) verdict {
 	return no
 }
 
-// tryFiles takes the files that are sold to exist, and no others.
+// tryFiles takes the files that are sold to exist, and the script to which php_fastcgi sends a path with no extension.
 func (t *trip) tryFiles(m *fileserver.MatchFile) verdict {
-	for _, pattern := range m.TryFiles {
-		if file := t.replacer().ReplaceAll(pattern, ""); t.files[file] {
-			t.replacer().Set("http.matchers.file.relative", file)
+	for i, pattern := range m.TryFiles {
+		name := "/" + strings.TrimPrefix(t.replacer().ReplaceAll(pattern, ""), "/")
+		isScript := m.SplitPath != nil && i == len(m.TryFiles)-1 && path.Ext(name) == ".php" && path.Ext(t.request.URL.Path) == ""
+		if isScript || t.files[t.file(ownRoot(m.Root), name)] {
+			t.replacer().Set("http.matchers.file.relative", name)
 			return yes
 		}
 	}

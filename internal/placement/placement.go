@@ -23,6 +23,9 @@ import (
 
 const gatewayName = "agent_commerce"
 
+// moveUp is the remedy for most ways round the gateway.
+const moveUp = "put agent_commerce at the top level of the site block"
+
 // anyValue fills path parameters. A route that singles out one value is the merchant's own exception.
 const anyValue = "1234567"
 
@@ -83,7 +86,7 @@ func (l *layout) checkShadows() error {
 		if t.run(0, asStranger) || t.arrivals == nil || !direct.run(0, toGateway) || direct.request.URL.EscapedPath() != path {
 			return nil
 		}
-		return fmt.Errorf("%s goes to %s before agent_commerce sees it, unpaid: put agent_commerce at the top level of the site block, or narrow the earlier matcher", c, t.arrivals[0].at)
+		return fmt.Errorf("%s goes to %s before agent_commerce sees it, unpaid: %s, or narrow the earlier matcher", c, t.arrivals[0].at, moveUp)
 	}
 	for _, c := range p.Capabilities() {
 		if !c.Free() && !c.Route.IsZero() && c.Exposed("http") {

@@ -1,7 +1,6 @@
 package placement
 
 import (
-	"cmp"
 	"context"
 	"maps"
 	"net"
@@ -30,13 +29,10 @@ func (c call) String() string {
 	return text
 }
 
-// arrival is a request as one backend receives it.
-type arrival struct{ at, method, path, query string }
-
 // trip follows a call through a layout, without running any handler.
 type trip struct {
 	*layout
-	// files are the paths that a file matcher finds.
+	// files are those that a file matcher finds.
 	files map[string]bool
 
 	call        call
@@ -83,7 +79,14 @@ const (
 func (t *trip) run(from int, how walk) (atGateway bool) {
 	// Before this step, the request is in a route that the gateway's requests need not take.
 	aside := 0
-	for i := from; i < len(t.steps); i++ {
+	end := len(t.steps)
+	// A paid call that may have been answered is not followed out of the gateway's block.
+	mayAnswer := func(i int) {
+		if how == asGateway {
+			end = min(end, t.enclosure(i))
+		}
+	}
+	for i := from; i < end; i++ {
 		guarded := how == asStranger && (i < aside || i > t.gateway && from == 0)
 		switch s := t.steps[i].(type) {
 		case *block:
@@ -93,6 +96,9 @@ func (t *trip) run(from int, how walk) (atGateway bool) {
 			case v == maybe && how == asStranger && (s.serves || s.refuses) && (guarded || dependsOnPath(s.matchers)):
 				return false
 			case v != yes:
+				if v == maybe && s.serves {
+					mayAnswer(i)
+				}
 				i = s.end - 1
 			}
 		case *rewrite.Rewrite:
@@ -109,6 +115,7 @@ func (t *trip) run(from int, how walk) (atGateway bool) {
 			if guarded {
 				return false
 			}
+			mayAnswer(i)
 		case stop:
 			return i == t.gateway
 		}
@@ -129,31 +136,4 @@ func (t *trip) enters(b *block, how walk) verdict {
 		t.groups = append(t.groups, b.group)
 	}
 	return v
-}
-
-func (t *trip) arrive(s *server) {
-	r := t.request
-	if s.rewrite != nil {
-		s.rewrite.Rewrite(r, t.replacer())
-	}
-	a := arrival{method: r.Method, path: r.URL.Path, query: r.URL.RawQuery}
-	if s.upstreams == nil {
-		a.at = "file_server in " + cmp.Or(s.root, t.root, ".")
-		t.arrivals = append(t.arrivals, a)
-		return
-	}
-	if s.cgi {
-		a.path, _ = url.PathUnescape(t.call.path)
-	}
-	// Most backends ignore a final slash.
-	a.path = cmp.Or(strings.TrimSuffix(a.path, "/"), "/")
-	t.credentials = append(t.credentials, s.credentials...)
-	host := ""
-	if i := slices.IndexFunc(s.credentials, func(header string) bool { return strings.HasPrefix(header, "host: ") }); i >= 0 {
-		host = " (" + s.credentials[i] + ")"
-	}
-	for _, upstream := range s.upstreams {
-		a.at = "reverse_proxy " + upstream + host
-		t.arrivals = append(t.arrivals, a)
-	}
 }
