@@ -82,7 +82,7 @@ func (in *input) addParameter(name, text string) error {
 	if given, ok := in.fields[name]; ok && pipeline.Text(given) == text {
 		return nil
 	}
-	return in.add(name, in.convert(name, []string{text}))
+	return in.addText(name, text)
 }
 
 func (in *input) addBody(body []byte, header http.Header) error {
@@ -149,14 +149,19 @@ func (in *input) addForm(encoded string) error {
 
 func (in *input) addTexts(form url.Values) error {
 	for name, texts := range form {
-		if !utf8.ValidString(name) || slices.ContainsFunc(texts, func(text string) bool { return !utf8.ValidString(text) }) {
-			return fieldError{fmt.Sprintf("%.100s", name), "is not UTF-8 text"}
-		}
-		if err := in.add(name, in.convert(name, texts)); err != nil {
+		if err := in.addText(name, texts...); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// addText refuses bytes that are not UTF-8, which the digest could not tell apart.
+func (in *input) addText(name string, texts ...string) error {
+	if !utf8.ValidString(name) || slices.ContainsFunc(texts, func(text string) bool { return !utf8.ValidString(text) }) {
+		return fieldError{fmt.Sprintf("%.100s", name), "is not UTF-8 text"}
+	}
+	return in.add(name, in.convert(name, texts))
 }
 
 // addUpload reads the parts rather than the bytes, since a retry has another boundary.

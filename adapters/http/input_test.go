@@ -45,6 +45,19 @@ func FuzzReadInput(f *testing.F) {
 	})
 }
 
+func TestTextThatIsNotUTF8IsRefused(t *testing.T) {
+	c := &pipeline.Capability{ID: "a", Route: route.MustParse("GET", "/a/{id}")}
+	for _, sent := range []struct {
+		parameter, query string
+		refused          bool
+	}{{"café", "q=caf%C3%A9", false}, {"caf\xe9", "", true}, {"a", "q=caf%E9", true}, {"a", "caf%E9=1", true}} {
+		caller := &pipeline.Caller{HTTP: httptest.NewRequest(http.MethodGet, "/a/b?"+sent.query, nil), Parameters: map[string]string{"id": sent.parameter}}
+		if in := readInput(httptest.NewRecorder(), caller, c); (in.Problem != nil) != sent.refused {
+			t.Errorf("%q with the query %q: %v", sent.parameter, sent.query, in.Problem)
+		}
+	}
+}
+
 // BenchmarkSmallInput is what every call pays for its input.
 func BenchmarkSmallInput(b *testing.B) {
 	p, err := pipeline.New(pipeline.Config{})
