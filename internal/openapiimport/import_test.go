@@ -350,12 +350,20 @@ func TestFilesBesideTheDocument(t *testing.T) {
 	}
 }
 
+func TestAnEscapedURLCostsOnlyItsOperation(t *testing.T) {
+	result := importField(t, `{"$ref": "https:\/\/example.com\/x.json"}`, false)
+	if len(result.Skipped) != 1 || !strings.Contains(result.Skipped[0].Text, "never fetched") {
+		t.Errorf("skipped %v", result.Skipped)
+	}
+}
+
 func TestUnusableFiles(t *testing.T) {
 	for content, want := range map[string]string{
 		"":                                "not an OpenAPI 3 document",
 		`{"name": "package"}`:             "not an OpenAPI 3 document",
 		`{"swagger": "2.0", "paths": {}}`: "Swagger 2.0",
-		"openapi: 3.0.3\npaths: [\n":      "line",
+		"{\"openapi\": \"3.0.3\", \"x\": \"caf\xe9\"}": "not UTF-8",
+		"openapi: 3.0.3\npaths: [\n":                   "line",
 		document("3.0.3", "{/a: {get: {parameters: [{$ref: '#/components/parameters/gone'}]}}}", "components: {parameters: {}}"): "gone",
 	} {
 		if _, err := File(write(t, t.TempDir(), "api.yaml", content), Options{}); err == nil || !strings.Contains(err.Error(), want) {

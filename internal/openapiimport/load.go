@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"unicode/utf8"
 
 	"github.com/getkin/kin-openapi/openapi3"
 	"golang.org/x/text/encoding/unicode"
@@ -23,7 +24,7 @@ const maxFileMiB = 64
 const remoteMark = "x-remote-reference"
 
 var (
-	remoteRef = regexp.MustCompile(`\$ref(["']?\s*:\s*["']?https?://)`)
+	remoteRef = regexp.MustCompile(`\$ref(["']?\s*:\s*["']?https?:\\?/\\?/)`)
 	version2  = regexp.MustCompile(`\bswagger["']?\s*:\s*["']?2`)
 
 	errVersion2 = errors.New("this is a Swagger 2.0 document; convert it to OpenAPI 3 first")
@@ -81,6 +82,9 @@ func readText(file *os.File, err error) ([]byte, error) {
 	}
 	if len(text) > maxFileMiB<<20 {
 		return nil, fmt.Errorf("the file is larger than %d MiB", maxFileMiB)
+	}
+	if !utf8.Valid(text) { // the JSON parser would quietly replace the bytes
+		return nil, errors.New("the file is not UTF-8 text; save it in that encoding")
 	}
 	return remoteRef.ReplaceAll(text, []byte(remoteMark+"$1")), nil
 }

@@ -8,6 +8,8 @@ import (
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
 )
 
 // numbers undoes the rounding of the parser, which reads every number as a
@@ -38,7 +40,7 @@ func (n numbers) collect(text []byte) {
 // maxNumberChars is more than the digits of the largest float.
 const maxNumberChars = 1000
 
-// restore returns a value with its numbers as they were written, unless one of them is in doubt.
+// restore returns a value with its numbers as they were written, unless one of them is in doubt or too long for a schema.
 func (n numbers) restore(value any) (restored any, ok bool) {
 	switch v := value.(type) {
 	case float64:
@@ -70,8 +72,21 @@ func (n numbers) written(float float64) (any, bool) {
 		return nil, false
 	}
 	if short, _ := new(big.Rat).SetString(string(text)); seen && short.Cmp(exact) != 0 {
-		decimals, _ := exact.FloatPrec()
-		text = []byte(exact.FloatString(decimals))
+		text = []byte(decimal(exact))
+	}
+	if len(text) > pipeline.MaxNumberLength {
+		return nil, false
 	}
 	return jsontext.Value(text), true
+}
+
+// decimal writes a number in full, or with an exponent if that is too long for a schema, as the ends of a float's range are.
+func decimal(number *big.Rat) string {
+	decimals, _ := number.FloatPrec()
+	full := number.FloatString(decimals)
+	if len(full) <= pipeline.MaxNumberLength {
+		return full
+	}
+	digits := strings.Trim(strings.Replace(full, ".", "", 1), "-0")
+	return new(big.Float).SetPrec(4*maxNumberChars).SetRat(number).Text('e', len(digits)-1)
 }

@@ -24,6 +24,7 @@ func TestNumbersStayAsWritten(t *testing.T) {
 		`{"default":[9007199254740993],"const":{"id":1234567890123456789}}`,
 		`{"enum":[1,0.1,1000000,9007199254740993,[12345678901234567891]]}`,
 		`{"minimum":0,"maximum":1.7976931348623157e+308}`,
+		`{"minimum":4.9e-324,"maximum":1.79769313486231570815e+308,"exclusiveMinimum":-4.9e-324}`,
 	} {
 		for _, asYAML := range []bool{false, true} {
 			if result := importField(t, schema, asYAML); !strings.Contains(string(result.Caddyfile(nil)), schema) || result.Notes != nil {
@@ -41,6 +42,13 @@ func TestNumbersThatOneFloatStandsForAreLeftOut(t *testing.T) {
 	result := importField(t, `{"enum":[9007199254740992,9007199254740993],"minimum":1,"maximum":9007199254740993}`, false)
 	if input := string(result.Capabilities[0].Input); !strings.Contains(input, `"n":{"minimum":1}`) || len(result.Notes) != 2 {
 		t.Errorf("imported %s with the notes %v", input, result.Notes)
+	}
+}
+
+func TestANumberTooLongForASchemaIsLeftOut(t *testing.T) {
+	result := importField(t, `{"minimum":1,"maximum":`+strings.Repeat("12", 150)+`}`, false)
+	if len(result.Notes) != 1 || !strings.Contains(string(result.Caddyfile(nil)), `"n":{"minimum":1}`) {
+		t.Errorf("imported %s %v %v", result.Caddyfile(nil), result.Notes, result.Skipped)
 	}
 }
 

@@ -10,7 +10,7 @@ import (
 var (
 	// textKeys always hold text in OpenAPI.
 	textKeys = []string{"openapi", "version", "title", "summary", "description", "operationId", "name", "tags"}
-	// dataKeys hold the API's own values, whose members may have any name. Only a server variable's are text.
+	// dataKeys hold the API's own values, whose members may have any name. They are text in a server variable and in a string's schema.
 	dataKeys = []string{"default", "enum", "const", "example", "examples"}
 )
 
@@ -41,16 +41,26 @@ func numbersForText(n *yaml.Node, isText, inServers bool) (numbers []*yaml.Node)
 	if n.Kind == yaml.ScalarNode && isText && (n.ShortTag() == "!!int" || n.ShortTag() == "!!float") {
 		return []*yaml.Node{n}
 	}
+	dataIsText := inServers || hasStringType(n)
 	for i, child := range n.Content {
 		if n.Kind != yaml.MappingNode {
 			numbers = append(numbers, numbersForText(child, isText, inServers)...)
 		} else if i%2 == 1 {
 			key := n.Content[i-1].Value
 			data := slices.Contains(dataKeys, key)
-			if (inServers || !data) && !strings.HasPrefix(key, "x-") {
+			if (dataIsText || !data) && !strings.HasPrefix(key, "x-") {
 				numbers = append(numbers, numbersForText(child, data || slices.Contains(textKeys, key), inServers || key == "servers" && child.Kind == yaml.SequenceNode)...)
 			}
 		}
 	}
 	return numbers
+}
+
+func hasStringType(n *yaml.Node) bool {
+	for i := 1; n.Kind == yaml.MappingNode && i < len(n.Content); i += 2 {
+		if n.Content[i-1].Value == "type" {
+			return n.Content[i].Value == "string"
+		}
+	}
+	return false
 }

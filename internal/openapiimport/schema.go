@@ -262,7 +262,7 @@ func (t *translator) number(keyword string, value *float64) any {
 func (t *translator) exact(keyword string, value any) any {
 	value, ok := t.op.doc.numbers.restore(value)
 	if !ok {
-		t.op.notef("a schema's %s is left to the backend, since the document has long numbers too close to be told apart", keyword)
+		t.op.notef("a schema's %s is left to the backend, since a number in it is too long, or too close to another in the document to be told apart", keyword)
 	}
 	return value
 }
