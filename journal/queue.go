@@ -55,7 +55,7 @@ func NewQueue(maxBatch int, commit func(batch []*Write)) *Queue {
 		defer close(q.stopped)
 		batch := make([]*Write, 0, maxBatch)
 		for first := range q.writes {
-			q.gather()
+			q.gather(len(batch))
 			batch = append(batch[:0], first)
 			for bytes := first.size(); len(batch) < maxBatch && bytes < maxBatchBytes && len(q.writes) > 0; {
 				next := <-q.writes
@@ -68,8 +68,24 @@ func NewQueue(maxBatch int, commit func(batch []*Write)) *Queue {
 	return q
 }
 
-// gather lets the calls that are ready to run join the batch, for as long as some do.
-func (q *Queue) gather() {
+// A busy gateway pauses once before a small batch. Much of a commit's cost is the same whatever it holds,
+// and the pause costs no throughput, as there are calls to work on meanwhile.
+const (
+	busyBatch  = 8
+	smallBatch = 32
+	pause      = 100 * time.Microsecond
+)
+
+// gather lets more writes join the batch that follows one of the given size.
+func (q *Queue) gather(last int) {
+	if q.yield(); last >= busyBatch && len(q.writes) < smallBatch {
+		time.Sleep(pause)
+		q.yield()
+	}
+}
+
+// yield lets the calls that are ready to run go first, for as long as some of them write.
+func (q *Queue) yield() {
 	for queued := -1; queued < len(q.writes); {
 		queued = len(q.writes)
 		runtime.Gosched()
