@@ -73,7 +73,7 @@ func (a *App) Sites() []*Site {
 
 // Start opens the journals for serving and starts the guests' background work.
 func (a *App) Start() error {
-	headroom()
+	makeHeadroom(a.sites)
 	var ctx context.Context
 	ctx, a.stop = context.WithCancel(context.Background())
 	if err := a.open(ctx); err != nil {
