@@ -89,8 +89,12 @@ func (s *sale) verify() {
 		s.unverified = invalidPayment(fmt.Errorf("this call cannot be paid by %s", s.req.Rail))
 		return
 	}
-	ctx, cancel := context.WithTimeout(s.req.Context(), verifyTimeout)
-	defer cancel()
+	ctx := s.req.Context()
+	if !s.terms.rail.Prepaid { // which asks only the journal, and that has its own time-outs
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, verifyTimeout)
+		defer cancel()
+	}
 	start := time.Now()
 	payment, err := s.terms.offer.Verify(ctx, s.req, s.proof)
 	s.report.Verify = time.Since(start)
