@@ -7,6 +7,7 @@ import (
 	"unicode"
 
 	"github.com/caddyserver/caddy/v2"
+	"golang.org/x/net/http/httpguts"
 )
 
 // Resolve expands {env.X} and {file.X} in a setting's value. Its error names the setting and
@@ -38,6 +39,9 @@ func ResolveURL(setting, value string) (*url.URL, error) {
 		return nil, err
 	}
 	u, err := url.Parse(resolved)
+	if err == nil {
+		u.Host, err = httpguts.PunycodeHostPort(u.Host)
+	}
 	if err != nil || (u.Scheme != "http" && u.Scheme != "https") || u.Hostname() == "" {
 		return nil, fmt.Errorf("%s: not a URL; write it in full, starting with https:// or http://", setting)
 	}

@@ -3,18 +3,14 @@
 package outbound
 
 import (
-	"crypto/tls"
 	"errors"
 	"net"
 	"syscall"
 )
 
-// hungUp reports whether the peer has closed an idle connection, or said something unasked.
+// hungUp reports whether the peer has closed an idle socket, or said something unasked.
 // A settlement written to it would have an unknown outcome.
 func hungUp(conn net.Conn) bool {
-	if secured, ok := conn.(*tls.Conn); ok {
-		conn = secured.NetConn()
-	}
 	socket, ok := conn.(syscall.Conn)
 	if !ok {
 		return true

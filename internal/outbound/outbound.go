@@ -27,7 +27,11 @@ import (
 // UserAgent names the gateway to the services that it calls.
 const UserAgent = "caddy-agent-commerce"
 
-const maxAnswerBytes = 8 << 20
+const (
+	maxAnswerBytes = 8 << 20
+	// maxHeaderBytes is Node's limit, which services keep within.
+	maxHeaderBytes = 16 << 10
+)
 
 // ErrNotSent marks a failure that came before any connection was had, so the peer saw nothing.
 var ErrNotSent = errors.New("could not connect")
@@ -59,22 +63,27 @@ func Do(ctx context.Context, call Request) (Answer, error) {
 	pool, resp := poolFor(call.URL), fasthttp.AcquireResponse()
 	defer fasthttp.ReleaseResponse(resp)
 	for failure := ErrNotSent; ; {
-		conn, err := pool.AcquireConn(connectTimeout(ctx), false)
-		if err == nil && ctx.Err() != nil {
-			pool.ReleaseConn(conn)
-			err = context.Cause(ctx)
+		if ctx.Err() != nil {
+			return Answer{}, fmt.Errorf("%w: %w", failure, context.Cause(ctx))
 		}
+		conn, err := pool.AcquireConn(0, false)
 		if err != nil {
 			return Answer{}, fmt.Errorf("%w: %w", failure, err)
 		}
-		reused := !conn.LastUseTime().IsZero()
-		if reused && hungUp(conn.Conn()) {
+		link := conn.Conn().(*link)
+		reused := link.socket != nil
+		if !reused {
+			if err := link.open(ctx, call.URL, http.ProxyFromEnvironment); err != nil {
+				pool.CloseConn(conn)
+				return Answer{}, fmt.Errorf("%w: %w", failure, err)
+			}
+		} else if hungUp(link.socket) {
 			pool.CloseConn(conn)
 			continue
 		}
 
 		failure = errNoAnswer
-		reusable, err := call.exchange(ctx, pool, conn.Conn(), resp)
+		reusable, err := call.exchange(ctx, pool, link, resp)
 		if reusable {
 			pool.ReleaseConn(conn)
 		} else {
@@ -115,9 +124,9 @@ func (call *Request) exchange(ctx context.Context, pool *fasthttp.HostClient, co
 	return !resp.ConnectionClose() && reader.Buffered()+waiting.Buffered() == 0, nil
 }
 
-// headerReaders hold a whole header, up to Node's limit, which services keep within.
-// A call takes one only once its answer has begun, as thousands may be waiting.
-var headerReaders = sync.Pool{New: func() any { return bufio.NewReaderSize(nil, 16<<10) }}
+// headerReaders hold a whole header. A call takes one only once its answer has begun,
+// as thousands may be waiting.
+var headerReaders = sync.Pool{New: func() any { return bufio.NewReaderSize(nil, maxHeaderBytes) }}
 
 func (call *Request) send(pool *fasthttp.HostClient, conn net.Conn) error {
 	req, writer := fasthttp.AcquireRequest(), pool.AcquireWriter(conn)
@@ -132,13 +141,17 @@ func (call *Request) send(pool *fasthttp.HostClient, conn net.Conn) error {
 			req.Header.Add(name, value)
 		}
 	}
-	if user := call.URL.User; user != nil {
-		password, _ := user.Password()
-		req.Header.Set("Authorization", "Basic "+base64.StdEncoding.EncodeToString([]byte(user.Username()+":"+password)))
+	if call.URL.User != nil {
+		req.Header.Set("Authorization", basicAuth(call.URL.User))
 	}
 	req.SetBodyRaw(call.Body)
 	if err := req.Write(writer); err != nil {
 		return err
 	}
 	return writer.Flush()
+}
+
+func basicAuth(user *url.Userinfo) string {
+	password, _ := user.Password()
+	return "Basic " + base64.StdEncoding.EncodeToString([]byte(user.Username()+":"+password))
 }

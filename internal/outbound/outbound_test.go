@@ -3,7 +3,9 @@
 package outbound
 
 import (
+	"context"
 	"crypto/x509"
+	"encoding/base64"
 	"errors"
 	"fmt"
 	"io"
@@ -16,6 +18,8 @@ import (
 	"sync/atomic"
 	"testing"
 	"time"
+
+	"github.com/valyala/fasthttp"
 )
 
 // TestMain trusts httptest's certificate, and names a proxy that takes every tunnel to the loopback port asked for.
@@ -26,25 +30,55 @@ func TestMain(m *testing.M) {
 	sample.Close()
 	x509.SetFallbackRoots(roots)
 
-	proxy := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		_, port, _ := net.SplitHostPort(r.Host)
-		server, err := net.Dial("tcp", "127.0.0.1:"+port)
-		if err != nil {
-			w.WriteHeader(http.StatusBadGateway)
-			return
-		}
-		defer server.Close()
-		client, _, _ := http.NewResponseController(w).Hijack()
-		defer client.Close()
-		_, _ = io.WriteString(client, "HTTP/1.1 200 OK\r\n\r\n")
-		go func() { _, _ = io.Copy(server, client) }()
-		_, _ = io.Copy(client, server)
-	}))
+	proxy := httptest.NewServer(http.HandlerFunc(connectToLoopback))
 	defer proxy.Close()
-	for name, value := range map[string]string{"HTTPS_PROXY": proxy.URL, "https_proxy": proxy.URL, "NO_PROXY": "", "no_proxy": ""} {
+	address := "http://" + proxyLogin + proxy.Listener.Addr().String() + "/"
+	for name, value := range map[string]string{"HTTPS_PROXY": address, "https_proxy": address, "NO_PROXY": "", "no_proxy": ""} {
 		_ = os.Setenv(name, value)
 	}
 	m.Run()
+}
+
+const proxyLogin = "corp%5Cann:p%40ss@"
+
+// connectToLoopback is an HTTP proxy.
+func connectToLoopback(w http.ResponseWriter, r *http.Request) {
+	if r.Header.Get("Proxy-Authorization") != "Basic "+base64.StdEncoding.EncodeToString([]byte(`corp\ann:p@ss`)) {
+		w.WriteHeader(http.StatusProxyAuthRequired)
+		return
+	}
+	_, port, _ := net.SplitHostPort(r.Host)
+	client, _, _ := http.NewResponseController(w).Hijack()
+	relay(client, port, "HTTP/1.1 200 OK\r\nVia: "+strings.Repeat("x", 2<<10)+"\r\n\r\n")
+}
+
+// relay greets a proxy's client, and joins it to a loopback port.
+func relay(client net.Conn, port, greeting string) {
+	defer client.Close()
+	server, err := net.Dial("tcp", "127.0.0.1:"+port)
+	if err != nil {
+		return
+	}
+	defer server.Close()
+	_, _ = io.WriteString(client, greeting)
+	go func() { _, _ = io.Copy(server, client); _ = server.Close() }()
+	_, _ = io.Copy(client, server)
+}
+
+// listen hands the first connection to a loopback port to handle.
+func listen(t *testing.T, handle func(net.Conn)) (address string) {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = listener.Close() })
+	go func() {
+		if conn, err := listener.Accept(); err == nil {
+			defer conn.Close()
+			handle(conn)
+		}
+	}()
+	return listener.Addr().String()
 }
 
 // serve starts a server, and counts its connections.
@@ -137,5 +171,60 @@ func TestUnreadableAnswerIsNeitherQuotedNorCalledUnsent(t *testing.T) {
 		if _, err := post(t, server.URL); !errors.Is(err, errUnreadable) || errors.Is(err, ErrNotSent) || strings.Contains(err.Error(), "SECRET") {
 			t.Errorf("%s: %v", name, err)
 		}
+	}
+}
+
+// A reload waits for the reconciler, which may be connecting to a node that has gone silent.
+func TestCancellingEndsTheConnecting(t *testing.T) {
+	ctx, cancel := context.WithCancel(t.Context())
+	silent := listen(t, func(conn net.Conn) {
+		cancel()
+		_, _ = io.Copy(io.Discard, conn)
+	})
+	_, err := Do(ctx, Request{Method: http.MethodPost, URL: &url.URL{Scheme: "https", Host: silent}})
+	if !errors.Is(err, ErrNotSent) || !errors.Is(err, context.Canceled) {
+		t.Error(err)
+	}
+}
+
+func TestAnInternationalHostIsSpelledForDNS(t *testing.T) {
+	if u, err := ResolveURL("webhook", "https://bücher.example:8443/orders"); err != nil || u.Host != "xn--bcher-kva.example:8443" {
+		t.Error(u, err)
+	}
+}
+
+func TestEachKindOfProxy(t *testing.T) {
+	server, _ := serve(t, true, echo)
+	service, _ := url.Parse(server.URL)
+	plain, _ := serve(t, false, connectToLoopback)
+	secure, _ := serve(t, true, connectToLoopback)
+	socks := listen(t, func(client net.Conn) {
+		_, _ = io.CopyN(io.Discard, client, 3) // one way to log in: none
+		_, _ = io.WriteString(client, "\x05\x00")
+		_, _ = io.CopyN(io.Discard, client, 10) // connect to an IPv4 address
+		relay(client, service.Port(), "\x05\x00\x00\x01\x00\x00\x00\x00\x00\x00")
+	})
+	for address, refusal := range map[string]string{
+		"https://" + proxyLogin + secure.Listener.Addr().String(): "",
+		"socks5://" + socks: "",
+		"http://ann:SECRET@" + plain.Listener.Addr().String(): "it answered 407",
+		"ftp://ann:SECRET@" + plain.Listener.Addr().String():  "unknown scheme",
+	} {
+		var l link
+		via, _ := url.Parse(address)
+		switch err := l.open(t.Context(), service, http.ProxyURL(via)); {
+		case refusal != "":
+			if err == nil || !strings.Contains(err.Error(), refusal) || strings.Contains(err.Error(), "SECRET") {
+				t.Errorf("%s: %v", address, err)
+			}
+		case err != nil:
+			t.Errorf("%s: %v", address, err)
+		default:
+			call, resp := Request{Method: http.MethodGet, URL: service}, new(fasthttp.Response)
+			if reusable, err := call.exchange(t.Context(), poolFor(service), &l, resp); !reusable || resp.StatusCode() != 200 || hungUp(l.socket) {
+				t.Errorf("%s: reusable %t, %v", address, reusable, err)
+			}
+		}
+		_ = l.Close()
 	}
 }
