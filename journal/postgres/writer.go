@@ -57,6 +57,9 @@ func (w *writer) commit(batch []*journal.Write) (whole bool) {
 		}
 		batch, whole = batch[len(writes):], whole && err == nil
 	}
+	// What follows a refused write is sent in vain. Sending less after each refusal but the first,
+	// and more after each success, keeps a flood of replays from costing the square of its size.
+	limit := 2 * len(batch)
 	for whole = true; len(batch) > 0; {
 		if time.Since(batch[0].Queued) > writeTimeout {
 			answer(classify(w.config, errTooLate), batch[0])
@@ -66,11 +69,13 @@ func (w *writer) commit(batch []*journal.Write) (whole bool) {
 			answer(err, batch...)
 			break
 		}
-		culprit, refusal, err := w.session.send(batch)
+		sent := batch[:min(limit, len(batch))]
+		culprit, refusal, err := w.session.send(sent)
 		state := sqlState(err)
 		switch {
 		case err == nil:
-			answer(nil, batch...)
+			answer(nil, sent...)
+			limit *= 2
 		case w.session.conn.IsClosed() || state == "" && culprit < 0 || state == readOnly:
 			// The commit may have happened, so it is never sent again.
 			w.disconnect()
@@ -81,6 +86,7 @@ func (w *writer) commit(batch []*journal.Write) (whole bool) {
 		case culprit < 0:
 			answer(classify(w.config, err), batch...)
 		default:
+			limit = max(limit/2, 1)
 			// The verdict on the culprit assumed the writes before it, so it stands only if they do.
 			before := slices.Clone(batch[:culprit])
 			if batch = batch[culprit:]; !w.commit(before) {
