@@ -17,6 +17,8 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"golang.org/x/text/encoding/charmap"
+
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/schema"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
 )
@@ -208,10 +210,14 @@ func readPart(part *multipart.Part) ([]byte, error) {
 	return io.ReadAll(part)
 }
 
-// content is a declared field's bytes as text: base64 for a file, as on other channels.
+// content is a declared field's bytes as text: base64 for a file, as on other channels. Text that is
+// not UTF-8 counts as Latin-1, which keeps every byte and shows the schema the ASCII that the backend gets.
 func (in *input) content(name string, content []byte) string {
-	if field := in.schema.Field(name); field != nil && field.Binary || !utf8.Valid(content) {
+	if field := in.schema.Field(name); field != nil && field.Binary {
 		return base64.StdEncoding.EncodeToString(content)
+	}
+	if !utf8.Valid(content) {
+		content, _ = charmap.ISO8859_1.NewDecoder().Bytes(content) // every byte is a character
 	}
 	return string(content)
 }

@@ -58,6 +58,20 @@ func TestTextThatIsNotUTF8IsRefused(t *testing.T) {
 	}
 }
 
+func TestTextInAnotherEncodingIsCheckedAsText(t *testing.T) {
+	p, err := pipeline.New(pipeline.Config{})
+	c := &pipeline.Capability{ID: "a", Route: route.MustParse("POST", "/a"), Input: []byte(`{"properties":{"body":{"enum":["café","abcd"]}}}`)}
+	if err != nil || p.Register(c) != nil {
+		t.Fatal("cannot set up", err)
+	}
+	for body, valid := range map[string]bool{"café": true, "caf\xe9": true, "caf\xe8": false, "\x69\xb7\x1d": false} { // the last is abcd in base64
+		caller := &pipeline.Caller{HTTP: httptest.NewRequest(http.MethodPost, "/a", strings.NewReader(body))}
+		if in := readInput(httptest.NewRecorder(), caller, c); in.Problem != nil || valid != (c.Schema().Validate(in.Fields) == nil) {
+			t.Errorf("%q was read as %q: %v", body, in.Fields, in.Problem)
+		}
+	}
+}
+
 // BenchmarkSmallInput is what every call pays for its input.
 func BenchmarkSmallInput(b *testing.B) {
 	p, err := pipeline.New(pipeline.Config{})
