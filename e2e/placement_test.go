@@ -129,3 +129,12 @@ func TestPlacementRewriteBeforeTheGatewayIsCharged(t *testing.T) {
 	bed.Expect(bed.Send(bed.Get("/api/other")), http.StatusOK, "")
 	bed.ExpectTotals(1, 0)
 }
+
+// A handle block that has no backend for a capability must not sell the next block's page instead.
+func TestPlacementPaidCallStaysInItsHandleBlock(t *testing.T) {
+	t.Parallel()
+	bed := testbed.New(t)
+	bed.Start(placedSite("{$SITE}", "handle /v1/* {; GATEWAY(); reverse_proxy /v1/other {$BACKEND}; }; handle {; respond index; }"))
+	bed.Expect(bed.Buy(bed.Get("/v1/report"), bed.Wallet.X402), http.StatusBadGateway, "backend_failed")
+	bed.ExpectTotals(0, 0)
+}

@@ -98,6 +98,7 @@ func (b *Backend) prepare(ctx context.Context, req *pipeline.BackendRequest, w h
 	if req.Caller != nil {
 		outer := req.Caller.HTTP.Context()
 		maps.Copy(vars(prepared.Context()), vars(outer))
+		maps.Copy(groups(prepared.Context()), groups(outer))
 		replacer.Map(outer.Value(caddy.ReplacerCtxKey).(*caddy.Replacer).Get)
 	} else {
 		vars(prepared.Context())["start_time"] = time.Now()
@@ -107,6 +108,11 @@ func (b *Backend) prepare(ctx context.Context, req *pipeline.BackendRequest, w h
 
 func vars(ctx context.Context) map[string]any {
 	return ctx.Value(caddyhttp.VarsCtxKey).(map[string]any)
+}
+
+// groups are the sets of handle blocks from which a request has taken its one.
+func groups(ctx context.Context) map[string]struct{} {
+	return ctx.Value(caddy.CtxKey("route_group")).(map[string]struct{})
 }
 
 // classify turns a handler's error into what the pipeline needs to know.

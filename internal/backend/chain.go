@@ -15,7 +15,9 @@ var nothing = caddyhttp.HandlerFunc(func(http.ResponseWriter, *http.Request) err
 // with a request, and an order must be retried after a crash without one.
 func chainAfter(target caddyhttp.MiddlewareHandler, routes caddyhttp.RouteList, last caddyhttp.Handler) caddyhttp.Handler {
 	for i, route := range routes {
-		next := routes[i+1:].Compile(last)
+		// A request takes one handle block of a group.
+		sibling := func(later caddyhttp.Route) bool { return route.Group != "" && later.Group == route.Group }
+		next := slices.DeleteFunc(slices.Clone(routes[i+1:]), sibling).Compile(last)
 		if route.Terminal {
 			next = nothing
 		}
