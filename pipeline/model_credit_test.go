@@ -73,6 +73,7 @@ func (m *model) spend(n int) *order {
 		if o.served && (!named || !m.chance("answer lost unnoticed", 10)) {
 			break
 		}
+		o.lost, o.served = o.lost || o.served, false
 	}
 	return o
 }
@@ -91,7 +92,7 @@ func (m *model) auditCredit(orders []*order) {
 			m.violate("%s is still %s", o.input, tx.Payment.Status)
 		case tx.Payment.Status == journal.Settled:
 			debits[o]++
-			if spent[tx.Payment.Payer] += tx.Payment.Price.Amount; !o.served && !tx.Owed() {
+			if spent[tx.Payment.Payer] += tx.Payment.Price.Amount; !o.served && !o.lost && !tx.Owed() {
 				m.violate("%s is paid, and neither delivered nor owed", o.input)
 			}
 		}

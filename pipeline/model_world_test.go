@@ -40,6 +40,9 @@ type order struct {
 	key string
 	// served says that the result reached the buyer, or at least left the gateway unnoticed.
 	served bool
+	// lost takes the place of served, on credit, for a result that left and never arrived. If a crash
+	// kept that from being recorded and the retry's run fails, the debit is rightly returned.
+	lost bool
 }
 
 type proof struct {
