@@ -45,7 +45,7 @@ func compile(source []byte) (*jsonschema.Schema, error) {
 	return root, nil
 }
 
-// countParts also refuses a repeated key, which the library would not.
+// countParts also refuses a repeated key and a stray bracket at the end, which the library would not.
 func countParts(source []byte) (parts int, err error) {
 	decoder := jsontext.NewDecoder(bytes.NewBuffer(source))
 	for {
@@ -57,9 +57,13 @@ func countParts(source []byte) (parts int, err error) {
 			return 0, err
 		}
 		if decoder.StackDepth() == 0 {
-			return parts, nil
+			break
 		}
 	}
+	if _, err := decoder.ReadToken(); !errors.Is(err, io.EOF) {
+		return 0, errors.New("there is more text after its end")
+	}
+	return parts, nil
 }
 
 // unwrapCounts mends maxima that stand for no limit, such as the largest uint64, which the library wraps round.

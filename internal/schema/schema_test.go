@@ -50,6 +50,8 @@ func TestCountsThatMeanNoLimit(t *testing.T) {
 func TestUnusableSchemasAreRefused(t *testing.T) {
 	for source, want := range map[string]string{
 		`{"type":"object","type":"string"}`:                       "not valid JSON",
+		`{"type":"object"}}`:                                      "not valid JSON",
+		`{"type":"object"} {}`:                                    "not valid JSON",
 		`{"properties":{"a":{"minLength":-1}}}`:                   "at /properties/a/minLength: must be >= 0",
 		`{"$ref":"file:///x.json"}`:                               "outside the schema",
 		`{"$ref":"other.json"}`:                                   "outside the schema",
