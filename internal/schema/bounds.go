@@ -195,23 +195,27 @@ func (r *remainder) verdicts(ctx jsonschema.ValidationContext, value any) iter.S
 				}
 			}
 		case map[string]any:
+			if r.name == nil && r.property == nil {
+				return
+			}
 			for name, member := range v {
-				// An empty place would tell the validator that it is still at the same value.
-				place := cmp.Or(url.PathEscape(pointerEscapes.Replace(name)), `""`)
-				if r.name != nil && !yield(ctx.Validate(r.name, "propertyNames", name, place)) {
+				if r.name != nil && !yield(ctx.Validate(r.name, "propertyNames", name, place(name))) {
 					return
 				}
 				if r.property == nil || r.declares(name) {
 					continue
 				}
 				ctx.EvaluatedProp(name)
-				if !yield(ctx.Validate(r.property, "additionalProperties", member, place)) {
+				if !yield(ctx.Validate(r.property, "additionalProperties", member, place(name))) {
 					return
 				}
 			}
 		}
 	}
 }
+
+// place is never empty, which would tell the validator that it is still at the same value.
+func place(name string) string { return cmp.Or(url.PathEscape(pointerEscapes.Replace(name)), `""`) }
 
 func (r *remainder) declares(name string) bool {
 	for pattern := range r.of.PatternProperties {
