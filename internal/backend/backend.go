@@ -86,24 +86,27 @@ func (b *Backend) prepare(ctx context.Context, req *pipeline.BackendRequest, w h
 		r.Header["idempotency-key"] = key
 	}
 
-	if req.Caller != nil {
-		outer := req.Caller.HTTP
-		r.Host, r.RemoteAddr, r.TLS = outer.Host, outer.RemoteAddr, outer.TLS
-	} else { // Caddy's placeholders panic without the local address and the start time, which its server sets.
-		ctx = context.WithValue(ctx, http.LocalAddrContextKey, &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
-	}
 	replacer := caddy.NewReplacer()
 	replacer.Set(CapabilityPlaceholder, req.Capability)
-	prepared := caddyhttp.PrepareRequest(r.WithContext(ctx), replacer, w, b.Server)
-	if req.Caller != nil {
-		outer := req.Caller.HTTP.Context()
-		maps.Copy(vars(prepared.Context()), vars(outer))
-		maps.Copy(groups(prepared.Context()), groups(outer))
-		replacer.Map(outer.Value(caddy.ReplacerCtxKey).(*caddy.Replacer).Get)
-	} else {
-		vars(prepared.Context())["start_time"] = time.Now()
+	if req.Caller == nil {
+		return PrepareUnserved(ctx, &r, replacer, w, b.Server), nil
 	}
+	outer := req.Caller.HTTP
+	r.Host, r.RemoteAddr, r.TLS = outer.Host, outer.RemoteAddr, outer.TLS
+	prepared := caddyhttp.PrepareRequest(r.WithContext(ctx), replacer, w, b.Server)
+	maps.Copy(vars(prepared.Context()), vars(outer.Context()))
+	maps.Copy(groups(prepared.Context()), groups(outer.Context()))
+	replacer.Map(outer.Context().Value(caddy.ReplacerCtxKey).(*caddy.Replacer).Get)
 	return prepared, nil
+}
+
+// PrepareUnserved is caddyhttp.PrepareRequest for a request that came from no connection. Caddy's
+// placeholders panic without the local address and the start time, which its server sets.
+func PrepareUnserved(ctx context.Context, r *http.Request, replacer *caddy.Replacer, w http.ResponseWriter, server *caddyhttp.Server) *http.Request {
+	ctx = context.WithValue(ctx, http.LocalAddrContextKey, &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
+	prepared := caddyhttp.PrepareRequest(r.WithContext(ctx), replacer, w, server)
+	vars(prepared.Context())["start_time"] = time.Now()
+	return prepared
 }
 
 func vars(ctx context.Context) map[string]any {

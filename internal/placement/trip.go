@@ -3,16 +3,15 @@ package placement
 import (
 	"context"
 	"maps"
-	"net"
 	"net/http"
 	"net/url"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/caddyserver/caddy/v2"
-	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp/rewrite"
+
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/backend"
 )
 
 // call is a request with no payment and no credential.
@@ -53,10 +52,7 @@ func (l *layout) newTrip(c call, files map[string]bool) *trip {
 func (t *trip) begin(c call) {
 	path, _ := url.PathUnescape(c.path)
 	r := &http.Request{Method: c.method, URL: &url.URL{Path: path, RawPath: c.path}, RequestURI: c.path, Header: c.header}
-	// Caddy's placeholders panic without the local address and the start time, which its server sets.
-	r = r.WithContext(context.WithValue(context.Background(), http.LocalAddrContextKey, new(net.TCPAddr)))
-	t.call, t.groups, t.request = c, nil, caddyhttp.PrepareRequest(r, caddy.NewReplacer(), nil, t.site.Server)
-	caddyhttp.SetVar(t.request.Context(), "start_time", time.Time{})
+	t.call, t.groups, t.request = c, nil, backend.PrepareUnserved(context.Background(), r, caddy.NewReplacer(), nil, t.site.Server)
 }
 
 func (t *trip) replacer() *caddy.Replacer {
