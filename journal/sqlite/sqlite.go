@@ -27,6 +27,9 @@ const lockWait = 500 * time.Millisecond
 
 const busyTimeout = "busy_timeout(10000)"
 
+// durable are the pragmas of every connection that commits to the journal.
+var durable = []string{"synchronous(FULL)", "fullfsync(ON)"}
+
 var dialect = journal.Dialect{Bytes: "BLOB", ID: "TEXT", Clustered: "WITHOUT ROWID"}
 
 // Store is a journal.Store on SQLite, in WAL mode with an fsync for every commit.
@@ -52,7 +55,7 @@ func open(ctx context.Context, path string) (*Store, error) {
 		return nil, err
 	}
 	s := &Store{path: path, serving: flock.New(path + ".lock")}
-	err = withDatabase(dsn(path, "journal_mode(WAL)", "synchronous(FULL)", "fullfsync(ON)"), func(db *sql.DB) error { return migrate(ctx, db) })
+	err = withDatabase(dsn(path, append([]string{"journal_mode(WAL)"}, durable...)...), func(db *sql.DB) error { return migrate(ctx, db) })
 	if err != nil {
 		return nil, err
 	}

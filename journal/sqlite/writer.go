@@ -21,8 +21,8 @@ func newWriter(path string) (*writer, error) {
 		return nil, err
 	}
 	w := &writer{conn: conn}
-	for _, pragma := range []string{busyTimeout, "synchronous(FULL)", "fullfsync(ON)",
-		"cache_size(-16384)", "wal_autocheckpoint(4096)", "journal_size_limit(67108864)", "temp_store(MEMORY)"} {
+	tuning := []string{busyTimeout, "cache_size(-16384)", "wal_autocheckpoint(4096)", "journal_size_limit(67108864)", "temp_store(MEMORY)"}
+	for _, pragma := range append(tuning, durable...) {
 		if err := w.exec("PRAGMA " + pragma); err != nil {
 			return nil, errors.Join(err, conn.close())
 		}
