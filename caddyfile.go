@@ -13,8 +13,8 @@ import (
 	"github.com/caddyserver/caddy/v2/caddyconfig/httpcaddyfile"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 
-	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/settings"
-	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/shorthand"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/config/settings"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/config/shorthand"
 )
 
 const directive = "agent_commerce"

@@ -16,7 +16,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
-	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/outbound"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/config/settings"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/money"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/route"
@@ -94,7 +94,7 @@ func (s *Settings) hasPrice() bool { return s.Free || s.Granted || len(s.Prices)
 func (s *Settings) backendHeader() (http.Header, error) {
 	header := http.Header{}
 	for name, value := range s.BackendHeaders {
-		value, err := outbound.Resolve("backend_header "+name, value)
+		value, err := settings.Resolve("backend_header "+name, value)
 		if err != nil {
 			return nil, err
 		}

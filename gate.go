@@ -8,10 +8,10 @@ import (
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 
-	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/backend"
-	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/discovery"
-	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/telemetry"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/host/backend"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/services/discovery"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/services/telemetry"
 )
 
 // maxPath is the longest request path, in bytes, that the gate will judge.

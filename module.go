@@ -17,11 +17,11 @@ import (
 	"github.com/caddyserver/caddy/v2/caddyconfig"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 
-	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/accesslog"
-	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/app"
-	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/backend"
-	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/outbound"
-	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/placement"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/config/settings"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/host/accesslog"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/host/app"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/host/backend"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/host/placement"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/route"
@@ -217,7 +217,7 @@ func (h *Handler) pipelineConfig(ctx caddy.Context, server *caddyhttp.Server) (c
 }
 
 func parsePublicURL(text string) (*url.URL, error) {
-	text, err := outbound.Resolve("public_url", text)
+	text, err := settings.Resolve("public_url", text)
 	if err != nil {
 		return nil, err
 	}

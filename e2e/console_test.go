@@ -9,9 +9,9 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/console"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/buyer"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/testbed"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/services/console"
 )
 
 const (

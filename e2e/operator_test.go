@@ -9,7 +9,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/operator"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/buyer"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/facilitator"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/fault"
@@ -17,6 +16,7 @@ import (
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/testbed"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/money"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/services/operator"
 )
 
 const operatorShop = `

@@ -12,10 +12,10 @@ import (
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/buyer"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/fault"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/stripe"
-	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/signing"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/testbed"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/testbed/pgtest"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/services/signing"
 )
 
 // The testbed gives every test in this file a PostgreSQL journal, by its name.

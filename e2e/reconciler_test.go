@@ -6,11 +6,11 @@ import (
 	"testing"
 	"time"
 
-	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/operator"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/fault"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/stripe"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/testbed"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/services/operator"
 )
 
 func TestReconcilerDecidesUnknownPayments(t *testing.T) {

@@ -16,8 +16,8 @@ import (
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
 
-	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/settings"
-	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/shorthand"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/config/settings"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/config/shorthand"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/route"
 )

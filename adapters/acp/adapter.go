@@ -13,12 +13,11 @@ import (
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
 
-	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/checkout"
-	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/outbound"
-	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/settings"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/config/settings"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/route"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/services/checkout"
 )
 
 const (
@@ -137,10 +136,10 @@ func (p *Platform) provision() (err error) {
 	if p.WebhookURL == "" {
 		return nil
 	}
-	if p.webhookURL, err = outbound.ResolveURL("webhook", p.WebhookURL); err != nil {
+	if p.webhookURL, err = settings.ResolveURL("webhook", p.WebhookURL); err != nil {
 		return err
 	}
-	p.webhookSecret, err = outbound.ResolveToken("webhook's secret", p.WebhookSecret)
+	p.webhookSecret, err = settings.ResolveToken("webhook's secret", p.WebhookSecret)
 	return err
 }
 

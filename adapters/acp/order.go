@@ -10,8 +10,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/checkout"
-	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/outbound"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/web/outbound"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/services/checkout"
 )
 
 type order struct {

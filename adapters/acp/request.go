@@ -7,9 +7,9 @@ import (
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
-	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/checkout"
-	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/wire"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/input/wire"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/services/checkout"
 )
 
 // patch is a member of an update: absent keeps the old value, and null clears it.

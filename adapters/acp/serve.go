@@ -4,8 +4,8 @@ import (
 	"fmt"
 	"net/http"
 
-	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/checkout"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/services/checkout"
 )
 
 const maxKeyLength = 255

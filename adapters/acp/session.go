@@ -5,8 +5,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/checkout"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/services/checkout"
 )
 
 const (

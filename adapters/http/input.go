@@ -19,7 +19,7 @@ import (
 
 	"golang.org/x/text/encoding/charmap"
 
-	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/schema"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/input/schema"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
 )
 

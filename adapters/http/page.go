@@ -7,11 +7,11 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/discovery"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/money"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/rails/credit"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/services/discovery"
 )
 
 //go:embed page.html

@@ -12,8 +12,8 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
-	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/settings"
-	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/wire"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/config/settings"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/input/wire"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/route"
 )

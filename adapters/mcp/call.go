@@ -9,7 +9,7 @@ import (
 	"github.com/caddyserver/caddy/v2"
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
-	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/backend"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/host/backend"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
 )
 

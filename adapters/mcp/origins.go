@@ -10,7 +10,7 @@ import (
 
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
 
-	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/cors"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/web/cors"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
 )
 

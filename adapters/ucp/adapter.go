@@ -16,13 +16,13 @@ import (
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 	"golang.org/x/time/rate"
 
-	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/accesslog"
-	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/checkout"
-	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/settings"
-	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/signing"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/config/settings"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/host/accesslog"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/route"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/services/checkout"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/services/signing"
 )
 
 const version = "2026-08-25"

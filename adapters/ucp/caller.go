@@ -12,8 +12,8 @@ import (
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 	"golang.org/x/time/rate"
 
-	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/checkout"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/services/checkout"
 )
 
 const apiKeyHeader = "X-Api-Key"

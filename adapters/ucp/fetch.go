@@ -15,7 +15,7 @@ import (
 
 	"golang.org/x/sync/singleflight"
 
-	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/outbound"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/web/outbound"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
 )
 

@@ -4,10 +4,10 @@ import (
 	"net/http"
 	"slices"
 
-	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/checkout"
-	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/wire"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/input/wire"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/services/checkout"
 )
 
 // A key is part of what keeps an unproven caller's session its own, so it must be hard to guess.

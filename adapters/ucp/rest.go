@@ -6,8 +6,8 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/checkout"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/services/checkout"
 )
 
 func (a *Adapter) serveREST(w http.ResponseWriter, caller *pipeline.Caller, op operation) {

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/checkout"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/services/checkout"
 )
 
 // discountSign is how UCP writes a discount among totals.

@@ -12,9 +12,9 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/adapters/mcp"
-	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/checkout"
-	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/wire"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/input/wire"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/services/checkout"
 )
 
 // toolParts holds the schemas of the tools' arguments. They are written out in each tool's own,

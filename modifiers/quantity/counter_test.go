@@ -5,7 +5,7 @@ import (
 	"testing"
 	"testing/synctest"
 
-	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/schema"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/input/schema"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
 )
 

@@ -8,11 +8,11 @@ import (
 
 	"github.com/ethereum/go-ethereum/crypto"
 
-	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/evm"
-	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/facilitator"
-	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/paymentauth"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/rails/evm"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/rails/facilitator"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/rails/paymentauth"
 )
 
 // credentialType is the one kind of evm credential that an x402 facilitator can settle.

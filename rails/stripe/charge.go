@@ -11,7 +11,7 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/outbound"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/web/outbound"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
 )

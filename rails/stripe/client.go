@@ -9,7 +9,7 @@ import (
 
 	"github.com/go-json-experiment/json"
 
-	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/outbound"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/web/outbound"
 )
 
 // readTimeout bounds the calls that change nothing.

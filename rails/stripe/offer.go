@@ -9,9 +9,9 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/paymentauth"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/rails/paymentauth"
 )
 
 // request is a stripe challenge's terms.

@@ -15,11 +15,10 @@ import (
 	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
 	"golang.org/x/time/rate"
 
-	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/outbound"
-	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/paymentauth"
-	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/settings"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/config/settings"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/rails/paymentauth"
 )
 
 func init() { caddy.RegisterModule(Rail{}) }
@@ -105,7 +104,7 @@ func (r *Rail) Provision(caddy.Context) (err error) {
 	if r.client, err = r.connect(); err != nil {
 		return err
 	}
-	if r.profile, err = outbound.Resolve("profile", r.Profile); err != nil {
+	if r.profile, err = settings.Resolve("profile", r.Profile); err != nil {
 		return err
 	}
 	// The profile is published in every challenge, so a key pasted there must not pass.
@@ -128,9 +127,9 @@ func (r *Rail) connect() (*client, error) {
 	if r.SecretKey == "" {
 		return nil, errors.New("no secret_key; add `secret_key {env.STRIPE_SECRET_KEY}`")
 	}
-	key, keyErr := outbound.ResolveToken("secret_key", r.SecretKey)
-	api, apiErr := outbound.ResolveURL("api", cmp.Or(r.API, defaultAPI))
-	version, versionErr := outbound.ResolveToken("api_version", cmp.Or(r.APIVersion, defaultAPIVersion))
+	key, keyErr := settings.ResolveToken("secret_key", r.SecretKey)
+	api, apiErr := settings.ResolveURL("api", cmp.Or(r.API, defaultAPI))
+	version, versionErr := settings.ResolveToken("api_version", cmp.Or(r.APIVersion, defaultAPIVersion))
 	if err := cmp.Or(keyErr, apiErr, versionErr); err != nil {
 		return nil, err
 	}

@@ -12,7 +12,7 @@ import (
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
-	jsonschema "github.com/caddyagentcommerce/caddy-agent-commerce/internal/schema"
+	jsonschema "github.com/caddyagentcommerce/caddy-agent-commerce/internal/input/schema"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
 )
 

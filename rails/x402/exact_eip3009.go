@@ -7,11 +7,11 @@ import (
 
 	"github.com/go-json-experiment/json/jsontext"
 
-	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/evm"
-	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/facilitator"
-	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/wire"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/input/wire"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/rails/evm"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/rails/facilitator"
 )
 
 // exactEIP3009 is the "exact" scheme on EVM chains, paid by transferWithAuthorization.

@@ -10,10 +10,10 @@ import (
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
-	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/facilitator"
-	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/wire"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/input/wire"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/rails/facilitator"
 )
 
 // The keys of the extensions that the rail declares.

@@ -9,11 +9,11 @@ import (
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
 
-	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/evm"
-	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/facilitator"
-	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/settings"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/config/settings"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/rails/evm"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/rails/facilitator"
 )
 
 func init() { caddy.RegisterModule(Rail{}) }

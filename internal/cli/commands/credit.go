@@ -1,0 +1,195 @@
+package commands
+
+import (
+	"errors"
+	"fmt"
+	"strconv"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/host/app"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/money"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/rails/credit"
+)
+
+func init() { register(creditCommand) }
+
+func creditCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "credit", Short: "Lists, grants, revokes and refunds prepaid credit", Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
+	}
+	cmd.AddCommand(creditList(), creditGrant(), creditRevoke(), creditRefund())
+	return cmd
+}
+
+func creditList() *cobra.Command {
+	cmd := &cobra.Command{Use: "list [BALANCE]", Short: "Lists balances and what is unspent, or shows one balance's history", Args: cobra.MaximumNArgs(1)}
+	limit := cmd.Flags().Int("limit", 100, "The most balances to list for each site, newest first")
+	after := cmd.Flags().String("after", "", "List the balances that follow this one")
+	return onSites(cmd, func(s *session, args []string) error {
+		if len(args) == 1 {
+			return s.onBalance(args[0], func(*credit.Rail, *journal.Balance) error { return nil })
+		}
+		if *limit < 1 {
+			return errors.New("--limit must be above zero")
+		}
+		return s.listBalances(*after, *limit)
+	})
+}
+
+func (s *session) listBalances(after string, limit int) error {
+	report := struct {
+		Balances    []*journal.Balance  `json:"balances"`
+		Liabilities []journal.Liability `json:"liabilities"`
+	}{[]*journal.Balance{}, []journal.Liability{}}
+	for _, site := range s.sites {
+		balances, err := site.Pipeline.Journal().Balances(s.ctx, site.Name(), after, limit)
+		if err != nil {
+			return err
+		}
+		liabilities, err := site.Pipeline.Journal().Liabilities(s.ctx, site.Name())
+		if err != nil {
+			return err
+		}
+		report.Balances, report.Liabilities = append(report.Balances, balances...), append(report.Liabilities, liabilities...)
+	}
+	rows := append(balanceRows(report.Balances...), nil, []string{"SITE", "MODE", "CURRENCY", "BALANCES", "UNSPENT", "REVOKED", "GRANTED", "REPAID"})
+	for _, l := range report.Liabilities {
+		rows = append(rows, []string{l.Site, string(l.Mode), l.Currency, strconv.Itoa(l.Balances), l.Unspent.String(), l.Revoked.String(), l.Granted.String(), l.Repaid.String()})
+	}
+	return s.print(report, rows...)
+}
+
+func balanceRows(balances ...*journal.Balance) [][]string {
+	rows := [][]string{{"BALANCE", "SITE", "MODE", "LEFT", "STATE"}}
+	for _, b := range balances {
+		state := "active"
+		if b.Revoked {
+			state = "revoked"
+		}
+		rows = append(rows, []string{b.ID, b.Site, string(b.Mode), b.Amount.String() + " " + b.Currency, state})
+	}
+	return rows
+}
+
+func creditGrant() *cobra.Command {
+	cmd := &cobra.Command{Use: "grant AMOUNT CURRENCY", Short: "Gives credit without a payment, and prints its token once", Args: cobra.ExactArgs(2)}
+	to := cmd.Flags().String("to", "", "Add to this balance instead of opening one")
+	entry := creditEntry(cmd)
+	return onSites(cmd, func(s *session, args []string) error {
+		amount, err := money.ParsePrice(args[0], args[1])
+		if err != nil {
+			return err
+		}
+		if *to != "" {
+			return s.onBalance(*to, func(rail *credit.Rail, b *journal.Balance) error {
+				_, err := rail.Grant(s.ctx, b, amount, entry())
+				return err
+			})
+		}
+		site, err := s.site()
+		if err != nil {
+			return err
+		}
+		rail := creditRail(site)
+		if rail == nil {
+			return fmt.Errorf("site %s has no credit rail", site.Name())
+		}
+		granted, err := rail.Grant(s.ctx, nil, amount, entry())
+		if err != nil {
+			return err
+		}
+		return s.print(granted, []string{"balance", granted.ID}, []string{"credit", amount.String()}, []string{"token", granted.Token})
+	})
+}
+
+func creditRevoke() *cobra.Command {
+	cmd := &cobra.Command{Use: "revoke BALANCE", Short: "Stops every token of a balance at once", Args: cobra.ExactArgs(1)}
+	entry := creditEntry(cmd)
+	return onSites(cmd, func(s *session, args []string) error {
+		return s.onBalance(args[0], func(rail *credit.Rail, b *journal.Balance) error { return rail.Revoke(s.ctx, b, entry()) })
+	})
+}
+
+func creditRefund() *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "refund BALANCE --reference TEXT", Short: "Takes unspent credit out of a balance, for money that you have paid back", Args: cobra.ExactArgs(1),
+		Long: "Takes unspent credit out of a balance, and records the payment by which you gave the money back. It moves no money.\n" +
+			`To give back a whole pack through its rail, use "refund" with the pack's receipt id.`,
+	}
+	reference := cmd.Flags().String("reference", "", "The transfer or card refund by which you paid it back")
+	amount := cmd.Flags().String("amount", "", "How much (default: all that is left)")
+	entry := creditEntry(cmd)
+	return onSites(cmd, func(s *session, args []string) error {
+		return s.onBalance(args[0], func(rail *credit.Rail, b *journal.Balance) (err error) {
+			e := entry()
+			if e.Amount, e.Reference = b.Amount, *reference; e.Reference == "" {
+				return fmt.Errorf("%s %s is left: pay it back yourself, then name that payment with --reference", b.Amount, b.Currency)
+			}
+			if *amount != "" {
+				if e.Amount, err = money.ParseAmount(*amount); err != nil {
+					return err
+				}
+			}
+			return rail.Repay(s.ctx, b, e)
+		})
+	})
+}
+
+// creditEntry adds --reason, and returns a function that begins the history's entry.
+func creditEntry(cmd *cobra.Command) func() credit.Entry {
+	reason := cmd.Flags().String("reason", "", "Why, for the balance's history")
+	return func() credit.Entry { return credit.Entry{Reason: *reason, By: operatorName()} }
+}
+
+func creditRail(site *app.Site) *credit.Rail {
+	rail, _ := site.Pipeline.Rail(credit.Name).(*credit.Rail)
+	return rail
+}
+
+// onBalance finds a balance among the sites, acts on it, and prints it with its history.
+func (s *session) onBalance(id string, act func(*credit.Rail, *journal.Balance) error) error {
+	for _, site := range s.sites {
+		rail := creditRail(site)
+		if rail == nil {
+			continue
+		}
+		balance, err := rail.Balance(s.ctx, id)
+		if errors.Is(err, journal.ErrNotFound) {
+			continue
+		}
+		if err == nil {
+			err = act(rail, balance)
+		}
+		if err != nil {
+			return err
+		}
+		return s.printBalance(rail, id)
+	}
+	return errors.New(`no site with a credit rail has that balance: its id begins with "bal_", and "credit list" shows them`)
+}
+
+func (s *session) printBalance(rail *credit.Rail, id string) error {
+	balance, err := rail.Balance(s.ctx, id)
+	if err != nil {
+		return err
+	}
+	history, err := rail.History(s.ctx, balance)
+	if err != nil {
+		return err
+	}
+	rows := balanceRows(balance)
+	if len(history) > 0 {
+		rows = append(rows, nil, []string{"TIME", "ACTION", "AMOUNT", "BY", "REFERENCE", "REASON"})
+	}
+	for _, e := range history {
+		rows = append(rows, []string{e.At.Format(time.RFC3339), e.Action, e.Amount.String(), e.By, e.Reference, e.Reason})
+	}
+	return s.print(struct {
+		*journal.Balance
+		History []credit.Entry `json:"history"`
+	}{balance, history}, rows...)
+}

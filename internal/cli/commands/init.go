@@ -1,0 +1,203 @@
+package commands
+
+import (
+	"bufio"
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"text/template"
+	"unicode"
+
+	"github.com/caddyserver/caddy/v2/caddyconfig/httpcaddyfile"
+	"github.com/spf13/cobra"
+
+	"github.com/caddyagentcommerce/caddy-agent-commerce/money"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/rails/evm"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/route"
+)
+
+func init() { register(initCommand) }
+
+const (
+	starterNetwork     = "base-sepolia"
+	starterFacilitator = "https://x402.org/facilitator"
+	starterRPC         = "https://sepolia.base.org"
+)
+
+// starter is what a first Caddyfile needs to know.
+type starter struct {
+	Site, Backend, Merchant          string
+	Network, PayTo, Facilitator, RPC string
+	Route, Import, Price             string
+}
+
+var starterCaddyfile = template.Must(template.New("").Parse(`{{.Site}} {
+	agent_commerce {
+{{- with .Merchant}}
+		merchant "{{.}}"
+{{end}}
+		# Test money. Real money needs a main network and the word "live".
+		rail x402 {
+			network {{.Network}}
+			pay_to {{.PayTo}}
+			facilitator {{.Facilitator}}
+{{- with .RPC}}
+			rpc {{.}}
+{{- end}}
+		}
+
+		# The price of every capability that names none.
+		price {{.Price}}
+
+		# Any other request gets 404, unless "pass" lets it through.
+{{- if .Import}}
+		import "{{.Import}}"
+{{- else}}
+		capability api {
+			route {{.Route}}
+		}
+{{- end}}
+	}
+	reverse_proxy {{.Backend}}
+}
+`))
+
+func initCommand() *cobra.Command {
+	var s starter
+	cmd := &cobra.Command{
+		Use:   "init",
+		Short: "Prints a Caddyfile that sells an API for test money",
+		Long: `Prints a Caddyfile that sells an API over x402 on a test network.
+Without --pay-to, it asks for what the flags leave out.`,
+		Example: `  caddy agent-commerce init > Caddyfile
+  caddy agent-commerce init --pay-to 0x... --backend localhost:9000 --import capabilities.caddy > Caddyfile`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if s.PayTo == "" {
+				if err := s.ask(cmd); err != nil {
+					return err
+				}
+			}
+			return s.write(cmd.OutOrStdout())
+		},
+	}
+	flags := cmd.Flags()
+	flags.StringVar(&s.PayTo, "pay-to", "", "Wallet address that receives the payments")
+	flags.StringVar(&s.Site, "site", "http://localhost:8080", "Address that buyers call")
+	flags.StringVar(&s.Backend, "backend", "localhost:9000", "Address of your API")
+	flags.StringVar(&s.Route, "route", "GET /{path...}", "Method and path to sell")
+	flags.StringVar(&s.Price, "price", "0.01 USDC", "Price of a call")
+	flags.StringVar(&s.Import, "import", "", "File of capabilities to sell instead of --route, as import-openapi writes it")
+	flags.StringVar(&s.Merchant, "merchant", "", "Name that buyers see")
+	flags.StringVar(&s.Network, "network", starterNetwork, "Test network")
+	flags.StringVar(&s.Facilitator, "facilitator", "", "URL of the facilitator (default on "+starterNetwork+": "+starterFacilitator+")")
+	flags.StringVar(&s.RPC, "rpc", "", "URL of a node (default with that facilitator: "+starterRPC+")")
+	cmd.MarkFlagsMutuallyExclusive("route", "import")
+	return cmd
+}
+
+// ask puts its questions on standard error, since standard output is the Caddyfile.
+func (s *starter) ask(cmd *cobra.Command) error {
+	answers := bufio.NewScanner(cmd.InOrStdin())
+	for _, name := range []string{"pay-to", "site", "backend", "route", "price"} {
+		flag := cmd.Flag(name)
+		if flag.Changed || name == "route" && s.Import != "" {
+			continue
+		}
+		cmd.PrintErr(flag.Usage)
+		if flag.DefValue != "" {
+			cmd.PrintErrf(" [%s]", flag.DefValue)
+		}
+		cmd.PrintErr(": ")
+		if !answers.Scan() {
+			cmd.PrintErrln()
+			return answers.Err()
+		}
+		if err := flag.Value.Set(cmp.Or(strings.TrimSpace(answers.Text()), flag.DefValue)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *starter) write(w io.Writer) error {
+	// Another facilitator may stand for another chain, such as the sandbox's, on which the public node knows nothing.
+	if s.Network == starterNetwork && s.Facilitator == "" {
+		s.Facilitator, s.RPC = starterFacilitator, cmp.Or(s.RPC, starterRPC)
+	}
+	s.Import, s.Backend = filepath.ToSlash(s.Import), strings.TrimSuffix(s.Backend, "/")
+	if err := s.checkText(); err != nil {
+		return err
+	}
+	if err := s.checkPayment(); err != nil {
+		return err
+	}
+	method, path, _ := strings.Cut(s.Route, " ")
+	sold, err := route.Parse(method, strings.TrimSpace(path))
+	if err != nil {
+		return fmt.Errorf("--route: %w", err)
+	}
+	s.Route = sold.String()
+	return starterCaddyfile.Execute(w, s)
+}
+
+var (
+	siteSyntax    = regexp.MustCompile(`^(https?://)?[\w.*:\[\]-]+/?$`)
+	backendSyntax = regexp.MustCompile(`^((https?|h2c)://)?[\w.:\[\]-]+$|^unix/[\w./-]+$`)
+	routeSyntax   = regexp.MustCompile(`^[A-Za-z]+ +/\S*$`)
+)
+
+// checkText refuses what would not stay one literal value in the Caddyfile.
+func (s *starter) checkText() error {
+	s.Site = strings.TrimSuffix(s.Site, "/")
+	if _, err := httpcaddyfile.ParseAddress(s.Site); err != nil || !siteSyntax.MatchString(s.Site) {
+		return errors.New("--site: write an address without a path, such as api.example.com or http://localhost:8080")
+	}
+	if !backendSyntax.MatchString(s.Backend) {
+		return errors.New("--backend: write an address without a path, such as localhost:9000 or https://api.internal")
+	}
+	if !routeSyntax.MatchString(s.Route) {
+		return errors.New(`--route: write a method and a path in quotes, such as "POST /v1/search"`)
+	}
+	if strings.ContainsFunc(s.Facilitator+s.RPC, unicode.IsSpace) {
+		return errors.New("--facilitator, --rpc: a URL has no spaces")
+	}
+	for flag, value := range map[string]string{"merchant": s.Merchant, "import": s.Import, "pay-to": s.PayTo, "facilitator": s.Facilitator, "rpc": s.RPC} {
+		if strings.ContainsAny(value, `"\{}`) || strings.ContainsFunc(value, unicode.IsControl) {
+			return fmt.Errorf("--%s: leave out quotes, backslashes, braces and line breaks, or write the value into the Caddyfile afterwards", flag)
+		}
+	}
+	return nil
+}
+
+// checkPayment asks the rail's own configuration whether it can charge the price.
+func (s *starter) checkPayment() error {
+	if s.PayTo == "" {
+		return errors.New("--pay-to: give the wallet address that receives the payments")
+	}
+	till, err := evm.Config{
+		Networks: []evm.NetworkConfig{{Name: s.Network}},
+		Access:   evm.Access{PayTo: s.PayTo, Facilitator: &evm.FacilitatorConfig{URL: s.Facilitator}, RPC: s.RPC},
+	}.Open("x402")
+	if err != nil {
+		return fmt.Errorf("these flags do not make a test-network rail: %w", err)
+	}
+	token := till.Networks[0].Token
+	amount, currency, _ := strings.Cut(s.Price, " ")
+	price, err := money.ParsePrice(amount, cmp.Or(strings.TrimSpace(currency), token.Currency))
+	if err == nil && price.Currency != token.Currency {
+		err = fmt.Errorf("%s is paid in %s", s.Network, token.Currency)
+	}
+	if err == nil {
+		_, err = price.Amount.Units(token.Decimals)
+	}
+	if err != nil {
+		return fmt.Errorf("--price: %w", err)
+	}
+	s.Price = price.String()
+	return nil
+}
