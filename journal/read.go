@@ -66,3 +66,9 @@ func (j *Journal) Due(ctx context.Context, scope, kind string, by time.Time, lim
 	return queryAll(ctx, j, scanDocument, selectDocuments+" AND due_at > 0 AND due_at <= ? ORDER BY due_at LIMIT ?",
 		scope, kind, millis(j.now()), millis(by), int64(limit))
 }
+
+// ResultSize returns the length of a transaction's stored result, or ErrNotFound.
+// It lets a caller find room in memory before it reads the result.
+func (j *Journal) ResultSize(ctx context.Context, t *Transaction) (int64, error) {
+	return queryOne(ctx, j, scanValue[int64], "SELECT coalesce(length(body), 0) FROM results WHERE transaction_id = ?", t.ID)
+}

@@ -81,6 +81,7 @@ func (c *call) run() *Problem {
 	var malformed *Problem
 	if !capability.Free() {
 		proof, malformed = c.decode()
+		req.Proof = proof
 	}
 	for _, guards := range [][]Guard{c.guards, capability.Guards} {
 		for _, guard := range guards {
@@ -192,7 +193,7 @@ func (c *call) challenge() {
 	for _, o := range c.offers {
 		lifetime = max(lifetime, o.terms.Lifetime)
 	}
-	challenge := Challenge{Ticket: newTicket(c.Now().Add(lifetime)), Problem: c.out.Problem}
+	challenge := Challenge{Ticket: newTicket(c.Now().Add(lifetime)), Problem: c.out.Problem, Extensions: c.req.Extensions}
 	refused := c.out.Problem.Code == PaymentRefused
 	for _, o := range c.offers {
 		if !refused || o.rail.Prepaid || o.rail.Name == c.req.Rail {

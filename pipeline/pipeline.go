@@ -165,30 +165,3 @@ func Guests[T any](p *Pipeline) []T {
 func (p *Pipeline) Endpoint(method, escapedPath string) (*Endpoint, map[string]string, bool) {
 	return p.endpoints.Match(method, escapedPath)
 }
-
-// Priced returns a capability that is not free and whose public or backend path
-// some backend could take this path for, or nil.
-func (p *Pipeline) Priced(escapedPath string) *Capability {
-	if readings := p.priced.Readings(escapedPath); readings != nil {
-		return readings[0][0]
-	}
-	return nil
-}
-
-// spellsAnother reports whether a backend could take the path, which is c's
-// with its parameters filled in, for a priced capability's of another shape.
-func (p *Pipeline) spellsAnother(c *Capability, escapedPath string) bool {
-	for _, matches := range p.backends.ReadingsOf(c.Backend, escapedPath) {
-		for _, other := range matches { // most specific first, as a backend routes
-			if other == c || other.Backend.Shape() == c.Backend.Shape() {
-				break
-			}
-			sameMethod := other.Backend.Method == c.Backend.Method || c.Backend.Method == http.MethodHead
-			// Many backends route by the path alone, so a literal is never spelled under any method.
-			if !other.Free() && (sameMethod || other.Backend.Literals() > c.Backend.Literals()) {
-				return true
-			}
-		}
-	}
-	return false
-}

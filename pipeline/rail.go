@@ -2,6 +2,7 @@ package pipeline
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"net/http"
 	"time"
@@ -122,6 +123,16 @@ type Challenge struct {
 	// Problem is why the buyer is challenged. With PaymentRefused, a rail adds
 	// an offer only if its protocol demands one.
 	Problem *Problem
+	// Extensions are what guests have added. A rail whose protocol has a place for them sends them along.
+	Extensions []Extension
+}
+
+// Extension is a guest's addition to a challenge, such as an invitation to sign in.
+type Extension struct {
+	// Protocol is the name of the protocol that defines it, as in RailInfo. Other rails ignore it.
+	Protocol string
+	Name     string
+	Value    json.RawMessage
 }
 
 // Proof is a buyer's decoded means of payment.
@@ -151,6 +162,10 @@ type Identity struct {
 	Ticket Ticket
 	// IdempotencyKey is the protocol's own key for a purchase, if the buyer gave one.
 	IdempotencyKey string
+	// Sender, if set, names the payer that the proof claims to come from, as Verify would, without
+	// asking a provider. authentic says that the gateway has checked the claim itself, by a signature
+	// or a secret. It can cost a signature check or a read, so it is called only when it matters.
+	Sender func(ctx context.Context) (payer string, authentic bool)
 }
 
 // Settlement is a provider's answer to an attempt to move money.
@@ -187,6 +202,14 @@ type Investigator interface {
 
 // ErrNoEvidence says that only the operator can decide a payment.
 var ErrNoEvidence = errors.New("the rail has no source of evidence")
+
+// FundsChecker is a rail that can tell how much a payer holds. A payer whose
+// funds are known can have as many calls run at once as those funds cover.
+type FundsChecker interface {
+	// Funds returns what the payment's payer could pay now, in the payment's
+	// currency and on its network. It returns ErrNoEvidence when it has no source to ask.
+	Funds(ctx context.Context, payment *journal.Payment) (money.Amount, error)
+}
 
 // Refunder is a rail that can give money back.
 type Refunder interface {

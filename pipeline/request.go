@@ -96,6 +96,10 @@ type Request struct {
 
 	// Rail, set by the pipeline, names the rail whose proof the request carries.
 	Rail string
+	// Proof, set by the pipeline, is that proof. It is nil if it could not be decoded.
+	Proof Proof
+	// Extensions are added to the call's challenges, if it gets any. A Guard may append to them.
+	Extensions []Extension
 	// Prices, set by the pipeline, are what this call costs. A Guard may leave some out.
 	Prices []money.Price
 	// Balance, set by the pipeline, is what a prepaid payer has left, if the call has seen it.

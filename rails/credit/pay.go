@@ -77,7 +77,7 @@ func (o *offer) Challenge(req *pipeline.Request, _ pipeline.Challenge, to *pipel
 
 // Verify implements pipeline.Offer. Whether the balance suffices is the debit's to say.
 func (o *offer) Verify(ctx context.Context, _ *pipeline.Request, p pipeline.Proof) (journal.Payment, error) {
-	payer, err := o.rail.accountOf(ctx, string(p.(proof)))
+	payer, err := o.rail.accountOf(ctx, p.(proof).token)
 	if err != nil {
 		return journal.Payment{}, err
 	}
@@ -89,18 +89,27 @@ func (o *offer) Verify(ctx context.Context, _ *pipeline.Request, p pipeline.Proo
 }
 
 // proof is a credit token.
-type proof string
+type proof struct {
+	rail  *Rail
+	token string
+}
 
 // Decode implements pipeline.Rail.
-func (*Rail) Decode(req *pipeline.Request) (pipeline.Proof, error) {
+func (r *Rail) Decode(req *pipeline.Request) (pipeline.Proof, error) {
 	if token := tokens.Find(req.Wire); token != "" {
-		return proof(token), nil
+		return proof{rail: r, token: token}, nil
 	}
 	return nil, nil
 }
 
 // Identity implements pipeline.Proof. A token pays many times, so it has no replay key.
-func (proof) Identity() pipeline.Identity { return pipeline.Identity{} }
+func (p proof) Identity() pipeline.Identity { return pipeline.Identity{Sender: p.sender} }
+
+// sender names the token's balance, if this site has issued the token.
+func (p proof) sender(ctx context.Context) (payer string, authentic bool) {
+	owner, err := p.rail.accountOf(ctx, p.token)
+	return owner.Balance, err == nil
+}
 
 // Settle implements pipeline.Proof. The pipeline debits a prepaid rail by itself.
 func (proof) Settle(context.Context, *journal.Transaction) pipeline.Settlement {

@@ -1,0 +1,50 @@
+package pipeline
+
+import (
+	"net/http"
+
+	"github.com/caddyagentcommerce/caddy-agent-commerce/route"
+)
+
+// Seclude keeps a backend route for the gateway's own calls, because the backend
+// trusts whoever calls it. No buyer's request then reaches its path, in any
+// spelling and under any method. A guest calls it in Bind.
+func (p *Pipeline) Seclude(r route.Route) {
+	p.secluded.Add(r, r)
+	p.seclusions = append(p.seclusions, r)
+}
+
+// Seclusions lists the secluded routes.
+func (p *Pipeline) Seclusions() []route.Route { return p.seclusions }
+
+// Secluded reports whether some backend could take the path for a secluded route's.
+func (p *Pipeline) Secluded(escapedPath string) bool {
+	return p.seclusions != nil && p.secluded.Readings(escapedPath) != nil
+}
+
+// Priced returns a capability that is not free and whose public or backend path
+// some backend could take this path for, or nil.
+func (p *Pipeline) Priced(escapedPath string) *Capability {
+	if readings := p.priced.Readings(escapedPath); readings != nil {
+		return readings[0][0]
+	}
+	return nil
+}
+
+// spellsAnother reports whether a backend could take the path, which is c's
+// with its parameters filled in, for a priced capability's of another shape.
+func (p *Pipeline) spellsAnother(c *Capability, escapedPath string) bool {
+	for _, matches := range p.backends.ReadingsOf(c.Backend, escapedPath) {
+		for _, other := range matches { // most specific first, as a backend routes
+			if other == c || other.Backend.Shape() == c.Backend.Shape() {
+				break
+			}
+			sameMethod := other.Backend.Method == c.Backend.Method || c.Backend.Method == http.MethodHead
+			// Many backends route by the path alone, so a literal is never spelled under any method.
+			if !other.Free() && (sameMethod || other.Backend.Literals() > c.Backend.Literals()) {
+				return true
+			}
+		}
+	}
+	return false
+}
