@@ -13,32 +13,27 @@ import (
 // the refusals leaves it unknown whether it was written.
 func (j *Journal) Commit(ctx context.Context, c Change) error {
 	now := j.now()
-	transactions := []*Transaction{c.Continued, c.Transaction}
-	for _, t := range transactions {
-		if t != nil {
-			if err := t.check(); err != nil {
-				return err
-			}
-			if t.stored != Refunded {
-				t.UpdatedAt = now
-			}
+	for _, t := range c.transactions() {
+		if t.Payment.Authorized == 0 {
+			t.Payment.Authorized = t.Payment.Price.Amount
+		}
+		if err := t.check(); err != nil {
+			return err
+		}
+		if t.stored != Refunded {
+			t.UpdatedAt = now
 		}
 	}
-	script := scripts.Get().(*script)
-	defer script.recycle()
-	c.compose(script, now)
-	err := j.write(ctx, &c, script.statements)
+	err := j.write(ctx, &c, c.statements(now))
 	if t := c.Transaction; t != nil {
 		t.unsaved = err != nil && (t.Version > 0 || !isRefusal(err))
 	}
 	if err != nil {
 		return err
 	}
-	for _, t := range transactions {
-		if t != nil {
-			t.Version++
-			t.synced()
-		}
+	for _, t := range c.transactions() {
+		t.Version++
+		t.synced()
 	}
 	for _, d := range c.Documents {
 		d.Version++
@@ -51,82 +46,141 @@ func (j *Journal) Save(ctx context.Context, documents ...*Document) error {
 	return j.Commit(ctx, Change{Effects: Effects{Documents: documents}})
 }
 
-// compose lists the change's SQL. What can be refused comes first, so that a
-// store seldom has anything to undo.
-func (c *Change) compose(s *script, now time.Time) {
-	require := func(refusal error, row any, sql string, args ...any) {
-		s.add(Statement{SQL: sql, Row: row, Expect: ChangesARow, Refusal: refusal}, args...)
+// transactions lists those that the change writes.
+func (c *Change) transactions() []*Transaction {
+	var all []*Transaction
+	if c.Continued != nil {
+		all = append(all, c.Continued)
 	}
+	if c.Transaction != nil {
+		all = append(all, c.Transaction)
+	}
+	return all
+}
 
+// statements lists the change's SQL. What can be refused comes first, so that a
+// store seldom has anything to undo.
+func (c *Change) statements(now time.Time) []Statement {
+	return append(c.refusable(now), c.unconditional(now)...)
+}
+
+func (c *Change) refusable(now time.Time) []Statement {
+	var all []Statement
 	for _, key := range c.Unmarked {
-		s.add(Statement{SQL: "SELECT 1 FROM marks WHERE key = ? AND " + live, Expect: FindsNothing, Refusal: ErrMarked}, key, millis(now))
+		all = append(all, Statement{
+			SQL: "SELECT 1 FROM marks WHERE key = ? AND " + live, Args: []any{key, millis(now)},
+			Expect: FindsNothing, Refusal: ErrMarked,
+		})
 	}
 	for _, claim := range c.Claims {
-		if claim.ReplacesVersion > 0 {
-			s.add(Statement{SQL: "SELECT 1 FROM transactions WHERE id = ? AND version <> ?", Row: claim.Replaces, Expect: FindsNothing, Refusal: ErrClaimed},
-				claim.Replaces, claim.ReplacesVersion)
-		}
-		require(ErrClaimed, claim.Key, `INSERT INTO claims (key, transaction_id, ticket, expires_at) VALUES (?, ?, ?, ?)
-			ON CONFLICT (key) DO UPDATE SET transaction_id = excluded.transaction_id, ticket = excluded.ticket, expires_at = excluded.expires_at
-			WHERE claims.transaction_id = ?`, claim.Key, claim.TransactionID, claim.Ticket, millis(claim.ExpiresAt), claim.Replaces)
+		all = append(all, claim.statements()...)
 	}
-	for _, t := range []*Transaction{c.Continued, c.Transaction} {
-		if t != nil && t.Version > 0 {
-			require(ErrStale, t.ID, t.addProgress(s).writes().update, t.ID, t.Version)
+	for _, t := range c.transactions() {
+		if t.Version > 0 {
+			all = append(all, t.update())
 		}
 	}
 	for _, d := range c.Documents {
-		const named = "scope = ? AND kind = ? AND id = ? AND version = ?"
-		switch {
-		case d.Delete:
-			require(ErrStaleDocument, d.ID, "DELETE FROM documents WHERE "+named, d.Scope, d.Kind, d.ID, d.Version)
-		case d.Version > 0:
-			require(ErrStaleDocument, d.ID, "UPDATE documents SET version = version + 1, group_key = ?, due_at = ?, expires_at = ?, data = ? WHERE "+named,
-				d.Group, millis(d.DueAt), millis(d.ExpiresAt), d.Data, d.Scope, d.Kind, d.ID, d.Version)
-		default: // an expired document that has not been pruned yet does not keep its name
-			require(ErrStaleDocument, d.ID, `INSERT INTO documents (scope, kind, id, version, group_key, due_at, expires_at, data) VALUES (?, ?, ?, 1, ?, ?, ?, ?)
-				ON CONFLICT (scope, kind, id) DO UPDATE SET version = 1, group_key = excluded.group_key, due_at = excluded.due_at, expires_at = excluded.expires_at, data = excluded.data
-				WHERE documents.expires_at BETWEEN 1 AND ?`, d.Scope, d.Kind, d.ID, d.Group, millis(d.DueAt), millis(d.ExpiresAt), d.Data, millis(now))
-		}
+		all = append(all, d.statement(now))
 	}
 	if funding, changed := c.Transaction.funding(); changed {
-		s.add(funding.statement())
+		all = append(all, funding.statement())
 	}
 	for i := range c.Balances {
 		b := &c.Balances[i]
-		s.add(b.statement())
-		s.add(Statement{SQL: "SELECT amount FROM balances WHERE id = ?", Into: (*int64)(&b.After)}, b.ID) // RETURNING costs SQLite more
+		after := Statement{SQL: "SELECT amount FROM balances WHERE id = ?", Args: []any{b.ID}, Into: (*int64)(&b.After)}
+		all = append(all, b.statement(), after)
 		if record, repays := b.repayment(now); repays {
-			s.add(record)
+			all = append(all, record)
 		}
 	}
+	return all
+}
 
+func (c *Change) unconditional(now time.Time) []Statement {
+	var all []Statement
 	t := c.Transaction
 	if t != nil && t.Version == 0 {
-		t.addFixed(s)
-		s.add(Statement{SQL: t.addProgress(s).writes().insert})
+		all = append(all, t.insert())
 	}
-	for _, t := range []*Transaction{c.Continued, t} {
-		if t != nil && t.revised() {
-			s.add(revision{t.ID, t.Version + 1}.note())
+	for _, t := range c.transactions() {
+		if t.revised() {
+			all = append(all, revision{t.ID, t.Version + 1}.note())
 		}
 	}
-	if r := c.Result; r != nil {
-		header, _ := json.Marshal(r.Header, anyHeader) // strings always encode
-		s.add(Statement{SQL: `INSERT INTO results (transaction_id, expires_at, status, header, body) VALUES (?, ?, ?, ?, ?)
-			ON CONFLICT (transaction_id) DO UPDATE SET expires_at = excluded.expires_at, status = excluded.status, header = excluded.header, body = excluded.body`},
-			t.ID, millis(r.ExpiresAt), int64(r.Status), header, r.Body)
+	if c.Result != nil {
+		all = append(all, c.Result.statement(t.ID))
 	}
 	for i, e := range c.Events {
-		s.add(Statement{SQL: "INSERT INTO events (transaction_id, version, position, at, kind, detail, actor) VALUES (?, ?, ?, ?, ?, ?, ?)"},
-			t.ID, t.Version+1, int64(i), millis(now), e.Kind, storable(e.Detail), storable(e.By))
+		all = append(all, Statement{
+			SQL:  "INSERT INTO events (transaction_id, version, position, at, kind, detail, actor) VALUES (?, ?, ?, ?, ?, ?, ?)",
+			Args: []any{t.ID, t.Version + 1, int64(i), millis(now), e.Kind, storable(e.Detail), storable(e.By)},
+		})
 	}
 	for _, m := range c.Unmarks {
-		s.add(Statement{SQL: "DELETE FROM marks WHERE key = ? AND transaction_id = ?", Row: m.TransactionID}, m.Key, m.TransactionID)
+		all = append(all, Statement{
+			SQL:  "DELETE FROM marks WHERE key = ? AND transaction_id = ?",
+			Args: []any{m.Key, m.TransactionID}, Row: m.TransactionID,
+		})
 	}
 	for _, m := range c.Marks {
-		s.add(Statement{SQL: `INSERT INTO marks (key, transaction_id, expires_at) VALUES (?, ?, ?)
-			ON CONFLICT (key, transaction_id) DO UPDATE SET expires_at = excluded.expires_at`, Row: m.TransactionID}, m.Key, m.TransactionID, millis(m.ExpiresAt))
+		all = append(all, Statement{
+			SQL: `INSERT INTO marks (key, transaction_id, expires_at) VALUES (?, ?, ?)
+				ON CONFLICT (key, transaction_id) DO UPDATE SET expires_at = excluded.expires_at`,
+			Args: []any{m.Key, m.TransactionID, millis(m.ExpiresAt)}, Row: m.TransactionID,
+		})
+	}
+	return all
+}
+
+func (c Claim) statements() []Statement {
+	take := Statement{
+		SQL: `INSERT INTO claims (key, transaction_id, ticket, expires_at) VALUES (?, ?, ?, ?)
+			ON CONFLICT (key) DO UPDATE
+			SET transaction_id = excluded.transaction_id, ticket = excluded.ticket, expires_at = excluded.expires_at
+			WHERE claims.transaction_id = ?`,
+		Args: []any{c.Key, c.TransactionID, c.Ticket, millis(c.ExpiresAt), c.Replaces},
+		Row:  c.Key, Expect: ChangesARow, Refusal: ErrClaimed,
+	}
+	if c.ReplacesVersion == 0 {
+		return []Statement{take}
+	}
+	unchanged := Statement{
+		SQL: "SELECT 1 FROM transactions WHERE id = ? AND version <> ?", Args: []any{c.Replaces, c.ReplacesVersion},
+		Row: c.Replaces, Expect: FindsNothing, Refusal: ErrClaimed,
+	}
+	return []Statement{unchanged, take}
+}
+
+func (d *Document) statement(now time.Time) Statement {
+	const unchanged = " WHERE scope = ? AND kind = ? AND id = ? AND version = ?"
+	s := Statement{Row: d.ID, Expect: ChangesARow, Refusal: ErrStaleDocument}
+	switch {
+	case d.Delete:
+		s.SQL = "DELETE FROM documents" + unchanged
+		s.Args = []any{d.Scope, d.Kind, d.ID, d.Version}
+	case d.Version > 0:
+		s.SQL = "UPDATE documents SET version = version + 1, group_key = ?, due_at = ?, expires_at = ?, data = ?" + unchanged
+		s.Args = []any{d.Group, millis(d.DueAt), millis(d.ExpiresAt), d.Data, d.Scope, d.Kind, d.ID, d.Version}
+	default:
+		// An expired document that has not been pruned yet does not keep its name.
+		s.SQL = `INSERT INTO documents (scope, kind, id, version, group_key, due_at, expires_at, data)
+			VALUES (?, ?, ?, 1, ?, ?, ?, ?)
+			ON CONFLICT (scope, kind, id) DO UPDATE SET version = 1, group_key = excluded.group_key,
+			due_at = excluded.due_at, expires_at = excluded.expires_at, data = excluded.data
+			WHERE documents.expires_at BETWEEN 1 AND ?`
+		s.Args = []any{d.Scope, d.Kind, d.ID, d.Group, millis(d.DueAt), millis(d.ExpiresAt), d.Data, millis(now)}
+	}
+	return s
+}
+
+func (r *Result) statement(transactionID string) Statement {
+	header, _ := json.Marshal(r.Header, anyHeader) // strings always encode
+	return Statement{
+		SQL: `INSERT INTO results (transaction_id, expires_at, status, header, body) VALUES (?, ?, ?, ?, ?)
+			ON CONFLICT (transaction_id) DO UPDATE
+			SET expires_at = excluded.expires_at, status = excluded.status, header = excluded.header, body = excluded.body`,
+		Args: []any{transactionID, millis(r.ExpiresAt), int64(r.Status), header, r.Body},
 	}
 }
 

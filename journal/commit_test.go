@@ -371,3 +371,35 @@ func TestFiltersSelectByState(t *testing.T) {
 		}
 	})
 }
+
+func TestAPaymentKeepsWhatWasAuthorized(t *testing.T) {
+	onEachStore(t, func(t *testing.T, source journal.Source) {
+		n := openNode(t, source)
+		tx := n.sale(journal.Unknown)
+		n.commit(journal.Change{Transaction: tx}, nil)
+		tx.Payment.Price.Amount = 30
+		n.commit(journal.Change{Transaction: tx}, nil)
+		if p := n.read(tx.ID).Payment; p.Authorized != 80 || p.Price.Amount != 30 {
+			t.Errorf("authorized %d and captured %d, want 80 and 30", p.Authorized, p.Price.Amount)
+		}
+	})
+}
+
+func TestGroupSizesMeasureLiveDocuments(t *testing.T) {
+	onEachStore(t, func(t *testing.T, source journal.Source) {
+		n := openNode(t, source)
+		task := func(id, group string, bytes int) *journal.Document {
+			return &journal.Document{Scope: "shop", Kind: "task", ID: id, Group: group, Data: make([]byte, bytes)}
+		}
+		expired, otherKind := task("5", "ann", 7), task("6", "ann", 7)
+		expired.ExpiresAt = n.now().Add(-time.Second)
+		otherKind.Kind = "session"
+		n.commit(documents(task("1", "ann", 10), task("2", "ann", 90_000), task("3", "bob", 0), task("4", "", 5), expired, otherKind), nil)
+
+		got, err := n.GroupSizes(t.Context(), "shop", "task")
+		want := map[string]journal.GroupSize{"ann": {Count: 2, Bytes: 90_010}, "bob": {Count: 1}, "": {Count: 1, Bytes: 5}}
+		if err != nil || !reflect.DeepEqual(got, want) {
+			t.Errorf("got %v, %v, want %v", got, err, want)
+		}
+	})
+}

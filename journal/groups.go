@@ -5,15 +5,31 @@ import (
 	"database/sql"
 )
 
-// GroupSizes counts the documents of a kind that have not expired, in each group.
-func (j *Journal) GroupSizes(ctx context.Context, scope, kind string) (map[string]int, error) {
-	sizes := map[string]int{}
-	_, err := queryAll(ctx, j, func(rows *sql.Rows) (struct{}, error) {
-		group, size := "", 0
-		err := rows.Scan(&group, &size)
-		sizes[group] = size
-		return struct{}{}, err
-	}, "SELECT group_key, count(*) FROM documents WHERE scope = ? AND kind = ? AND group_key <> '' AND "+live+" GROUP BY group_key",
-		scope, kind, millis(j.now()))
-	return sizes, err
+// GroupSize is how many documents a group has, and the total length of their Data.
+type GroupSize struct {
+	Count int
+	Bytes int64
+}
+
+// GroupSizes measures the documents of a kind that have not expired, by group. Those
+// that have no group are under the empty name. It visits each row, but reads no Data.
+func (j *Journal) GroupSizes(ctx context.Context, scope, kind string) (map[string]GroupSize, error) {
+	type group struct {
+		name string
+		size GroupSize
+	}
+	scan := func(rows *sql.Rows) (g group, err error) {
+		err = rows.Scan(&g.name, &g.size.Count, &g.size.Bytes)
+		return g, err
+	}
+	groups, err := queryAll(ctx, j, scan, `SELECT group_key, count(*), coalesce(sum(length(data)), 0) FROM documents
+		WHERE scope = ? AND kind = ? AND `+live+" GROUP BY group_key", scope, kind, millis(j.now()))
+	if err != nil {
+		return nil, err
+	}
+	sizes := make(map[string]GroupSize, len(groups))
+	for _, g := range groups {
+		sizes[g.name] = g.size
+	}
+	return sizes, nil
 }

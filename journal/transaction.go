@@ -54,10 +54,10 @@ type Transaction struct {
 	// UpdatedAt stops at a refund, and so dates it.
 	CreatedAt, UpdatedAt time.Time
 
-	written progress      // as last read or written, so that a commit writes only what has changed
-	stored  PaymentStatus // likewise, to check transitions
-	funded  bool          // likewise, whether the payment was kept
-	final   outcome       // likewise, what the summary may have taken for final
+	// These describe the row as it was last read or written.
+	stored PaymentStatus // its status, to check transitions
+	funded bool          // whether the payment was kept
+	final  outcome       // how it had ended, to tell reports when that changes
 
 	taken   bool // Own has been called since the last commit
 	unsaved bool // a commit has failed, and may have left it open on disk
@@ -73,9 +73,13 @@ type Payment struct {
 	Payer string
 	// Funds names the Balance that the payment buys credit for, if any. The balance
 	// gains the price in the commit that settles it, and loses it in the first that refunds it.
-	Funds   string
-	Price   money.Price
-	Network string
+	Funds string
+	// Price is what is to be captured, or was.
+	Price money.Price
+	// Authorized is the most that the payer has authorized, in Price's currency. It is
+	// fixed at the reservation. A commit takes zero to mean the price.
+	Authorized money.Amount
+	Network    string
 	// ProofKey is the proof's first replay key.
 	ProofKey []byte
 	// Evidence is what the rail needs to find the payment later. It cannot be used to pay.

@@ -68,13 +68,15 @@ func (r *waitingRoom) recount(ctx context.Context) error {
 	if time.Since(r.counted) < recountEvery {
 		return nil
 	}
-	held, err := r.pipeline.Journal().GroupSizes(ctx, r.pipeline.Scope(), taskKind)
+	sizes, err := r.pipeline.Journal().GroupSizes(ctx, r.pipeline.Scope(), taskKind)
 	if err != nil {
 		return err
 	}
-	r.held, r.total, r.counted = held, 0, time.Now()
-	for _, count := range held {
-		r.total += count
+	delete(sizes, "") // tasks that no longer wait
+	r.held, r.total, r.counted = map[string]int{}, 0, time.Now()
+	for client, size := range sizes {
+		r.held[client] = size.Count
+		r.total += size.Count
 	}
 	return nil
 }
