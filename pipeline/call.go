@@ -108,6 +108,13 @@ func (c *call) run() *Problem {
 	}
 	switch {
 	case malformed != nil:
+		for _, pacer := range c.pacers {
+			if judged, refusal := pacer.Pace(req); refusal != nil {
+				return refusal
+			} else if judged != nil {
+				judged(malformed)
+			}
+		}
 		return malformed
 	case proof == nil:
 		return paymentRequired()
