@@ -64,11 +64,14 @@ func (m *model) spend(n int) *order {
 	if named {
 		header.Set("Idempotency-Key", o.input)
 	}
-	for range 1 + m.random.IntN(8) {
+	present := func() http.Header {
 		p := &proof{world: m.world, order: o, nonce: fmt.Sprintf("%d.%d", n, len(o.proofs)), payer: payer, paid: true, settling: true}
 		o.proofs, m.proofs[p.nonce] = append(o.proofs, p), p
 		header.Set("Nonce", p.nonce)
-		m.call(o, pipeline.Upfront, header, true)
+		return header.Clone()
+	}
+	for range 1 + m.random.IntN(8) {
+		m.callAndRetry(o, pipeline.Upfront, present)
 		m.pass(time.Duration(m.random.IntN(20)) * time.Second)
 		if o.served && (!named || !m.chance("answer lost unnoticed", 10)) {
 			break

@@ -12,12 +12,14 @@ import (
 	"slices"
 	"strconv"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal/sqlite"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/money"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/services/reconciler"
 )
 
 const purchasesPerSeed = 500
@@ -43,16 +45,18 @@ func eachSeed(t *testing.T, run func(t *testing.T, seed uint64)) {
 	for seed := range uint64((purchases + purchasesPerSeed - 1) / purchasesPerSeed) {
 		t.Run(fmt.Sprint("seed", seed), func(t *testing.T) {
 			t.Parallel()
-			run(t, seed)
+			// In a bubble, the model can wait for the gateway's other goroutines, so the seed decides everything.
+			synctest.Test(t, func(t *testing.T) { run(t, seed) })
 		})
 	}
 }
 
 type model struct {
 	*world
-	t        *testing.T
-	store    journal.Store
-	pipeline *pipeline.Pipeline
+	t          *testing.T
+	store      journal.Store
+	pipeline   *pipeline.Pipeline
+	reconciler reconciler.Service
 }
 
 func newModel(t *testing.T, seed uint64, rail func(*world) pipeline.Rail) *model {
@@ -67,6 +71,7 @@ func newModel(t *testing.T, seed uint64, rail func(*world) pipeline.Rail) *model
 	for _, flow := range flows {
 		must(t, m.pipeline.Register(&pipeline.Capability{ID: string(flow), Flow: flow, Executor: w, Prices: []money.Price{{Amount: money.Unit, Currency: "USDC"}}}))
 	}
+	must(t, m.pipeline.Bind(&m.reconciler))
 	must(t, m.pipeline.Seal())
 	m.restart()
 	return m
@@ -110,15 +115,7 @@ func (m *model) pass(d time.Duration) {
 	if !m.calm && m.random.IntN(20) > 0 {
 		return
 	}
-	due, err := j.Transactions(ctx, journal.Filter{DueBy: m.now})
-	must(m.t, err)
-	for _, tx := range due {
-		if finding, err := m.pipeline.Investigate(ctx, tx); err == nil && finding.Verdict != pipeline.Unknown {
-			if m.pipeline.Decide(ctx, tx, pipeline.Decision{Settlement: finding}) != nil && m.calm {
-				m.t.Fatalf("cannot decide %+v", tx)
-			}
-		}
-	}
+	must(m.t, m.reconciler.Sweep(ctx, journal.Filter{Unresolved: true, Watched: true}, func(look func()) { look() }))
 	if m.dead {
 		m.restart()
 	}
@@ -142,20 +139,23 @@ func (m *model) buy(n int) {
 		header.Set("Idempotency-Key", o.input)
 	}
 	var p *proof
-	for range 1 + m.random.IntN(8) {
+	// present signs a proof if the buyer's habit calls for a new one, and returns the headers that carry it.
+	present := func() http.Header {
 		if p == nil || habit != sameProof {
-			challenge := m.call(o, flow, http.Header{}, false)
 			p = &proof{world: m.world, order: o, nonce: fmt.Sprintf("%d.%d", n, len(o.proofs)), payer: payer, expires: m.now.Add(time.Minute)}
 			if habit != withoutTicket {
-				p.ticket = pipeline.Ticket(challenge.Wire.Header.Get("Ticket"))
+				p.ticket = m.ticket(o, flow)
 			}
 			o.proofs, m.proofs[p.nonce] = append(o.proofs, p), p
 		}
 		header.Set("Nonce", p.nonce)
 		header.Set("Ticket", string(p.ticket))
+		return header.Clone()
+	}
+	for range 1 + m.random.IntN(8) {
 		// A buyer who can name the purchase may also lose an answer that the gateway believes delivered.
 		lostUnnoticed := habit <= sameKey && m.chance("answer lost unnoticed", 10)
-		out := m.call(o, flow, header, true)
+		out := m.callAndRetry(o, flow, present)
 		if out.Problem != nil && out.Problem.Status == http.StatusPaymentRequired {
 			p = nil
 		}
@@ -167,7 +167,7 @@ func (m *model) buy(n int) {
 
 	for _, p := range o.proofs {
 		if p.paid && m.chance("proof read from the chain", 20) {
-			if out := m.call(o, flow, http.Header{"Nonce": {p.nonce}}, false); (out.Result != nil || out.Transaction != nil) && p.ticket != "" {
+			if out := m.check(m.send(m.t.Context(), o, flow, http.Header{"Nonce": {p.nonce}}), false); (out.Result != nil || out.Transaction != nil) && p.ticket != "" {
 				m.violate("a stranger learnt of %s", p.nonce)
 			}
 			m.pass(0)
@@ -175,11 +175,15 @@ func (m *model) buy(n int) {
 	}
 }
 
-// call makes one request, and checks what it was shown against the ledger.
-func (m *model) call(o *order, flow pipeline.Flow, header http.Header, byBuyer bool) *pipeline.Outcome {
-	ctx, hangUp := context.WithCancel(m.t.Context())
-	defer hangUp()
-	m.hangUp = hangUp
+// exchange is one request and what the gateway made of it.
+type exchange struct {
+	ctx    context.Context
+	order  *order
+	stream *httptest.ResponseRecorder
+	out    *pipeline.Outcome
+}
+
+func (m *model) send(ctx context.Context, o *order, flow pipeline.Flow, header http.Header) exchange {
 	m.now = m.now.Add(time.Millisecond) // ids of one millisecond sort at random, and the seed must decide everything
 	stream := httptest.NewRecorder()
 	out := m.pipeline.Call(&pipeline.Request{
@@ -187,7 +191,45 @@ func (m *model) call(o *order, flow pipeline.Flow, header http.Header, byBuyer b
 		Caller: &pipeline.Caller{HTTP: (&http.Request{}).WithContext(ctx)}, Wire: pipeline.Wire{Header: header},
 		IdempotencyKey: header.Get("Idempotency-Key"), Stream: func(*pipeline.Outcome) http.ResponseWriter { return stream },
 	})
-	body := stream.Body.String()
+	return exchange{ctx, o, stream, out}
+}
+
+// ticket fetches a challenge.
+func (m *model) ticket(o *order, flow pipeline.Flow) pipeline.Ticket {
+	challenge := m.send(m.t.Context(), o, flow, http.Header{}).out
+	challenge.Finish(nil)
+	return pipeline.Ticket(challenge.Wire.Header.Get("Ticket"))
+}
+
+// callAndRetry makes a buyer's request, and returns the last outcome. A buyer who hangs up
+// may retry at once, while the gateway is still working on the first request.
+func (m *model) callAndRetry(o *order, flow pipeline.Flow, present func() http.Header) *pipeline.Outcome {
+	ctx, cancel := context.WithCancel(m.t.Context())
+	defer cancel()
+	var retry chan exchange
+	hangUp := func() {
+		faults := m.countFaults()
+		cancel()
+		synctest.Wait() // for the gateway to record that the buyer has left
+		recorded := !m.dead && m.countFaults() == faults
+		if recorded && retry == nil && m.chance("retry overlaps its purchase", 50) {
+			retry = make(chan exchange, 1)
+			header := present()
+			go func() { retry <- m.send(m.t.Context(), o, flow, header) }()
+			synctest.Wait() // for the retry to begin waiting, which it does until the clock moves
+		}
+	}
+	out := m.check(m.send(context.WithValue(ctx, hangUpKey{}, hangUp), o, flow, present()), true)
+	if retry != nil {
+		out = m.check(<-retry, true)
+	}
+	return out
+}
+
+// check compares what a request was shown with the ledger, and finishes it.
+func (m *model) check(x exchange, byBuyer bool) *pipeline.Outcome {
+	ctx, o, out := x.ctx, x.order, x.out
+	body := x.stream.Body.String()
 	if out.Problem == nil && !out.Streamed {
 		body = string(out.Result.Body)
 	}
@@ -220,7 +262,7 @@ func (m *model) call(o *order, flow pipeline.Flow, header http.Header, byBuyer b
 func (m *model) audit() {
 	m.calm = true
 	m.pass(0)
-	m.pass(time.Hour)
+	m.pass(2 * time.Hour) // longer than the reconciler ever pauses
 	all, err := m.pipeline.Journal().Transactions(m.t.Context(), journal.Filter{})
 	must(m.t, err)
 
@@ -248,7 +290,7 @@ func (m *model) audit() {
 	for _, violation := range m.violations {
 		m.t.Error(violation)
 	}
-	if len(m.faults) < 25 || len(delivered) < purchasesPerSeed/2 {
+	if len(m.faults) < 25 || m.faults["retry overlaps its purchase"] == 0 || len(delivered) < purchasesPerSeed/2 {
 		m.t.Errorf("the run proves little: %d deliveries, with faults %v", len(delivered), m.faults)
 	}
 }

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"net/http"
-	"strings"
 	"time"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
@@ -25,9 +24,7 @@ type world struct {
 	// calm turns every fault off.
 	calm bool
 	// dead says that the gateway has crashed, so nothing it still does has an effect.
-	dead bool
-	// hangUp closes the current buyer's connection.
-	hangUp     func()
+	dead       bool
 	faults     map[string]int
 	violations []string
 }
@@ -70,6 +67,23 @@ func (w *world) chance(fault string, percent int) bool {
 func (w *world) step(name string) bool {
 	w.dead = w.dead || w.chance("crash "+name, 2)
 	return !w.dead
+}
+
+// hangUpKey holds, in a request's context, the function that closes its connection.
+type hangUpKey struct{}
+
+// mayHangUp is a moment at which the buyer may leave.
+func (w *world) mayHangUp(ctx context.Context, fault string) {
+	if hangUp, ok := ctx.Value(hangUpKey{}).(func()); ok && w.chance(fault, 4) {
+		hangUp()
+	}
+}
+
+func (w *world) countFaults() (total int) {
+	for _, count := range w.faults {
+		total += count
+	}
+	return total
 }
 
 func (w *world) violate(format string, args ...any) {
@@ -141,11 +155,9 @@ func (p presented) Identity() pipeline.Identity {
 
 func (presented) Receipt(*pipeline.Request, *journal.Transaction, *pipeline.Wire) {}
 
-func (p presented) Settle(context.Context, *journal.Transaction) pipeline.Settlement {
+func (p presented) Settle(ctx context.Context, _ *journal.Transaction) pipeline.Settlement {
 	w := p.world
-	if w.chance("buyer leaves during settlement", 4) {
-		w.hangUp()
-	}
+	w.mayHangUp(ctx, "buyer leaves during settlement")
 	switch {
 	case !w.step("before settling"), p.paid, w.chance("settlement lost on its way", 3):
 		return pipeline.Settlement{}
@@ -175,7 +187,7 @@ func (p presented) Settle(context.Context, *journal.Transaction) pipeline.Settle
 }
 
 // Execute is the world as a backend.
-func (w *world) Execute(_ context.Context, run *pipeline.Run, out http.ResponseWriter) error {
+func (w *world) Execute(ctx context.Context, run *pipeline.Run, out http.ResponseWriter) error {
 	if !w.step("before the backend") {
 		return pipeline.ErrNotSent
 	}
@@ -192,9 +204,7 @@ func (w *world) Execute(_ context.Context, run *pipeline.Run, out http.ResponseW
 	}
 	first := p.order.key == ""
 	p.order.key = key
-	if w.chance("buyer leaves during the run", 4) {
-		w.hangUp()
-	}
+	w.mayHangUp(ctx, "buyer leaves during the run")
 	w.step("in the backend")
 
 	switch {
@@ -241,10 +251,6 @@ var errDisk = errors.New("disk error")
 
 func (d *disk) Write(ctx context.Context, statements []journal.Statement) error {
 	w := d.world
-	// A closed connection's mark is written concurrently, so it must draw nothing from the seed.
-	if len(statements) == 1 && strings.HasPrefix(statements[0].SQL, "INSERT INTO marks") {
-		return nil
-	}
 	if !w.step("before a commit") || w.chance("commit fails", 1) {
 		return errDisk
 	}

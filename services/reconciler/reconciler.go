@@ -12,6 +12,7 @@ import (
 
 	"github.com/caddyserver/caddy/v2"
 	"go.uber.org/zap"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
@@ -54,8 +55,8 @@ func (s *Service) Bind(p *pipeline.Pipeline) error {
 func (s *Service) Run(ctx context.Context) {
 	var work sync.WaitGroup
 	work.Go(func() { s.keepJournal(ctx) })
-	work.Go(func() { s.lookAtDue(ctx, journal.Filter{Unresolved: true}, unresolvedLooks) })
-	work.Go(func() { s.lookAtDue(ctx, journal.Filter{Watched: true}, watchingLooks) })
+	work.Go(func() { s.keepSweeping(ctx, journal.Filter{Unresolved: true}, unresolvedLooks) })
+	work.Go(func() { s.keepSweeping(ctx, journal.Filter{Watched: true}, watchingLooks) })
 	work.Wait()
 }
 
@@ -76,34 +77,46 @@ func (s *Service) repeat(ctx context.Context, pause time.Duration, name string, 
 	}
 }
 
-// lookAtDue looks at the transactions of one kind as they fall due, so many at a time.
-func (s *Service) lookAtDue(ctx context.Context, kind journal.Filter, atOnce int) {
-	p := s.pipeline
-	var looks sync.WaitGroup
-	defer looks.Wait()
-	slots := make(chan struct{}, atOnce)
+// keepSweeping looks at the transactions of one kind as they fall due, so many at a time.
+func (s *Service) keepSweeping(ctx context.Context, kind journal.Filter, atOnce int) {
+	var looks errgroup.Group
+	looks.SetLimit(atOnce)
 	s.repeat(ctx, tick, "reconciling", func() error {
-		due := ofSite(p, kind)
-		due.DueBy = p.Now()
-		for tx, err := range p.Journal().Each(ctx, due) {
-			if err != nil || ctx.Err() != nil {
-				return err
-			}
-			slots <- struct{}{}
-			// Only one node can commit the later time, and the transaction is then its own.
-			if err := s.schedule(ctx, tx, p.Now().Add(lease)); err != nil {
-				if <-slots; errors.Is(err, journal.ErrStale) {
-					continue
-				}
-				return err
-			}
-			looks.Go(func() {
-				defer func() { <-slots }()
-				s.look(ctx, tx)
+		return s.Sweep(ctx, kind, func(look func()) {
+			looks.Go(func() error {
+				look()
+				return nil
 			})
-		}
-		return nil
+		})
 	})
+	_ = looks.Wait() // a look logs its own failure
+}
+
+// Sweep finds the transactions of one kind that are due, and gives start a look at each to run.
+func (s *Service) Sweep(ctx context.Context, kind journal.Filter, start func(look func())) error {
+	due := ofSite(s.pipeline, kind)
+	due.DueBy = s.pipeline.Now()
+	for tx, err := range s.pipeline.Journal().Each(ctx, due) {
+		if err != nil || ctx.Err() != nil {
+			return err
+		}
+		start(func() {
+			if s.take(ctx, tx) {
+				s.look(ctx, tx)
+			}
+		})
+	}
+	return nil
+}
+
+// take reports whether this node gets to look at the transaction. Only one
+// node can commit the later time, and the transaction is then its own.
+func (s *Service) take(ctx context.Context, tx *journal.Transaction) bool {
+	err := s.schedule(ctx, tx, s.pipeline.Now().Add(lease))
+	if err != nil && !errors.Is(err, journal.ErrStale) {
+		s.pipeline.Logger().Error("reconciling", zap.String("request_id", tx.RequestID), zap.Error(err))
+	}
+	return err == nil
 }
 
 func (s *Service) schedule(ctx context.Context, tx *journal.Transaction, at time.Time) error {
