@@ -44,6 +44,9 @@ func TestStripe(t *testing.T) {
 	expect(charge(stripe.CardVisa, 100, 100, "lost"), 400, "error.type", "idempotency_error")
 	expect(charge(stripe.CardVisa, 100, 49, "small"), 400, "error.code", "amount_too_small")
 	expect(charge(stripe.CardVisa, 99, 100, "over"), 400, "error.type", "invalid_request_error")
+	impatient := charge(stripe.CardVisa, 100, 100, "impatient")
+	impatient.URL += "?error_on_requires_action=true&automatic_payment_methods[enabled]=true"
+	expect(impatient, 400, "error.param", "error_on_requires_action")
 	declined := expect(charge(stripe.CardDeclined, 100, 100, "declined"), 402, "error.payment_intent.status", "requires_payment_method")
 
 	expect(request(http.MethodGet, "/v1/payment_intents?limit=1", ""), 200, "has_more", "true")

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"crypto/rand"
 	"errors"
 	"net/http"
 	"net/url"
@@ -66,7 +67,6 @@ func (r *Rail) charge(ctx context.Context, tx *journal.Transaction, due sum, tok
 		"amount":                             {strconv.FormatInt(due.minorUnits, 10)},
 		"currency":                           {due.currency},
 		"confirm":                            {"true"},
-		"error_on_requires_action":           {"true"},
 		"automatic_payment_methods[enabled]": {"true"},
 		"automatic_payment_methods[allow_redirects]": {"never"},
 		r.tokenParameter:                   {token},
@@ -79,14 +79,27 @@ func (r *Rail) charge(ctx context.Context, tx *journal.Transaction, due sum, tok
 	if err := r.client.post(ctx, &intent, "payment_intents", "charge_"+tx.ID, form); err != nil {
 		return pipeline.Settlement{}, err
 	}
-	if intent.Status == "requires_action" {
-		// No agent can pass a bank's challenge. If cancelling fails, the outcome stays unknown.
-		var cancelled paymentIntent
-		if r.client.post(ctx, &cancelled, "payment_intents/"+intent.ID+"/cancel", "cancel_"+tx.ID, url.Values{"cancellation_reason": {"abandoned"}}) == nil {
-			intent = cancelled
-		}
+	return r.cancelIfActionRequired(ctx, &intent).judge(due), nil
+}
+
+// cancelIfActionRequired ends a PaymentIntent that waits for the cardholder, who could otherwise
+// complete it after we had called it refused. Stripe's error_on_requires_action would do the same,
+// but cannot be combined with automatic payment methods.
+//
+// It returns the PaymentIntent's new state. If cancelling fails, the outcome stays unknown and the
+// next investigation tries again.
+func (r *Rail) cancelIfActionRequired(ctx context.Context, intent *paymentIntent) *paymentIntent {
+	if intent.Status != "requires_action" {
+		return intent
 	}
-	return intent.judge(due), nil
+	// Each attempt has a key of its own, or Stripe would repeat the first one's failure for a day.
+	key := "cancel_" + rand.Text()
+	form := url.Values{"cancellation_reason": {"abandoned"}}
+	cancelled := new(paymentIntent)
+	if err := r.client.post(ctx, cancelled, "payment_intents/"+intent.ID+"/cancel", key, form); err != nil {
+		return intent
+	}
+	return cancelled
 }
 
 // judge reads a PaymentIntent's state.

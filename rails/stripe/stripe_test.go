@@ -183,6 +183,33 @@ func TestChargeOutcomesAndTheirEvidence(t *testing.T) {
 	}
 }
 
+func TestCardThatNeedsActionIsNeverPaidLater(t *testing.T) {
+	for name, c := range map[string]struct {
+		charge, cancel fault.Fault
+		first          pipeline.Verdict
+	}{
+		"cancelled at once":     {nil, nil, pipeline.Refused},
+		"charge's answer lost":  {fault.WorkThen(fault.Drop), nil, pipeline.Unknown},
+		"cancellation fails":    {nil, fault.Status(500), pipeline.Unknown},
+		"cancellation's answer": {nil, fault.WorkThen(fault.Drop), pipeline.Unknown},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := newShop(t)
+			s.stripe.Charge.Once(c.charge)
+			s.stripe.Cancel.Once(c.cancel)
+			tx, outcome := s.charge(standin.CardNeedsAction)
+			if outcome.Verdict != c.first {
+				t.Fatalf("got %+v, want verdict %d", outcome, c.first)
+			}
+			s.expectEvidence(tx, pipeline.Refused)
+			s.stripe.Finish()
+			if charges := s.stripe.Charges(); len(charges) != 0 {
+				t.Errorf("the cardholder could still pay: %+v", charges)
+			}
+		})
+	}
+}
+
 func TestLostChargeIsFoundBehindLaterOnes(t *testing.T) {
 	s := newShop(t, "top_level_token")
 	s.stripe.Charge.Once(fault.WorkThen(fault.Drop))

@@ -23,12 +23,13 @@ func (s *Stripe) Charges() []PaymentIntent {
 	return snapshot(s.intents, func(p *PaymentIntent) bool { return p.Status == "succeeded" })
 }
 
-// Finish lets every processing payment and pending refund succeed.
+// Finish lets every processing payment and pending refund succeed. Cardholders also confirm every
+// payment that still waits for them.
 func (s *Stripe) Finish() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, intent := range s.intents {
-		if intent.Status == "processing" {
+		if intent.Status == "processing" || intent.Status == "requires_action" {
 			intent.succeed()
 		}
 	}
@@ -51,6 +52,10 @@ func (s *Stripe) createIntent(r *http.Request) (any, *failure) {
 		return nil, invalid("parameter_missing", "", "The stand-in needs amount, currency, confirm=true and a shared payment token.")
 	case r.Form.Has("payment_method_types[]") || r.Form.Has("payment_method_types[0]"):
 		return nil, invalid("parameter_unknown", "payment_method_types", "Received unknown parameter: payment_method_types")
+	case r.Form.Get("error_on_requires_action") == "true":
+		// Automatic payment methods are on unless payment_method_types is given, and exclude this parameter:
+		// https://docs.stripe.com/changelog/2023-08-16/automatic-payment-methods
+		return nil, invalid("", "error_on_requires_action", "error_on_requires_action cannot be used with automatic_payment_methods.")
 	case amount < minimums[currency]:
 		return nil, invalid("amount_too_small", "amount", "The amount is below the minimum for its currency.")
 	case unknown != nil:
@@ -67,8 +72,6 @@ func (s *Stripe) createIntent(r *http.Request) (any, *failure) {
 	switch {
 	case token.card == CardDeclined:
 		return nil, intent.decline("card_declined", "generic_decline")
-	case token.card == CardNeedsAction && r.Form.Get("error_on_requires_action") == "true":
-		return nil, intent.decline("authentication_required", "authentication_required")
 	case token.card == CardNeedsAction:
 		intent.Status = "requires_action"
 	case token.card == CardProcessing:

@@ -24,9 +24,9 @@ const (
 type Stripe struct {
 	*loopback.Server
 
-	// Charge is POST /v1/payment_intents, Refund is POST /v1/refunds, and Read
-	// is every GET. Each counts and keeps its requests, and takes faults.
-	Charge, Refund, Read fault.Point
+	// Charge is POST /v1/payment_intents, Cancel cancels one, Refund is POST /v1/refunds,
+	// and Read is every GET. Each counts and keeps its requests, and takes faults.
+	Charge, Cancel, Refund, Read fault.Point
 
 	mu      sync.Mutex
 	tokens  map[string]*grantedToken
@@ -40,9 +40,9 @@ func Start(port int) (_ *Stripe, err error) {
 	s := &Stripe{tokens: map[string]*grantedToken{}, answers: map[string]answer{}}
 	mux := http.NewServeMux()
 	mux.Handle("POST /v1/payment_intents", s.Charge.Wrap(s.serve(s.createIntent)))
+	mux.Handle("POST /v1/payment_intents/{id}/cancel", s.Cancel.Wrap(s.serve(s.cancelIntent)))
 	mux.Handle("POST /v1/refunds", s.Refund.Wrap(s.serve(s.createRefund)))
 	for path, act := range map[string]endpoint{
-		"/v1/payment_intents/{id}/cancel":                            s.cancelIntent,
 		"/v1/payment_intents/{id}/capture":                           s.captureIntent,
 		"/v1/test_helpers/shared_payment/granted_tokens":             s.grantToken,
 		"/v1/test_helpers/shared_payment/granted_tokens/{id}/revoke": s.revokeToken,
