@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/ethereum/go-ethereum/common"
-	"github.com/ethereum/go-ethereum/crypto"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/rails/facilitator"
@@ -77,7 +76,7 @@ func (n *Network) checkNode(ctx context.Context) []pipeline.Check {
 }
 
 func (n *Network) checkDecimals(ctx context.Context, head block) error {
-	decimals, err := n.node.read(ctx, n.Token.Address, head, "decimals()")
+	decimals, err := n.node.read(ctx, n.Token.Address, head.Number.String(), "decimals()")
 	if err == nil && decimals != common.BigToHash(big.NewInt(int64(n.Token.Decimals))) {
 		return fmt.Errorf("the token has %s decimals, not %d, so every price is wrong", decimals.Big(), n.Token.Decimals)
 	}
@@ -85,15 +84,11 @@ func (n *Network) checkDecimals(ctx context.Context, head block) error {
 }
 
 func (n *Network) checkDomain(ctx context.Context, head block) error {
-	if _, err := n.node.read(ctx, n.Token.Address, head, authorizationState, word(n.PayTo), common.Hash{}); err != nil {
+	if _, err := n.node.read(ctx, n.Token.Address, head.Number.String(), authorizationState, word(n.PayTo), common.Hash{}); err != nil {
 		return err
 	}
-	theirs, err := n.node.read(ctx, n.Token.Address, head, "DOMAIN_SEPARATOR()")
-	ours := crypto.Keccak256Hash(
-		topic("EIP712Domain(string name,string version,uint256 chainId,address verifyingContract)").Bytes(),
-		topic(n.Token.Name).Bytes(), topic(n.Token.Version).Bytes(),
-		common.BigToHash(new(big.Int).SetUint64(n.ChainID)).Bytes(), word(n.Token.Address).Bytes())
-	if err == nil && theirs != ours {
+	theirs, err := n.node.read(ctx, n.Token.Address, head.Number.String(), "DOMAIN_SEPARATOR()")
+	if err == nil && theirs != n.domainSeparator() {
 		return fmt.Errorf("the token's domain is not %q, version %s, so no buyer's signature will verify", n.Token.Name, n.Token.Version)
 	}
 	return err

@@ -91,7 +91,7 @@ func (t *Till) Investigate(ctx context.Context, tx *journal.Transaction) (pipeli
 			return found, err
 		}
 	}
-	state, err := q.node.read(ctx, q.token, q.head, authorizationState, word(q.from), q.nonce)
+	state, err := q.node.read(ctx, q.token, q.head.Number.String(), authorizationState, word(q.from), q.nonce)
 	if err != nil {
 		return pipeline.Settlement{}, err
 	}

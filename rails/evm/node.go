@@ -153,12 +153,18 @@ func (n *node) confirmChain(ctx context.Context) error {
 	return nil
 }
 
+// requireChain is confirmChain, until that has succeeded once.
+func (n *node) requireChain(ctx context.Context) error {
+	if n.confirmed.Load() {
+		return nil
+	}
+	return n.confirmChain(ctx)
+}
+
 // block fetches a block by tag or by hexadecimal number. Every inquiry starts with one.
 func (n *node) block(ctx context.Context, which string) (block, error) {
-	if !n.confirmed.Load() {
-		if err := n.confirmChain(ctx); err != nil {
-			return block{}, err
-		}
+	if err := n.requireChain(ctx); err != nil {
+		return block{}, err
 	}
 	var found *block
 	if err := n.call(ctx, &found, "eth_getBlockByNumber", which, false); err != nil {
@@ -177,8 +183,11 @@ func (n *node) receipt(ctx context.Context, transaction common.Hash) (*receipt, 
 	return found, err
 }
 
-// read calls a contract's view function that returns one word.
-func (n *node) read(ctx context.Context, contract common.Address, at block, signature string, args ...common.Hash) (common.Hash, error) {
+// read calls a contract's view function that returns one word. at names a block, as in node.block.
+func (n *node) read(ctx context.Context, contract common.Address, at, signature string, args ...common.Hash) (common.Hash, error) {
+	if err := n.requireChain(ctx); err != nil {
+		return common.Hash{}, err
+	}
 	data := topic(signature).Bytes()[:4]
 	for _, arg := range args {
 		data = append(data, arg[:]...)
@@ -187,7 +196,7 @@ func (n *node) read(ctx context.Context, contract common.Address, at block, sign
 	err := n.call(ctx, &word, "eth_call", struct {
 		To   common.Address `json:"to"`
 		Data hexutil.Bytes  `json:"data"`
-	}{contract, data}, at.Number)
+	}{contract, data}, at)
 	if err == nil && len(word) != common.HashLength {
 		err = fmt.Errorf("no contract at %s answers %s", contract, signature)
 	}

@@ -148,6 +148,7 @@ func parseHash(text string) (hash common.Hash, ok bool) {
 var (
 	_ pipeline.Investigator  = (*Till)(nil)
 	_ pipeline.RefundChecker = (*Till)(nil)
+	_ pipeline.FundsChecker  = (*Till)(nil)
 	_ pipeline.Linker        = (*Till)(nil)
 	_ pipeline.Checker       = (*Till)(nil)
 )

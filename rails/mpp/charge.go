@@ -87,6 +87,7 @@ func (r *Rail) Decode(req *pipeline.Request) (pipeline.Proof, error) {
 	}
 	p.Network = caipPrefix + strconv.FormatUint(terms.Details.ChainID, 10)
 	p.identity = credential.Identity(p.ReplayKey())
+	p.identity.Sender = func(context.Context) (string, bool) { return r.Sender(&p.Payment) }
 	return p, nil
 }
 

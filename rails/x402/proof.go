@@ -13,6 +13,7 @@ import (
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/input/wire"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/rails/evm"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/rails/facilitator"
 )
 
@@ -85,6 +86,7 @@ func (r *Rail) Decode(req *pipeline.Request) (pipeline.Proof, error) {
 			if err := p.identify(); err != nil {
 				return nil, err
 			}
+			p.identity.Sender = func(context.Context) (string, bool) { return r.Sender(p.payment.(*evm.Payment)) }
 			return p, nil
 		}
 	}

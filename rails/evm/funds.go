@@ -1,0 +1,43 @@
+package evm
+
+import (
+	"context"
+	"fmt"
+	"math"
+	"math/big"
+
+	"github.com/ethereum/go-ethereum/common"
+
+	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/money"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
+)
+
+// Funds implements pipeline.FundsChecker, by the token's balanceOf in the newest block.
+func (t *Till) Funds(ctx context.Context, payment *journal.Payment) (money.Amount, error) {
+	for _, network := range t.Networks {
+		if network.ID == payment.Network && network.Token.Currency == payment.Price.Currency && network.node != nil {
+			return network.balanceOf(ctx, common.HexToAddress(payment.Payer))
+		}
+	}
+	return 0, fmt.Errorf("%w: rail %s has no rpc for %s", pipeline.ErrNoEvidence, t.rail, payment.Network)
+}
+
+func (n *Network) balanceOf(ctx context.Context, account common.Address) (money.Amount, error) {
+	units, err := n.node.read(ctx, n.Token.Address, "latest", "balanceOf(address)", word(account))
+	if err != nil {
+		return 0, err
+	}
+	return amountOf(units.Big(), n.Token.Decimals), nil
+}
+
+// amountOf converts a balance, rounding down. One that is too large becomes the largest amount.
+func amountOf(units *big.Int, decimals int) money.Amount {
+	perToken := new(big.Int).Exp(big.NewInt(10), big.NewInt(int64(decimals)), nil)
+	amount := new(big.Int).Mul(units, big.NewInt(int64(money.Unit)))
+	amount.Quo(amount, perToken)
+	if !amount.IsInt64() {
+		return math.MaxInt64
+	}
+	return money.Amount(amount.Int64())
+}
