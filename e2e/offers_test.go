@@ -117,7 +117,7 @@ func TestOffersFollowAcceptPayment(t *testing.T) {
 func TestOffersListAToolInTheBazaar(t *testing.T) {
 	t.Parallel()
 	bed := testbed.New(t)
-	bed.Start(testbed.Shop("{$RAIL_X402}\ncapability company.get {\nroute GET /companies/{id}\nprice 0.08 USDC\nexpose http mcp\n}"))
+	bed.Start(testbed.Shop("rail x402 {\n{$X402_KEYS}\nbazaar on\n}\ncapability company.get {\nroute GET /companies/{id}\nprice 0.08 USDC\nexpose http mcp\n}"))
 	call := mcpCall(bed, "company_get", `{"id":"private"}`)
 	asked := bed.Send(call).Unwrapped().Decoded("Payment-Required")
 	if _, err := call.BuyTool(t.Context(), bed.Wallet.X402); err != nil {

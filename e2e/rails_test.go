@@ -153,7 +153,7 @@ func TestRailsOnePayerAcrossRails(t *testing.T) {
 }
 
 func TestRailsPaymentIdentifier(t *testing.T) {
-	bed, call := railsShop(t, railsAll)
+	bed, call := railsShop(t, "rail x402 {\n{$X402_KEYS}\nbazaar on\n}\n{$RAIL_STRIPE}")
 	const id = "pay_0123456789abcdef"
 	buy := func(call buyer.Request) (*buyer.Response, buyer.Proof) {
 		proof := bed.Prove(call, bed.Wallet.X402).Set("extensions.payment-identifier.info.id", id)

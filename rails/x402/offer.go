@@ -93,7 +93,7 @@ func (r *Rail) Offer(terms pipeline.Terms) (pipeline.Offer, error) {
 	}
 	o.plain = sync.OnceValue(func() *opening { return o.open(nil) })
 	o.listed = o.plain
-	if !r.NoBazaar {
+	if r.listed() {
 		o.listedAs = func(tool *pipeline.Tool) *opening {
 			return o.open(r.listings.within(listedChallenge-size, subject{capability, tool}))
 		}

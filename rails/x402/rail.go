@@ -4,6 +4,7 @@ package x402
 
 import (
 	"context"
+	"errors"
 	"net/http"
 
 	"github.com/caddyserver/caddy/v2"
@@ -39,8 +40,10 @@ const (
 // Rail takes x402 payments.
 type Rail struct {
 	evm.Config
-	// NoBazaar leaves out the bazaar extension, by which facilitators list a capability, with its
-	// route and schemas, in their public directories.
+	// Bazaar adds the bazaar extension, by which facilitators list a capability, with its route and
+	// schemas, in their public directories. Default: only if the rail is live.
+	Bazaar bool `json:"bazaar,omitempty"`
+	// NoBazaar leaves the extension out, even if the rail is live.
 	NoBazaar bool `json:"no_bazaar,omitempty"`
 
 	*evm.Till `json:"-"`
@@ -81,12 +84,19 @@ func (Rail) CaddyModule() caddy.ModuleInfo {
 //	bazaar on|off
 func (r *Rail) UnmarshalCaddyfile(d *caddyfile.Dispenser) error {
 	block := r.Settings()
-	block["bazaar"] = settings.Off(&r.NoBazaar)
+	block["bazaar"] = settings.Value("on or off", func(text string) bool {
+		r.Bazaar = text == "on"
+		r.NoBazaar = text == "off"
+		return r.Bazaar || r.NoBazaar
+	})
 	return block.ParseModule(d)
 }
 
 // Provision implements caddy.Provisioner.
 func (r *Rail) Provision(caddy.Context) (err error) {
+	if r.Bazaar && r.NoBazaar {
+		return errors.New("both bazaar and no_bazaar are set; keep one")
+	}
 	if r.Till, err = r.Open(name); err != nil {
 		return err
 	}
@@ -94,6 +104,10 @@ func (r *Rail) Provision(caddy.Context) (err error) {
 	r.listings = new(listings)
 	return nil
 }
+
+// listed reports whether the site is offered to public directories. A test site is not, unless the
+// merchant asks: whoever found it there would be served for worthless money.
+func (r *Rail) listed() bool { return r.Bazaar || r.Live && !r.NoBazaar }
 
 // ChainConfig returns the settings that the mpp rail takes as its defaults.
 func (r *Rail) ChainConfig() evm.Config { return r.Config }

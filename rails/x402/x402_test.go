@@ -110,7 +110,7 @@ func paymentV1(payload string) string {
 }
 
 func TestChallengeSpeaksBothVersions(t *testing.T) {
-	s := newShop(t, "network base-sepolia arbitrum-sepolia")
+	s := newShop(t, "network base-sepolia arbitrum-sepolia\nbazaar on")
 	// Each length of schema leaves the precomputed base64 at another alignment.
 	for _, input := range []string{`{"title":"a"}`, `{"title":"ab"}`, `{"title":"abc"}`} {
 		offer := s.offer(t, pipeline.Capability{Description: `"R&D"`, Input: []byte(input)}, pipeline.Authorization)
@@ -154,8 +154,22 @@ func TestChallengeVariants(t *testing.T) {
 	}
 }
 
+func TestOnlyALiveSiteIsListedUnasked(t *testing.T) {
+	const live = "live\nnetwork base {\nfacilitator https://127.0.0.1:1\nrpc https://127.0.0.1:1\n}"
+	for lines, want := range map[string]bool{
+		"network base-sepolia": false, "network base-sepolia\nbazaar on": true,
+		live: true, live + "\nbazaar off": false,
+	} {
+		offer := newShop(t, lines).offer(t, pipeline.Capability{}, pipeline.Authorization)
+		_, header := challenge(offer, call(pipeline.Headers, "https://shop.example/verify"), pipeline.PaymentRequired, "Pay.")
+		if listed := at(header, "extensions", "bazaar") != ""; listed != want {
+			t.Errorf("%s\ngot %s", lines, header)
+		}
+	}
+}
+
 func TestChallengeFitsItsHeader(t *testing.T) {
-	s := newShop(t, "network base-sepolia sepolia polygon-amoy arbitrum-sepolia avalanche-fuji")
+	s := newShop(t, "network base-sepolia sepolia polygon-amoy arbitrum-sepolia avalanche-fuji\nbazaar on")
 	for _, fields := range []int{1, 20, 200, 5000} {
 		properties := make([]string, fields)
 		for i := range properties {
@@ -247,7 +261,7 @@ func TestEverySpellingIsOnePayment(t *testing.T) {
 }
 
 func TestFacilitatorGetsOurListingAndNoSecret(t *testing.T) {
-	s := newShop(t, "network base-sepolia")
+	s := newShop(t, "network base-sepolia\nbazaar on")
 	req := paying(paymentV2(payload(200), `"redelivery":{"info":{"ticket":"`+ticket+`"}},"payment-identifier":{"info":{"id":"order_0123456789abcdef"}},`+
 		`"bazaar":{"info":"defaced"},"builder-code":{"info":{"s":"app"}}`))
 	proof, err := s.Decode(req)
