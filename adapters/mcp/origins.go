@@ -42,8 +42,8 @@ func (o *origins) admit(w http.ResponseWriter, caller *pipeline.Caller) bool {
 	origin := r.Header.Get("Origin")
 	switch {
 	case origin == "":
-		return true
 	case !o.allows(origin, caller.BaseURL):
+		w.Header().Add("Vary", "Origin")
 		refused := refuse(jsonrpc.CodeInvalidRequest, `Pages of this origin may not call. If this is your site, list it under "origins".`)
 		refused.problem.Status = http.StatusForbidden
 		refused.write(w, nil)

@@ -31,12 +31,15 @@ func New(origins, exposed []string) (*Policy, error) {
 
 // Allow adds the headers that let the request's origin read the answer, and reports whether it may.
 func (c *Policy) Allow(h http.Header, r *http.Request) bool {
-	origin := r.Header.Get("Origin")
-	if origin == "" || c == nil {
+	if c == nil {
 		return false
 	}
+	// An answer to a request without an origin varies too, or a cache would serve it to a page.
 	h.Add("Vary", "Origin")
+	origin := r.Header.Get("Origin")
 	switch {
+	case origin == "":
+		return false
 	case len(c.origins) == 0:
 		h.Set("Access-Control-Allow-Origin", "*")
 	case slices.Contains(c.origins, origin):
@@ -49,7 +52,7 @@ func (c *Policy) Allow(h http.Header, r *http.Request) bool {
 	return true
 }
 
-// Preflight is free, and allows whatever is asked: the call itself is judged when it comes.
+// Preflight is free, and allows whatever is asked: the call itself is checked when it comes.
 func (c *Policy) Preflight(w http.ResponseWriter, caller *pipeline.Caller) {
 	h, asked := w.Header(), caller.HTTP.Header
 	if c.Allow(h, caller.HTTP) {
