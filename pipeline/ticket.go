@@ -2,6 +2,7 @@ package pipeline
 
 import (
 	"crypto/rand"
+	"crypto/subtle"
 	"encoding/base64"
 	"encoding/binary"
 	"time"
@@ -29,6 +30,11 @@ func newTicket(expires time.Time) Ticket {
 func (t Ticket) fresh(now time.Time) bool {
 	raw, err := base64.RawURLEncoding.DecodeString(string(t))
 	return err == nil && len(raw) == ticketBytes && now.Unix() <= int64(binary.BigEndian.Uint64(raw))
+}
+
+// CameWith reports whether this is the ticket with which a proof was claimed.
+func (t Ticket) CameWith(claim *journal.Claim) bool {
+	return subtle.ConstantTimeCompare(claim.Ticket, t.digest()) == 1
 }
 
 func (t Ticket) digest() []byte { return journal.Key("ticket", string(t)) }

@@ -3,6 +3,7 @@ package evm
 import (
 	"math/big"
 	"slices"
+	"time"
 
 	"github.com/ethereum/go-ethereum/common"
 	"github.com/ethereum/go-ethereum/crypto"
@@ -15,10 +16,13 @@ var (
 )
 
 // Sender is as pipeline.Identity.Sender. A smart wallet's payment is never authentic, since only
-// the chain can check its signature. Nor is one made out to another recipient, which anybody could
-// have copied from the chain.
+// the chain can check its signature. Nor is one that has expired or is made out to another
+// recipient, since anybody could have copied that from the chain.
 func (t *Till) Sender(p *Payment) (payer string, authentic bool) {
 	from := common.Address(p.Authorization.From)
+	if p.Authorization.ValidBefore.seconds() <= time.Now().Unix() {
+		return from.Hex(), false
+	}
 	for _, network := range t.Networks {
 		if network.ID != p.Network || network.Token.Address != common.Address(p.Asset) {
 			continue

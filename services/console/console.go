@@ -49,11 +49,10 @@ func Handler(sites func() []*Site, token string) http.Handler {
 
 // guard keeps out whoever lacks the token, and actions that another site has a browser send.
 func guard(next http.Handler, token string) http.Handler {
-	want, origins := sha256.Sum256([]byte(token)), http.NewCrossOriginProtection()
+	origins := http.NewCrossOriginProtection()
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		got := sha256.Sum256([]byte(r.Header.Get(TokenHeader)))
 		switch {
-		case token != "" && subtle.ConstantTimeCompare(got[:], want[:]) == 0:
+		case token != "" && !hasToken(r, token):
 			fail(w, refuse(http.StatusUnauthorized, "send the console's token in %s", TokenHeader))
 		case origins.Check(r) != nil:
 			fail(w, refuse(http.StatusForbidden, "actions are not taken from other sites"))
@@ -64,4 +63,11 @@ func guard(next http.Handler, token string) http.Handler {
 			next.ServeHTTP(w, r)
 		}
 	})
+}
+
+// hasToken reports whether the request carries the token. It compares in constant time.
+func hasToken(r *http.Request, token string) bool {
+	got := sha256.Sum256([]byte(r.Header.Get(TokenHeader)))
+	want := sha256.Sum256([]byte(token))
+	return subtle.ConstantTimeCompare(got[:], want[:]) == 1
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/host/app"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/route"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/services/ratelimit"
 )
 
 // minToken is a length at which a random token cannot be guessed.
@@ -79,15 +80,24 @@ func (s *Service) SecretHeaders() []string {
 
 // Mount implements pipeline.Mounter.
 func (s *Service) Mount(p *pipeline.Pipeline) error {
-	if s.pipeline = p; s.token == "" {
+	s.pipeline = p
+	if s.token == "" {
 		return nil
 	}
 	console := Handler(func() []*Site { return []*Site{s.site} }, s.token)
+	limiter := ratelimit.Of(p)
+	serve := func(w http.ResponseWriter, caller *pipeline.Caller) {
+		// The page's own files are asked for without a token, and that is no guess.
+		if r := caller.HTTP; r.Header.Get(TokenHeader) != "" && !hasToken(r, s.token) {
+			if problem := limiter.WrongToken(caller); problem != nil {
+				problem.Write(w)
+				return
+			}
+		}
+		console.ServeHTTP(w, caller.HTTP)
+	}
 	for _, path := range []string{strings.TrimSuffix(Path, "/"), Path, Path + "{path...}"} {
-		err := p.Handle(pipeline.Endpoint{
-			Route: route.MustParse(route.AnyMethod, path),
-			Serve: func(w http.ResponseWriter, caller *pipeline.Caller) { console.ServeHTTP(w, caller.HTTP) },
-		})
+		err := p.Handle(pipeline.Endpoint{Route: route.MustParse(route.AnyMethod, path), Serve: serve})
 		if err != nil {
 			return fmt.Errorf("console: %w", err)
 		}

@@ -3,6 +3,7 @@ package ratelimit
 import (
 	"container/list"
 	"context"
+	"net/netip"
 	"sync"
 	"time"
 )
@@ -14,10 +15,11 @@ const (
 	evictionSample = 8
 )
 
-// key names one client's use of one limit.
+// key names one allowance under one limit: an address's, or else a known sender's.
 type key struct {
-	rate   *Rate
-	client [16]byte
+	rate    *Rate
+	address netip.Addr
+	sender  string
 }
 
 // bucket is a client's allowance. A client that has all of it needs no bucket.
@@ -25,9 +27,9 @@ type bucket struct {
 	// fullAt is when the allowance will be whole again, on the buckets' clock.
 	fullAt time.Duration
 
-	// open counts proofs that are being judged. So many may be open as may still
-	// fail, plus trust, which grows by one for each good proof while others wait.
-	// A crowd of good proofs thus doubles its pace with every round trip.
+	// open counts the proofs that are being verified. It may be as high as the number
+	// of failures that are left, plus trust. Trust grows by one for each good proof
+	// while others wait, so if all proofs are good, each round verifies twice as many.
 	open, trust int
 	waiting     *list.List // of *turn
 }
@@ -59,6 +61,14 @@ func (b *bucket) left(rate *Rate, now time.Duration) (count int, wait time.Durat
 	return int(max(allowance, 0) / interval), max(interval-allowance, 0)
 }
 
+// hasRoom reports whether another proof may be verified without waiting.
+func (b *bucket) hasRoom(rate *Rate, now time.Duration) bool {
+	left, _ := b.left(rate, now)
+	return !b.hasQueue() && left > 0 && b.open < left+b.trust
+}
+
+func (b *bucket) hasQueue() bool { return b.waiting != nil && b.waiting.Len() > 0 }
+
 // spend never runs into debt, so that no client waits longer than one interval.
 func (b *bucket) spend(rate *Rate, now, cost time.Duration) {
 	b.fullAt = min(max(b.fullAt, now)+cost, now+rate.interval()*time.Duration(rate.Count))
@@ -72,7 +82,7 @@ func (bs *buckets) change(k key, step func(b *bucket, now time.Duration)) {
 	b, known := bs.byKey[k]
 	step(&b, now)
 
-	for b.waiting != nil && b.waiting.Len() > 0 {
+	for b.hasQueue() {
 		left, wait := b.left(k.rate, now)
 		if left > 0 && b.open >= left+b.trust {
 			break
@@ -106,7 +116,8 @@ func (bs *buckets) evict() {
 		if b.open == 0 && (victim.rate == nil || b.fullAt < soonest) {
 			victim, soonest = k, b.fullAt
 		}
-		if seen++; seen >= evictionSample && victim.rate != nil {
+		seen++
+		if seen >= evictionSample && victim.rate != nil {
 			break
 		}
 	}
@@ -126,18 +137,29 @@ func (bs *buckets) wait(k key) (wait time.Duration) {
 // take uses one event's allowance, or returns how long until there is one.
 func (bs *buckets) take(k key) (wait time.Duration) {
 	bs.change(k, func(b *bucket, now time.Duration) {
-		if _, wait = b.left(k.rate, now); wait == 0 {
+		_, wait = b.left(k.rate, now)
+		if wait == 0 {
 			b.spend(k.rate, now, k.rate.interval())
 		}
 	})
 	return wait
 }
 
+// tryEnter opens a proof if that takes no waiting, and reports whether it did.
+func (bs *buckets) tryEnter(k key) (entered bool) {
+	bs.change(k, func(b *bucket, now time.Duration) {
+		entered = b.hasRoom(k.rate, now)
+		if entered {
+			b.open++
+		}
+	})
+	return entered
+}
+
 // enter opens a proof, or returns the turn that it must await.
 func (bs *buckets) enter(k key) (t *turn) {
 	bs.change(k, func(b *bucket, now time.Duration) {
-		queued := b.waiting != nil && b.waiting.Len() > 0
-		if left, _ := b.left(k.rate, now); !queued && left > 0 && b.open < left+b.trust {
+		if b.hasRoom(k.rate, now) {
 			b.open++
 			return
 		}
@@ -174,7 +196,7 @@ func (bs *buckets) leave(k key, good bool, cost time.Duration) {
 		if cost > 0 {
 			b.spend(k.rate, now, cost)
 			b.trust /= 2
-		} else if good && b.waiting != nil && b.waiting.Len() > 0 {
+		} else if good && b.hasQueue() {
 			b.trust++
 		}
 	})

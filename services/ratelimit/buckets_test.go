@@ -19,7 +19,7 @@ func stopped(capacity int) (*buckets, *time.Time) {
 func perMinute(count int) *Rate { return &Rate{Count: count, Per: caddy.Duration(time.Minute)} }
 
 func from(rate *Rate, ip string) key {
-	return keyOf(rate, &pipeline.Request{Caller: &pipeline.Caller{IP: ip}})
+	return addressKey(rate, &pipeline.Caller{IP: ip})
 }
 
 func TestAllowanceComesBackEvenly(t *testing.T) {

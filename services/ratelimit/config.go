@@ -1,6 +1,7 @@
 package ratelimit
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"strconv"
@@ -21,6 +22,15 @@ type Limits struct {
 	Unpaid *Rate `json:"unpaid,omitempty"`
 	// FailedProofs limits proofs that buy nothing. The default is 100 a minute.
 	FailedProofs *Rate `json:"failed_proofs,omitempty"`
+}
+
+// withDefaults returns the limits, with those that they leave out taken from defaults.
+func (l Limits) withDefaults(defaults Limits) Limits {
+	return Limits{
+		Calls:        cmp.Or(l.Calls, defaults.Calls),
+		Unpaid:       cmp.Or(l.Unpaid, defaults.Unpaid),
+		FailedProofs: cmp.Or(l.FailedProofs, defaults.FailedProofs),
+	}
 }
 
 // Rate allows Count events at once, and gives the allowance back evenly over Per.

@@ -1,163 +1,189 @@
-// Package ratelimit limits calls and failed proofs by client address, on every channel.
+// Package ratelimit limits calls, failed proofs and wrong tokens by client address, on every
+// channel. A sender that the site knows has an allowance of its own to fall back on, so
+// that the failures of others at its address never keep it out.
 package ratelimit
 
 import (
-	"cmp"
 	"context"
+	"slices"
 	"time"
 
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
+	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
 )
 
-const (
-	// maxWait bounds a proof's wait for its turn, which is long only when the provider hangs.
-	maxWait = 30 * time.Second
-	// replaysPerFailure discounts used proofs, since an honest client's repeats look the same.
-	replaysPerFailure = 10
+var (
+	defaultFailedProofs = Rate{Count: 100, Per: caddy.Duration(time.Minute)}
+	wrongTokens         = Rate{Count: 10, Per: caddy.Duration(time.Minute)}
 )
 
-var defaultFailedProofs = Rate{Count: 100, Per: caddy.Duration(time.Minute)}
-
-func init() {
-	caddy.RegisterModule(Service{})
-	caddy.RegisterModule(Modifier{})
-}
+func init() { caddy.RegisterModule(Service{}) }
 
 // Service holds a site's limits and enforces all of them. Every site has it.
 type Service struct {
 	Limits
 
-	own     map[*pipeline.Capability]*Limits
-	buckets *buckets
+	server   *caddyhttp.Server
+	pipeline *pipeline.Pipeline
+	// overrides are the limits of the capabilities that do not simply follow the site's.
+	overrides map[*pipeline.Capability]Limits
+	buckets   *buckets
+	notes     *notes
 }
+
+// Of returns the site's rate limiter. A guest may ask from Mount on.
+func Of(p *pipeline.Pipeline) *Service { return pipeline.Guests[*Service](p)[0] }
 
 // CaddyModule implements caddy.Module.
 func (Service) CaddyModule() caddy.ModuleInfo {
-	return caddy.ModuleInfo{ID: "http.agent_commerce.services.rate_limit", New: func() caddy.Module { return new(Service) }}
-}
-
-// Modifier gives one capability limits of its own.
-type Modifier struct {
-	Limits
-
-	capability *pipeline.Capability
-}
-
-// CaddyModule implements caddy.Module.
-func (Modifier) CaddyModule() caddy.ModuleInfo {
-	return caddy.ModuleInfo{ID: "http.agent_commerce.modifiers.rate_limit", New: func() caddy.Module { return new(Modifier) }}
-}
-
-// Modify implements pipeline.Modifier. It leaves itself for the service to find.
-func (m *Modifier) Modify(p *pipeline.Pipeline, c *pipeline.Capability) error {
-	m.capability = c
-	return p.Bind(m)
-}
-
-// Mount implements pipeline.Mounter.
-func (s *Service) Mount(p *pipeline.Pipeline) error {
-	s.FailedProofs = cmp.Or(s.FailedProofs, &defaultFailedProofs)
-	s.buckets, s.own = newBuckets(maxBuckets, p.Now), map[*pipeline.Capability]*Limits{}
-	for _, m := range pipeline.Guests[*Modifier](p) {
-		s.own[m.capability] = &Limits{cmp.Or(m.Calls, s.Calls), cmp.Or(m.Unpaid, s.Unpaid), cmp.Or(m.FailedProofs, s.FailedProofs)}
+	return caddy.ModuleInfo{
+		ID:  "http.agent_commerce.services.rate_limit",
+		New: func() caddy.Module { return new(Service) },
 	}
+}
+
+// Provision implements caddy.Provisioner.
+func (s *Service) Provision(ctx caddy.Context) error {
+	s.server, _ = ctx.Value(caddyhttp.ServerCtxKey).(*caddyhttp.Server) // the handler refuses to load without one
 	return nil
 }
 
-// limitsOf returns no limits for what the gateway does by itself.
-func (s *Service) limitsOf(req *pipeline.Request) Limits {
-	if req == nil || req.Caller == nil {
-		return Limits{}
-	}
-	return *cmp.Or(s.own[req.Capability], &s.Limits)
+// Bind implements pipeline.Binder.
+func (s *Service) Bind(p *pipeline.Pipeline) error {
+	s.Limits = s.withDefaults(Limits{FailedProofs: &defaultFailedProofs})
+	s.pipeline = p
+	s.overrides = map[*pipeline.Capability]Limits{}
+	s.buckets = newBuckets(maxBuckets, p.Now)
+	s.notes = newNotes(p)
+	return nil
 }
 
-// keyOf names the client's bucket.
-func keyOf(rate *Rate, req *pipeline.Request) key { return key{rate, req.Caller.Client().As16()} }
+// Run implements pipeline.Runner.
+func (s *Service) Run(ctx context.Context) { s.notes.run(ctx) }
 
-func limited(what string, rate *Rate, wait time.Duration) *pipeline.Problem {
-	problem := pipeline.NewProblem(pipeline.RateLimited, "This address is over its limit of %s, %s. This request was not charged.", what, rate)
+// Override gives a capability limits of its own, while the site is being mounted.
+// Those that it leaves out are the site's.
+func (s *Service) Override(c *pipeline.Capability, limits Limits) {
+	s.overrides[c] = limits.withDefaults(s.Limits)
+}
+
+func (s *Service) limitsOf(c *pipeline.Capability) Limits {
+	if limits, overridden := s.overrides[c]; overridden {
+		return limits
+	}
+	return s.Limits
+}
+
+func addressKey(rate *Rate, caller *pipeline.Caller) key {
+	return key{rate: rate, address: caller.Client()}
+}
+
+func limited(what string, k key, wait time.Duration) *pipeline.Problem {
+	who := "address"
+	if k.sender != "" {
+		who = "payer"
+	}
+	problem := pipeline.NewProblem(pipeline.RateLimited,
+		"This %s is over its limit of %s, %s. This request was not charged.", who, what, k.rate)
 	problem.RetryAfter = wait
 	return problem
 }
 
 // Admit implements pipeline.Guard.
 func (s *Service) Admit(req *pipeline.Request) *pipeline.Problem {
-	limits := s.limitsOf(req)
-	if rate := limits.FailedProofs; rate.applies() && req.Rail != "" {
-		if wait := s.buckets.wait(keyOf(rate, req)); wait > 0 {
-			return limited("failed proofs", rate, wait)
+	if req.Caller == nil { // the gateway resumes a purchase by itself
+		return nil
+	}
+	s.noticeProxy(req.Caller)
+	limits := s.limitsOf(req.Capability)
+	paying := req.Rail != ""
+	if paying {
+		if problem := s.checkFailures(limits.FailedProofs, req.Caller, func() pipeline.Proof { return req.Proof }); problem != nil {
+			return problem
 		}
 	}
-	if rate := limits.Unpaid; rate.applies() && req.Rail == "" {
-		if wait := s.buckets.take(keyOf(rate, req)); wait > 0 {
-			return limited("unpaid calls", rate, wait)
+	return checkCalls(limits, req.Caller, paying, s.buckets.take)
+}
+
+// AdmitCall counts a call that is not to a capability, such as a checkout's, under the site's limits.
+func (s *Service) AdmitCall(caller *pipeline.Caller, paying bool) *pipeline.Problem {
+	s.noticeProxy(caller)
+	return checkCalls(s.Limits, caller, paying, s.buckets.take)
+}
+
+// AdmitBody refuses a request before its body is read, if its call would be refused afterwards.
+// paying says that its headers carry a payment credential. It spends no allowance.
+func (s *Service) AdmitBody(caller *pipeline.Caller, paying bool) *pipeline.Problem {
+	// On a route that many capabilities share, only the body says which one is called.
+	// The request is then refused only if each of them would refuse it.
+	candidates := s.pipeline.Capabilities()
+	endpoint, _, found := s.pipeline.Endpoint(caller.HTTP.Method, caller.HTTP.URL.EscapedPath())
+	if found && endpoint.Capability != nil {
+		candidates = []*pipeline.Capability{endpoint.Capability}
+		paying = paying && !endpoint.Capability.Free()
+	}
+
+	var problem *pipeline.Problem
+	var tried []Limits
+	for _, c := range candidates {
+		limits := s.limitsOf(c)
+		if slices.Contains(tried, limits) {
+			continue
+		}
+		tried = append(tried, limits)
+		problem = checkCalls(limits, caller, paying, s.buckets.wait)
+		if problem == nil && paying {
+			problem = s.checkFailures(limits.FailedProofs, caller, func() pipeline.Proof { return s.proofInHeaders(c, caller) })
+		}
+		if problem == nil {
+			return nil
 		}
 	}
-	if rate := limits.Calls; rate.applies() {
-		if wait := s.buckets.take(keyOf(rate, req)); wait > 0 {
-			return limited("calls", rate, wait)
+	return problem
+}
+
+// checkCalls refuses a call that is over the limit of unpaid calls, or of all calls.
+// wait returns how long an allowance is used up for, and may spend from it.
+func checkCalls(limits Limits, caller *pipeline.Caller, paying bool, wait func(key) time.Duration) *pipeline.Problem {
+	check := func(what string, rate *Rate) *pipeline.Problem {
+		if !rate.applies() {
+			return nil
 		}
+		k := addressKey(rate, caller)
+		if pause := wait(k); pause > 0 {
+			return limited(what, k, pause)
+		}
+		return nil
+	}
+	if !paying {
+		if problem := check("unpaid calls", limits.Unpaid); problem != nil {
+			return problem
+		}
+	}
+	return check("calls", limits.Calls)
+}
+
+// WrongToken counts a wrong token for the console or a checkout, and returns a problem once the
+// caller's address has sent too many. The right token is never counted, so nobody can lock it out.
+func (s *Service) WrongToken(caller *pipeline.Caller) *pipeline.Problem {
+	k := addressKey(&wrongTokens, caller)
+	if wait := s.buckets.take(k); wait > 0 {
+		return limited("wrong tokens", k, wait)
 	}
 	return nil
 }
 
-// Pace implements pipeline.Pacer. Counting failures as they end would let a
-// whole burst of bad proofs through before the first was counted.
-func (s *Service) Pace(req *pipeline.Request) (func(*pipeline.Problem), *pipeline.Problem) {
-	rate := s.limitsOf(req).FailedProofs
-	if !rate.applies() {
-		return nil, nil
-	}
-	k := keyOf(rate, req)
-	if turn := s.buckets.enter(k); turn != nil {
-		ctx, cancel := context.WithTimeout(req.Context(), maxWait)
-		defer cancel()
-		if wait, err := s.buckets.await(ctx, k, turn); err != nil {
-			return nil, pipeline.NewProblem(pipeline.Unavailable, "Earlier proofs from this address are still being verified. Send the same request again shortly.")
-		} else if wait > 0 {
-			return nil, limited("failed proofs", rate, wait)
-		}
-	}
-	return func(problem *pipeline.Problem) { s.buckets.leave(k, problem == nil, cost(rate, req, problem)) }, nil
-}
-
-// cost is how much of the allowance a judged proof uses.
-func cost(rate *Rate, req *pipeline.Request, problem *pipeline.Problem) time.Duration {
-	switch {
-	case problem == nil:
-		return 0
-	case problem.Code == pipeline.PaymentInvalid, problem.Code == pipeline.AuthorizationInvalid,
-		problem.Code == pipeline.Unavailable && req.Context().Err() != nil: // or hanging up would be a way round
-		return rate.interval()
-	case problem.Code == pipeline.PaymentReplayed:
-		return rate.interval() / replaysPerFailure
-	}
-	return 0
-}
-
-// Observe implements pipeline.Observer. It counts the failures that come before
-// or after a proof is judged: one that is malformed, and a refused settlement.
-func (s *Service) Observe(report *pipeline.Report) {
-	problem := report.Problem
-	if problem == nil {
-		return
-	}
-	failed := problem.Code == pipeline.PaymentRefused || problem.Code == pipeline.PaymentInvalid && report.Verify == 0
-	if rate := s.limitsOf(report.Request).FailedProofs; failed && rate.applies() {
-		s.buckets.take(keyOf(rate, report.Request))
-	}
-}
-
 var (
-	_ pipeline.Mounter      = (*Service)(nil)
+	_ caddy.Provisioner     = (*Service)(nil)
+	_ pipeline.Binder       = (*Service)(nil)
+	_ pipeline.Runner       = (*Service)(nil)
 	_ pipeline.Guard        = (*Service)(nil)
 	_ pipeline.Pacer        = (*Service)(nil)
 	_ pipeline.Observer     = (*Service)(nil)
-	_ pipeline.Modifier     = (*Modifier)(nil)
+	_ pipeline.Checker      = (*Service)(nil)
 	_ caddy.Validator       = (*Limits)(nil)
 	_ caddyfile.Unmarshaler = (*Limits)(nil)
 )

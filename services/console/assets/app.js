@@ -113,8 +113,9 @@ async function render() {
   }
   clearTimeout(timer);
   const failure = await load().then(() => null, (error) => error);
-  Object.assign(byId('offline'), { hidden: !failure || failure.status === 401, textContent: failure?.message });
-  if (failure?.status === 401) return signIn();
+  const wrongToken = failure?.status === 401 || failure?.status === 429;
+  Object.assign(byId('offline'), { hidden: !failure || wrongToken, textContent: failure?.message });
+  if (wrongToken) return signIn();
   if (failure) sites = undefined; // the configuration may have changed
   clearTimeout(timer);
   timer = setTimeout(tick, refreshEvery);

@@ -1,0 +1,36 @@
+// Package proxies asks a Caddy server which proxies it trusts, without a request to go by.
+package proxies
+
+import (
+	"context"
+	"net"
+	"net/http"
+	"net/url"
+	"reflect"
+
+	"github.com/caddyserver/caddy/v2"
+	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
+
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/host/backend"
+)
+
+// UnixPeer stands for whatever connects over a Unix socket, which has no address.
+const UnixPeer = "a Unix socket"
+
+// Trusts reports whether the server believes the forwarding headers of a peer: an IP address, or UnixPeer.
+func Trusts(server *caddyhttp.Server, peer string) bool {
+	if peer == UnixPeer {
+		return server.TrustedProxiesUnix
+	}
+	r := &http.Request{RemoteAddr: net.JoinHostPort(peer, "0"), URL: new(url.URL), Header: http.Header{}}
+	r = backend.PrepareUnserved(context.Background(), r, caddy.NewReplacer(), nil, server)
+	trusted, _ := caddyhttp.GetVar(r.Context(), caddyhttp.TrustedProxyVarKey).(bool)
+	return trusted
+}
+
+// Configured reports whether the server trusts any proxy. Caddy keeps that in a private field. If
+// another version lacks the field, the answer is true, so that nobody gets a warning without cause.
+func Configured(server *caddyhttp.Server) bool {
+	source := reflect.ValueOf(server).Elem().FieldByName("trustedProxies")
+	return server.TrustedProxiesUnix || !source.IsValid() || !source.IsZero()
+}
