@@ -98,8 +98,8 @@ func (p *Platform) block() settings.Block {
 	return settings.Block{"token": settings.List(&p.Tokens), "webhook": settings.Strings(&p.WebhookURL, &p.WebhookSecret)}
 }
 
-// Provision implements caddy.Provisioner.
-func (a *Adapter) Provision(caddy.Context) error {
+// Bind implements pipeline.Binder.
+func (a *Adapter) Bind(site *pipeline.Pipeline) error {
 	a.platforms = map[string]*Platform{}
 	maps.Copy(a.platforms, a.Platforms)
 	if len(a.Platforms) == 0 || a.Tokens != nil || a.WebhookURL != "" {
@@ -111,7 +111,7 @@ func (a *Adapter) Provision(caddy.Context) error {
 	var tokens []checkout.Secret
 	for _, name := range slices.Sorted(maps.Keys(a.platforms)) {
 		p := a.platforms[name]
-		if err := p.provision(); err != nil {
+		if err := p.provision(site.Mode()); err != nil {
 			return fmt.Errorf("platform %s: %w", name, err)
 		}
 		if slices.ContainsFunc(p.tokens, func(t checkout.Secret) bool { return slices.Contains(tokens, t) }) {
@@ -122,12 +122,12 @@ func (a *Adapter) Provision(caddy.Context) error {
 	return nil
 }
 
-func (p *Platform) provision() (err error) {
+func (p *Platform) provision(mode journal.Mode) (err error) {
 	if p == nil || len(p.Tokens) == 0 {
 		return errors.New(`ACP's callers need a bearer token: add "adapter acp { token {env.ACP_TOKEN} }"`)
 	}
 	for _, token := range p.Tokens {
-		secret, err := checkout.NewSecret("token", token)
+		secret, err := checkout.NewSecret("token", token, mode)
 		if err != nil {
 			return err
 		}
@@ -199,6 +199,6 @@ var (
 	_ pipeline.Prober       = (*Adapter)(nil)
 	_ pipeline.Checker      = (*Adapter)(nil)
 	_ checkout.Notifier     = (*Adapter)(nil)
-	_ caddy.Provisioner     = (*Adapter)(nil)
+	_ pipeline.Binder       = (*Adapter)(nil)
 	_ caddyfile.Unmarshaler = (*Adapter)(nil)
 )

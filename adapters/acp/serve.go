@@ -8,7 +8,10 @@ import (
 	"github.com/caddyagentcommerce/caddy-agent-commerce/services/checkout"
 )
 
-const maxKeyLength = 255
+const (
+	maxKeyLength   = 255
+	completionPath = sessionsPath + "/{id}/complete"
+)
 
 // operation is one of the five.
 type operation struct {
@@ -23,7 +26,7 @@ func (a *Adapter) operations() []operation {
 		{http.MethodPost, sessionsPath, http.StatusCreated, a.create},
 		{http.MethodGet, session, http.StatusOK, a.get},
 		{http.MethodPost, session, http.StatusOK, a.update},
-		{http.MethodPost, session + "/complete", http.StatusOK, a.complete},
+		{http.MethodPost, completionPath, http.StatusOK, a.complete},
 		{http.MethodPost, session + "/cancel", http.StatusOK, a.cancel},
 	}
 }
@@ -81,10 +84,16 @@ func (a *Adapter) serve(w http.ResponseWriter, caller *pipeline.Caller, op opera
 
 func (a *Adapter) perform(w http.ResponseWriter, caller *pipeline.Caller, op operation) (answer checkout.Answer, f *failure) {
 	r, id := caller.HTTP, caller.Parameters["id"]
-	call := &checkout.Call{Caller: caller, Channel: checkout.ACP}
-	if call.Client = a.authenticate(r); call.Client.Owner == "" {
+	call := &checkout.Call{Caller: caller, Channel: checkout.ACP, Client: a.authenticate(r), Platform: true}
+	if call.Client.Owner == "" {
+		if problem := a.checkout.WrongToken(caller); problem != nil {
+			return answer, failureOf(w.Header(), problem)
+		}
 		w.Header().Set("WWW-Authenticate", "Bearer")
 		return answer, refuse(http.StatusUnauthorized, "unauthorized", "Send the bearer token that the merchant gave you.")
+	}
+	if problem := a.checkout.Admit(call, op.path == completionPath); problem != nil {
+		return answer, failureOf(w.Header(), problem)
 	}
 	if f := checkVersion(r); f != nil {
 		return answer, f

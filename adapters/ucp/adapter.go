@@ -124,13 +124,6 @@ func (a *Adapter) Provision(ctx caddy.Context) error {
 }
 
 func (p *Platform) provision() error {
-	for _, key := range p.APIKeys {
-		secret, err := checkout.NewSecret("api_key", key)
-		if err != nil {
-			return err
-		}
-		p.apiKeys = append(p.apiKeys, secret)
-	}
 	if p.File == "" {
 		return nil
 	}
@@ -141,6 +134,21 @@ func (p *Platform) provision() error {
 	var problem *pipeline.Problem
 	if p.profile, problem = parseProfile(text); problem != nil {
 		return fmt.Errorf("%s: %s", p.File, problem.Detail)
+	}
+	return nil
+}
+
+// resolveKeys reads the platforms' API keys.
+func (a *Adapter) resolveKeys(mode journal.Mode) error {
+	for _, url := range slices.Sorted(maps.Keys(a.Platforms)) {
+		platform := a.Platforms[url]
+		for _, key := range platform.APIKeys {
+			secret, err := checkout.NewSecret("api_key", key, mode)
+			if err != nil {
+				return fmt.Errorf("platform %s: %w", url, err)
+			}
+			platform.apiKeys = append(platform.apiKeys, secret)
+		}
 	}
 	return nil
 }
@@ -161,7 +169,11 @@ func (*Adapter) Protocol() pipeline.Protocol {
 // Bind implements pipeline.Binder.
 func (a *Adapter) Bind(p *pipeline.Pipeline) (err error) {
 	a.pipeline = p
-	switch a.checkout, err = checkout.Of(p); {
+	if err := a.resolveKeys(p.Mode()); err != nil {
+		return err
+	}
+	a.checkout, err = checkout.Of(p)
+	switch {
 	case err != nil:
 		return err
 	case a.AllowLoopback && p.Mode() == journal.Live:

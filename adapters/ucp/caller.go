@@ -67,7 +67,11 @@ func (a *Adapter) identify(caller *pipeline.Caller, channel, profileURL string) 
 		}
 		who.proven = true
 	case keyed && presented != "":
-		if who.proven = slices.ContainsFunc(platform.apiKeys, func(key checkout.Secret) bool { return key.Matches(presented) }); !who.proven {
+		who.proven = slices.ContainsFunc(platform.apiKeys, func(key checkout.Secret) bool { return key.Matches(presented) })
+		if !who.proven {
+			if problem := a.checkout.WrongToken(caller); problem != nil {
+				return nil, problem
+			}
 			return nil, refuse(http.StatusUnauthorized, "unauthorized", "The API key is not this platform's.")
 		}
 	case keyed || a.RequireProof:
@@ -76,7 +80,10 @@ func (a *Adapter) identify(caller *pipeline.Caller, channel, profileURL string) 
 
 	// Anyone can name a profile, so doing only that reaches none of the sessions of its real owner.
 	owner := fmt.Sprintf("%q proven:%t user:%q", profileURL, who.proven, caller.User)
-	who.call = checkout.Call{Caller: caller, Channel: channel, Client: checkout.Client{Adapter: checkout.UCP, Owner: owner, Webhook: profile.webhookURL}}
+	who.call = checkout.Call{
+		Caller: caller, Channel: channel, Platform: platform != nil && who.proven,
+		Client: checkout.Client{Adapter: checkout.UCP, Owner: owner, Webhook: profile.webhookURL},
+	}
 	return who, nil
 }
 
@@ -88,7 +95,7 @@ func (a *Adapter) profileAt(ctx context.Context, url string) (*platformProfile, 
 	if platform := a.Platforms[url]; platform != nil && platform.profile != nil {
 		return platform.profile, nil
 	}
-	return a.fetcher.profile(ctx, url)
+	return a.fetcher.profile(ctx, url, a.Platforms[url] != nil)
 }
 
 // publicURL is the address that the caller signed: the site's own, before any rewrite.

@@ -119,22 +119,25 @@ func (f *fetcher) do(req *http.Request) ([]byte, error) {
 	return io.ReadAll(io.LimitReader(res.Body, maxProfileSize+1))
 }
 
-// profile returns the profile at a URL that checkURL has accepted.
-func (f *fetcher) profile(ctx context.Context, url string) (*platformProfile, *pipeline.Problem) {
+// profile returns the profile at a URL that checkURL has accepted. listed says that the merchant
+// has configured the URL. Its fetch then needs no slot, so that strangers cannot crowd it out.
+func (f *fetcher) profile(ctx context.Context, url string, listed bool) (*platformProfile, *pipeline.Problem) {
 	result, found := f.profiles.get(url)
 	if !found {
-		shared, _, _ := f.flights.Do(url, func() (any, error) { return f.fetch(context.WithoutCancel(ctx), url), nil })
+		shared, _, _ := f.flights.Do(url, func() (any, error) { return f.fetch(context.WithoutCancel(ctx), url, listed), nil })
 		result = shared.(fetched)
 	}
 	return result.profile, result.problem
 }
 
-func (f *fetcher) fetch(ctx context.Context, url string) (result fetched) {
-	select {
-	case f.slots <- struct{}{}:
-		defer func() { <-f.slots }()
-	default:
-		return fetched{problem: pipeline.NewProblem(pipeline.Unavailable, "Too many profiles are being fetched. Send the same request again shortly.")}
+func (f *fetcher) fetch(ctx context.Context, url string, listed bool) (result fetched) {
+	if !listed {
+		select {
+		case f.slots <- struct{}{}:
+			defer func() { <-f.slots }()
+		default:
+			return fetched{problem: pipeline.NewProblem(pipeline.Unavailable, "Too many profiles are being fetched. Send the same request again shortly.")}
+		}
 	}
 	ctx, cancel := context.WithTimeout(ctx, fetchTimeout)
 	defer cancel()

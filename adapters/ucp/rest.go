@@ -40,6 +40,9 @@ func (a *Adapter) performREST(w http.ResponseWriter, caller *pipeline.Caller, op
 	if who, problem = a.identifyREST(w, caller); problem != nil {
 		return nil, answer, problem
 	}
+	if problem := a.checkout.Admit(&who.call, op.completes()); problem != nil {
+		return nil, answer, problem
+	}
 	if key == "" && op.method != http.MethodGet {
 		return nil, answer, refuse(http.StatusBadRequest, "idempotency_key_required", "Send an Idempotency-Key header, such as a UUID.")
 	}
@@ -71,6 +74,9 @@ func (a *Adapter) identifyREST(w http.ResponseWriter, caller *pipeline.Caller) (
 func (a *Adapter) serveOrder(w http.ResponseWriter, caller *pipeline.Caller) {
 	var order *checkout.Order
 	who, problem := a.identifyREST(w, caller)
+	if problem == nil {
+		problem = a.checkout.Admit(&who.call, false)
+	}
 	switch {
 	case problem != nil:
 	case !who.proven:

@@ -14,6 +14,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 	"go.uber.org/zap"
 
+	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/money"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/route"
@@ -170,6 +171,9 @@ func (s *Service) send(ctx context.Context, caller *pipeline.Caller, capability 
 	maps.Copy(header, s.purchase.BackendHeader)
 	header.Set("Content-Type", pipeline.JSONBody)
 	header.Set("Accept", pipeline.JSONBody)
+	if s.pipeline.Mode() == journal.Test {
+		header.Set(pipeline.ModeHeader, string(journal.Test))
+	}
 	answer := &recording{header: http.Header{}}
 	err := s.pipeline.Backend().Send(ctx, &pipeline.BackendRequest{
 		Caller: caller, Capability: capability, Method: to.Method, Path: to.Path, Header: header, Body: Encode(body),

@@ -1,9 +1,11 @@
 package checkout
 
 import (
+	"fmt"
 	"net/mail"
 	"slices"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
 )
@@ -13,6 +15,10 @@ const (
 	maxItems         = 100
 	maxQuantity      = 1_000_000
 	maxDiscountCodes = 20
+	// maxText is the longest id, name, code or line of an address, in bytes.
+	maxText = 512
+	// maxNotes is in characters, as in ACP's schema.
+	maxNotes = 5000
 )
 
 // Cart is what the agent has asked for. Its JSON is what the backend's quote receives.
@@ -96,5 +102,38 @@ func (c *Cart) Normalize() *pipeline.Problem {
 			return invalid("An email address is malformed.")
 		}
 	}
+	if err := c.checkLengths(); err != nil {
+		return invalid("The cart is too large: %v.", err)
+	}
 	return nil
 }
+
+// checkLengths names a text that is over its limit.
+func (c *Cart) checkLengths() error {
+	if utf8.RuneCountInString(c.Notes) > maxNotes {
+		return fmt.Errorf("the notes are over %d characters", maxNotes)
+	}
+	itemIDs := make([]string, len(c.Items))
+	for i, item := range c.Items {
+		itemIDs[i] = item.ID
+	}
+	to := c.ShipTo
+	for _, part := range []struct {
+		name  string
+		texts []string
+	}{
+		{"an item's id", itemIDs},
+		{"a field of the buyer", c.Buyer.texts()},
+		{"a field of the recipient", to.Person.texts()},
+		{"a field of the address", []string{to.ID, to.Company, to.Line1, to.Line2, to.City, to.Region, to.PostalCode, to.Country}},
+		{"the fulfillment option's id", []string{c.OptionID}},
+		{"a discount code", c.DiscountCodes},
+	} {
+		if slices.ContainsFunc(part.texts, func(text string) bool { return len(text) > maxText }) {
+			return fmt.Errorf("%s is over %d bytes", part.name, maxText)
+		}
+	}
+	return nil
+}
+
+func (p Person) texts() []string { return []string{p.Name, p.FirstName, p.LastName, p.Email, p.Phone} }

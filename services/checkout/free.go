@@ -36,7 +36,11 @@ type freeOrder struct {
 // give completes a session that costs nothing.
 func (o *operation) give(session *Session) (Answer, error) {
 	session.State, session.Free = Completing, &freeOrder{Key: rand.Text(), Since: o.pipeline.Now()}
-	if err := o.tryFree(o.context(), o.Call, session, o.record(nil)...); err != nil {
+	records := o.record(nil)
+	if err := o.makeRoom(append(records, o.document(session))); err != nil {
+		return Answer{}, err
+	}
+	if err := o.tryFree(o.context(), o.Call, session, records...); err != nil {
 		return Answer{}, err
 	}
 	return o.outcome(session), nil
@@ -44,7 +48,7 @@ func (o *operation) give(session *Session) (Answer, error) {
 
 // retryFree carries a free order on with no agent waiting.
 func (s *Service) retryFree(ctx context.Context, doc *journal.Document) error {
-	session := &Session{version: doc.Version}
+	session := &Session{version: doc.Version, holder: doc.Group}
 	if err := json.Unmarshal(doc.Data, session); err != nil {
 		return err
 	}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/services/ratelimit"
 )
 
 // maxRaces is how often an operation starts over after losing a race for its session.
@@ -23,6 +24,9 @@ type Call struct {
 	// Channel is what it came by, for the record of a payment.
 	Channel string
 	Client  Client
+	// Platform says that the client is a platform that the merchant has configured, and has proved it.
+	// Anyone can make up other clients, so those are told apart by their addresses.
+	Platform bool
 	// Key is the client's idempotency key with whatever its protocol scopes that by, or empty.
 	// Digest is equal for requests that the protocol calls the same.
 	Key    string
@@ -30,6 +34,12 @@ type Call struct {
 }
 
 func (c *Call) context() context.Context { return c.Caller.HTTP.Context() }
+
+// Admit applies the site's rate limits to a call that has not come through the pipeline.
+// paying says that it completes a session.
+func (s *Service) Admit(call *Call, paying bool) *pipeline.Problem {
+	return s.limiter.AdmitCall(call.Caller, paying)
+}
 
 // Answer is the outcome of an operation.
 type Answer struct {
@@ -112,6 +122,9 @@ func (s *Service) performOnOpen(call *Call, id string, change func(*operation, *
 
 // perform answers a repeated request from its record, and otherwise runs the step until it wins its race.
 func (s *Service) perform(call *Call, step func(*operation) (Answer, error)) (Answer, *pipeline.Problem) {
+	if call.Platform { // so that others' failures at its address do not keep it from paying
+		ratelimit.Vouch(call.Caller, call.holder())
+	}
 	for range maxRaces {
 		o := &operation{Service: s, Call: call}
 		if err := o.recall(); err != nil {
@@ -149,7 +162,7 @@ func (o *operation) recall() error {
 // repeated reports whether an earlier request had the call's key.
 func (o *operation) repeated() bool { return o.request.version > 0 }
 
-// unlessOvertaken fails if a twin of this request has committed since the key was looked up.
+// unlessOvertaken fails if a duplicate of this request has committed since the key was looked up.
 func (o *operation) unlessOvertaken() error {
 	seen := o.request.version
 	if err := o.recall(); err != nil || o.request.version == seen {
@@ -173,7 +186,7 @@ func (o *operation) record(answer *Session) []*journal.Document {
 		until = answer.keptUntil
 	}
 	return []*journal.Document{{
-		Scope: o.pipeline.Scope(), Kind: requestKind, ID: o.request.id, Version: o.request.version,
+		Scope: o.pipeline.Scope(), Kind: requestKind, ID: o.request.id, Version: o.request.version, Group: o.holder(),
 		ExpiresAt: until, Data: Encode(request{Digest: o.Digest, Answer: answer}),
 	}}
 }
@@ -181,24 +194,36 @@ func (o *operation) record(answer *Session) []*journal.Document {
 // commit stores the session and the call's answer together.
 func (o *operation) commit(session *Session) (Answer, error) {
 	session.keep(o.pipeline.Now()) // the record is kept no longer
-	return Answer{Session: session}, o.save(context.WithoutCancel(o.context()), session, o.record(session)...)
+	records := o.record(session)
+	// A session is canceled only once, and a client that has no room left may still do that.
+	if session.State != Canceled {
+		if err := o.makeRoom(append(records, o.document(session))); err != nil {
+			return Answer{}, err
+		}
+	}
+	return Answer{Session: session}, o.save(context.WithoutCancel(o.context()), session, records...)
 }
 
-// remember stores the answer of a call that leaves the stored session as it is.
+// remember stores the answer of a call that leaves the stored session as it is. If the
+// client has no room left, the answer is given all the same, and a repeat is worked out afresh.
 func (o *operation) remember(session *Session) (Answer, error) {
-	if o.Key == "" {
+	records := o.record(session)
+	if records == nil || o.makeRoom(records) != nil {
 		return Answer{Session: session}, nil
 	}
-	return Answer{Session: session}, o.pipeline.Journal().Save(context.WithoutCancel(o.context()), o.record(session)...)
+	return Answer{Session: session}, o.pipeline.Journal().Save(context.WithoutCancel(o.context()), records...)
 }
 
 func (o *operation) reprice(session *Session, change func(*Cart)) error {
 	change(&session.Cart)
-	problem := session.Cart.Normalize()
-	if problem == nil {
-		problem = o.requote(o.Call, session)
+	session.holder = o.holder()
+	if problem := session.Cart.Normalize(); problem != nil {
+		return problem
 	}
-	if problem != nil {
+	if problem := session.checkSize(); problem != nil {
+		return problem
+	}
+	if problem := o.requote(o.Call, session); problem != nil {
 		return problem
 	}
 	return nil

@@ -174,6 +174,10 @@ func (s *Service) GetOrder(call *Call, id string) (*Order, *pipeline.Problem) {
 
 func (s *Service) serveCallback(w http.ResponseWriter, caller *pipeline.Caller) {
 	if !s.callbackToken.Matches(BearerToken(caller.HTTP)) {
+		if problem := s.WrongToken(caller); problem != nil {
+			problem.Write(w)
+			return
+		}
 		problem := pipeline.NewProblem(pipeline.AuthorizationRequired, "Send the checkout's callback_token as a bearer token.")
 		problem.Status = http.StatusUnauthorized
 		w.Header().Set("WWW-Authenticate", "Bearer")

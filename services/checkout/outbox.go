@@ -23,6 +23,8 @@ const (
 	maxWebhookTries = 84
 )
 
+var errReceiverBusy = errors.New("the receiver has not answered its earlier webhooks yet")
+
 // Notifier is an adapter that sends its protocol's order webhooks.
 type Notifier interface {
 	// Notify returns nil once the receiver has accepted the message. Its error holds no URL.
@@ -53,34 +55,63 @@ func (s *Service) deliver(ctx context.Context, doc *journal.Document) error {
 	if err := json.Unmarshal(doc.Data, &order); err != nil {
 		return err
 	}
+	acquired, release := s.receivers.acquire(ctx, order.Client.Adapter+" "+order.Client.Webhook)
+	defer release()
+	if !acquired {
+		if ctx.Err() != nil {
+			return ctx.Err()
+		}
+		// It counts as a try, so that a backlog backs off and leaves the queue to other receivers.
+		s.logFailure(&order, errReceiverBusy)
+		s.schedule(doc, &order, errReceiverBusy)
+		return s.pipeline.Journal().Save(ctx, doc)
+	}
+
 	doc.DueAt = s.pipeline.Now().Add(webhookLease)
 	if err := s.pipeline.Journal().Save(ctx, doc); err != nil {
 		return err
 	}
 	// A reload waits for the answer, rather than have the message sent twice.
 	ctx = context.WithoutCancel(ctx)
-	position, failure := order.Announced, s.notify(ctx, &order)
+	position := order.Announced
+	failure := s.notify(ctx, &order)
 	if failure != nil {
-		s.pipeline.Logger().Warn("an order's webhook failed", zap.String("order", order.ID), zap.Int("try", order.Tries+1), zap.Int("of", maxWebhookTries), zap.Error(failure))
+		s.logFailure(&order, failure)
 	}
 	for {
-		if order.Tries++; failure == nil || order.Tries >= maxWebhookTries {
-			order.Announced, order.Tries = order.Announced+1, 0
-		}
-		doc.Data, doc.DueAt = Encode(order), s.pipeline.Now()
-		if order.Tries > 0 {
-			doc.DueAt = doc.DueAt.Add(backoff(order.Tries, longestWebhookPause))
-		} else if order.Announced > len(order.Events) {
-			doc.DueAt = time.Time{}
-		}
+		s.schedule(doc, &order, failure)
 		err := s.pipeline.Journal().Save(ctx, doc)
 		if !errors.Is(err, errRaced) {
 			return err
 		}
 		order = Order{} // a callback came meanwhile
-		if doc, err = s.read(ctx, orderKind, doc.ID, &order); err != nil || order.Announced != position {
+		doc, err = s.read(ctx, orderKind, doc.ID, &order)
+		if err != nil || order.Announced != position {
 			return err
 		}
+	}
+}
+
+func (s *Service) logFailure(order *Order, failure error) {
+	s.pipeline.Logger().Warn("an order's webhook failed",
+		zap.String("order", order.ID), zap.Int("try", order.Tries+1), zap.Int("of", maxWebhookTries), zap.Error(failure))
+}
+
+// schedule puts the outcome of a try into the order's document, and sets when the next try is due.
+func (s *Service) schedule(doc *journal.Document, order *Order, failure error) {
+	order.Tries++
+	if failure == nil || order.Tries >= maxWebhookTries {
+		order.Announced++
+		order.Tries = 0
+	}
+	doc.Data = Encode(order)
+	switch {
+	case order.Tries > 0:
+		doc.DueAt = s.pipeline.Now().Add(backoff(order.Tries, longestWebhookPause))
+	case order.Announced > len(order.Events):
+		doc.DueAt = time.Time{}
+	default:
+		doc.DueAt = s.pipeline.Now()
 	}
 }
 

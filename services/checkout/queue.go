@@ -13,21 +13,25 @@ import (
 
 const (
 	pollInterval = 500 * time.Millisecond
-	// workers is how many documents of a kind a node works on at once.
-	workers = 64
+	// orderWorkers is how many paid orders, and how many free ones, a node retries at once.
+	orderWorkers = 64
+	// webhookWorkers is how many webhooks a node works on at once: enough for many silent receivers.
+	webhookWorkers = 16 * webhooksPerReceiver
+	// lookAhead is how many more documents are read at once than there are workers.
+	lookAhead = 512
 )
 
 // Run implements pipeline.Runner. It retries orders and sends webhooks.
 func (s *Service) Run(ctx context.Context) {
 	var queues sync.WaitGroup
-	queues.Go(func() { s.drain(ctx, completionKind, s.attend) })
-	queues.Go(func() { s.drain(ctx, sessionKind, s.retryFree) })
-	queues.Go(func() { s.drain(ctx, orderKind, s.deliver) })
+	queues.Go(func() { s.drain(ctx, completionKind, orderWorkers, s.attend) })
+	queues.Go(func() { s.drain(ctx, sessionKind, orderWorkers, s.retryFree) })
+	queues.Go(func() { s.drain(ctx, orderKind, webhookWorkers, s.deliver) })
 	queues.Wait()
 }
 
 // drain hands each due document of a kind to work, which must delete it or move its DueAt.
-func (s *Service) drain(ctx context.Context, kind string, work func(context.Context, *journal.Document) error) {
+func (s *Service) drain(ctx context.Context, kind string, workers int, work func(context.Context, *journal.Document) error) {
 	report := func(err error) {
 		lostRace := errors.Is(err, journal.ErrStaleDocument) || errors.Is(err, journal.ErrStale)
 		if err != nil && !lostRace && ctx.Err() == nil {
@@ -40,7 +44,7 @@ func (s *Service) drain(ctx context.Context, kind string, work func(context.Cont
 	defer running.Wait()
 	slots := make(chan struct{}, workers)
 	for ctx.Err() == nil {
-		const batch = 8 * workers
+		batch := workers + lookAhead
 		due, err := s.pipeline.Journal().Due(ctx, s.pipeline.Scope(), kind, s.pipeline.Now(), batch)
 		report(err)
 		for _, doc := range due {

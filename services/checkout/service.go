@@ -16,12 +16,14 @@ import (
 
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
+	"github.com/dustin/go-humanize"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/config/settings"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/money"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/route"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/services/ratelimit"
 )
 
 func init() { caddy.RegisterModule(Service{}) }
@@ -59,6 +61,8 @@ type Service struct {
 	Timeout caddy.Duration `json:"timeout,omitempty"`
 	// Lifetime is how long a session stays open. Default: 6h.
 	Lifetime caddy.Duration `json:"lifetime,omitempty"`
+	// MaxStored is how many bytes of unpaid sessions and idempotency records the journal may hold. Default: 256 MiB.
+	MaxStored int64 `json:"max_stored,omitempty"`
 	// Links holds the URLs of the shop's policies: terms, privacy, returns, shipping and faq.
 	Links map[string]string `json:"links,omitempty"`
 	// CallbackToken is the bearer token with which the backend reports what becomes of an order.
@@ -74,6 +78,9 @@ type Service struct {
 	cards         cards
 	purchase      *pipeline.Capability
 	callbackToken Secret
+	limiter       *ratelimit.Service
+	storage       *storage
+	receivers     *receivers
 }
 
 // cards is the rail that charges for orders.
@@ -105,6 +112,7 @@ func (Service) CaddyModule() caddy.ModuleInfo {
 //		expose         acp|ucp|mcp...
 //		timeout        <duration>
 //		lifetime       <duration>
+//		max_stored     <size>
 //		link           terms|privacy|returns|shipping|faq <url>
 //		callback_token <token>
 //		tool_price     <amount> <currency>
@@ -129,11 +137,18 @@ func (s *Service) UnmarshalCaddyfile(d *caddyfile.Dispenser) error {
 		"expose":         settings.List(&s.Expose),
 		"timeout":        settings.Duration(&s.Timeout),
 		"lifetime":       settings.Duration(&s.Lifetime),
+		"max_stored":     settings.Value("a size such as 1GB", s.parseMaxStored),
 		"link":           settings.Repeated(s.parseLink),
 		"callback_token": settings.Strings(&s.CallbackToken),
 		"tool_price":     settings.Repeated(s.parseToolPrice),
 		"tool_payments":  settings.List(&s.ToolPayments),
 	}.ParseModule(d)
+}
+
+func (s *Service) parseMaxStored(text string) bool {
+	size, err := humanize.ParseBytes(text)
+	s.MaxStored = int64(size)
+	return err == nil && s.MaxStored > 0
 }
 
 func (s *Service) parseLink(d *caddyfile.Dispenser) error {
@@ -165,7 +180,7 @@ func (s *Service) parseToolPrice(d *caddyfile.Dispenser) error {
 }
 
 // Provision implements caddy.Provisioner.
-func (s *Service) Provision(caddy.Context) (err error) {
+func (s *Service) Provision(caddy.Context) error {
 	plainPost := func(r route.Route) bool { return r.Method == http.MethodPost && len(r.Parameters()) == 0 }
 	switch {
 	case !plainPost(s.Quote) || !plainPost(s.Order):
@@ -176,6 +191,8 @@ func (s *Service) Provision(caddy.Context) (err error) {
 		return errors.New(`write "expose" with one or more of acp, ucp and mcp`)
 	case s.Timeout < 0 || s.Lifetime < 0:
 		return errors.New("timeout and lifetime must be above zero")
+	case s.MaxStored != 0 && s.MaxStored < leastMaxStored:
+		return errors.New("max_stored must be at least 1MiB")
 	case s.ToolPrices != nil && !s.Exposed(MCP):
 		return errors.New(`tool_price is for the MCP tools: add mcp to "expose", or remove it`)
 	case s.ToolPayments != nil && s.ToolPrices == nil:
@@ -186,15 +203,19 @@ func (s *Service) Provision(caddy.Context) (err error) {
 			return fmt.Errorf("link %s: write one of %s, and a whole URL", kind, strings.Join(linkTypes, ", "))
 		}
 	}
-	if s.CallbackToken != "" {
-		s.callbackToken, err = NewSecret("callback_token", s.CallbackToken)
-	}
-	return err
+	return nil
 }
 
 // Bind implements pipeline.Binder.
-func (s *Service) Bind(p *pipeline.Pipeline) error {
+func (s *Service) Bind(p *pipeline.Pipeline) (err error) {
 	s.pipeline = p
+	s.storage = newStorage(p, cmp.Or(s.MaxStored, defaultMaxStored))
+	s.receivers = &receivers{byName: map[string]*receiver{}}
+	if s.CallbackToken != "" {
+		if s.callbackToken, err = NewSecret("callback_token", s.CallbackToken, p.Mode()); err != nil {
+			return err
+		}
+	}
 	if s.cards, _ = p.Rail(cardRail).(cards); s.cards == nil {
 		return errors.New(`orders are paid by card: add "rail stripe { … }"`)
 	}
@@ -219,6 +240,11 @@ func (s *Service) Bind(p *pipeline.Pipeline) error {
 
 // Mount implements pipeline.Mounter.
 func (s *Service) Mount(p *pipeline.Pipeline) error {
+	s.limiter = ratelimit.Of(p)
+	// The request that completes a session has been counted as a call by the time it pays.
+	off := &ratelimit.Rate{Off: true}
+	s.limiter.Override(s.purchase, ratelimit.Limits{Calls: off, Unpaid: off})
+
 	for _, c := range p.Capabilities() {
 		if c != s.purchase && (slices.Contains(c.Expose, ACP) || slices.Contains(c.Expose, UCP)) {
 			return c.Errorf("expose names acp or ucp, which carries only a checkout: remove it")

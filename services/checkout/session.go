@@ -77,6 +77,8 @@ type Session struct {
 	OrderURL string     `json:"order_url,omitzero"`
 
 	version int64
+	// holder is whose share of the storage the session takes up.
+	holder string
 	// keptUntil is when the stored session is forgotten; zero for never.
 	keptUntil time.Time
 }
@@ -156,8 +158,11 @@ func (s *Session) keep(now time.Time) {
 func (s *Service) document(session *Session) *journal.Document {
 	session.keep(s.pipeline.Now())
 	doc := &journal.Document{
-		Scope: s.pipeline.Scope(), Kind: sessionKind, ID: session.ID, Version: session.version,
+		Scope: s.pipeline.Scope(), Kind: sessionKind, ID: session.ID, Version: session.version, Group: session.holder,
 		ExpiresAt: session.keptUntil, Data: Encode(session),
+	}
+	if session.State == Completed && session.Transaction != "" {
+		doc.Group = "" // it has been paid for
 	}
 	if session.Free != nil {
 		doc.DueAt = session.Free.DueAt
@@ -189,7 +194,9 @@ func (s *Service) stored(ctx context.Context, id string) (*Session, error) {
 	if err != nil {
 		return nil, err
 	}
-	session.version, session.keptUntil = doc.Version, doc.ExpiresAt
+	session.version = doc.Version
+	session.holder = doc.Group
+	session.keptUntil = doc.ExpiresAt
 	return session, nil
 }
 
