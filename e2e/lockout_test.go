@@ -133,6 +133,22 @@ func TestLockoutAPayersNameIsNoWayRound(t *testing.T) {
 	bed.ExpectTotals(2, 2)
 }
 
+func TestLockoutAKnownPayersRefusedSettlementsCount(t *testing.T) {
+	bed := lockoutShop(t)
+	bed.Receipt(bed.Buy(bed.Get("/a"), bed.Wallet.X402))
+	limitTheAddress(bed)
+	bed.Facilitator.Settle.Set(fault.Answer(200, `{"success":false,"errorReason":"insufficient_funds"}`))
+	for range lockoutFailures {
+		bed.Expect(bed.Buy(bed.Get("/a"), bed.Wallet.X402), 402, "payment_refused")
+	}
+	bed.Eventually("the payer to be limited", func() bool {
+		return bed.Buy(bed.Get("/a"), bed.Wallet.X402).Status == http.StatusTooManyRequests
+	})
+	if transfers := len(bed.Transfers()); transfers != 1 {
+		t.Errorf("%d transfers", transfers)
+	}
+}
+
 func TestLockoutAProofForAnotherRailCountsOnce(t *testing.T) {
 	bed := lockoutShop(t)
 	useUpFailures(bed, func() buyer.Request {

@@ -136,7 +136,8 @@ func (f *fetcher) fetch(ctx context.Context, url string, listed bool) (result fe
 		case f.slots <- struct{}{}:
 			defer func() { <-f.slots }()
 		default:
-			return fetched{problem: pipeline.NewProblem(pipeline.Unavailable, "Too many profiles are being fetched. Send the same request again shortly.")}
+			return fetched{problem: pipeline.NewProblem(pipeline.Unavailable,
+				"Too many profiles are being fetched. Send the same request again shortly.")}
 		}
 	}
 	ctx, cancel := context.WithTimeout(ctx, fetchTimeout)

@@ -118,6 +118,7 @@ func (c *Cart) checkLengths() error {
 		itemIDs[i] = item.ID
 	}
 	to := c.ShipTo
+	address := []string{to.ID, to.Company, to.Line1, to.Line2, to.City, to.Region, to.PostalCode, to.Country}
 	for _, part := range []struct {
 		name  string
 		texts []string
@@ -125,7 +126,7 @@ func (c *Cart) checkLengths() error {
 		{"an item's id", itemIDs},
 		{"a field of the buyer", c.Buyer.texts()},
 		{"a field of the recipient", to.Person.texts()},
-		{"a field of the address", []string{to.ID, to.Company, to.Line1, to.Line2, to.City, to.Region, to.PostalCode, to.Country}},
+		{"a field of the address", address},
 		{"the fulfillment option's id", []string{c.OptionID}},
 		{"a discount code", c.DiscountCodes},
 	} {

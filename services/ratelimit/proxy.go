@@ -29,7 +29,8 @@ func proxyNote(peer string) note {
 }
 
 // noticeProxy reports a request that was forwarded by a peer on the local network which Caddy does
-// not trust. It ignores public peers: anyone can send the headers, and must not be advised as a proxy.
+// not trust. It ignores public peers: anyone can send the headers,
+// and the merchant must not be told to trust them.
 func (s *Service) noticeProxy(caller *pipeline.Caller) {
 	r := caller.HTTP
 	forwarded := slices.ContainsFunc(forwardingHeaders, func(name string) bool { return r.Header[name] != nil })
@@ -45,7 +46,8 @@ func (s *Service) noticeProxy(caller *pipeline.Caller) {
 		peer = caller.IP
 	}
 	if s.notes.add(proxyNote(peer)) {
-		s.pipeline.Logger().Warn("requests come through a proxy that is not in trusted_proxies, so its buyers share one rate limit",
+		s.pipeline.Logger().Warn(
+			"requests come through a proxy that is not in trusted_proxies, so its buyers share one rate limit",
 			zap.String("proxy", peer), zap.String("remedy", trustRemedy(peer)))
 	}
 }
@@ -78,7 +80,8 @@ func (s *Service) Check(ctx context.Context) []pipeline.Check {
 	nodes, err := s.pipeline.Journal().Store().Serving(ctx)
 	if err == nil && len(nodes) > 1 && !proxies.Configured(s.server) {
 		return warn(fmt.Sprintf("%d nodes share the journal, as behind a load balancer, and no proxy is trusted", len(nodes)),
-			`unless buyers reach the nodes under their own addresses, add "trusted_proxies" under "servers" in the global options`)
+			"unless buyers reach the nodes under their own addresses, "+
+				`add "trusted_proxies" under "servers" in the global options`)
 	}
 	return []pipeline.Check{{Name: name, Result: pipeline.Pass, Detail: "there is no sign of a proxy that is not trusted"}}
 }

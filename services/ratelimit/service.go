@@ -101,7 +101,8 @@ func (s *Service) Admit(req *pipeline.Request) *pipeline.Problem {
 	limits := s.limitsOf(req.Capability)
 	paying := req.Rail != ""
 	if paying {
-		if problem := s.checkFailures(limits.FailedProofs, req.Caller, func() pipeline.Proof { return req.Proof }); problem != nil {
+		proof := func() pipeline.Proof { return req.Proof }
+		if problem := s.checkFailures(limits.FailedProofs, req.Caller, proof); problem != nil {
 			return problem
 		}
 	}
