@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"fmt"
 	"net/http"
+	"sync"
 
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
@@ -48,6 +49,7 @@ type Adapter struct {
 	pipeline *pipeline.Pipeline
 	origins  origins
 	tools    map[string]*tool
+	ownTools func() toolList
 	server   *server
 	maxBody  int64
 }
@@ -134,6 +136,7 @@ func (a *Adapter) mount(p *pipeline.Pipeline) (err error) {
 		}
 		a.tools[t.Name] = t
 	}
+	a.ownTools = sync.OnceValue(a.encodeTools)
 	// POST is named too, so that a capability on the same route is an error and not a rival.
 	for _, method := range []string{http.MethodPost, route.AnyMethod} {
 		if err := p.Handle(pipeline.Endpoint{Route: route.MustParse(method, a.Path), Serve: a.serve, Early: true}); err != nil {
@@ -151,8 +154,8 @@ func (a *Adapter) serve(w http.ResponseWriter, caller *pipeline.Caller) {
 	switch {
 	case r.Method == http.MethodPost:
 		a.serveMessage(w, caller)
-	case a.Gate != nil && (r.Method == http.MethodGet || r.Method == http.MethodDelete): // a session's stream, and its end
-		a.Gate.relay(w, caller, nil, nil)
+	case a.Gate != nil && (r.Method == http.MethodGet || r.Method == http.MethodDelete):
+		a.serveGate(w, caller, new(message))
 	default:
 		a.server.ServeHTTP(w, r)
 	}
@@ -166,6 +169,8 @@ func (a *Adapter) serveMessage(w http.ResponseWriter, caller *pipeline.Caller) {
 		refused.write(w, m.id)
 	case t == nil && a.Gate != nil:
 		a.serveGate(w, caller, m)
+	case m.method == methodList && m.id != nil:
+		a.listTools(w, r, m)
 	case t == nil:
 		a.server.ServeHTTP(w, m.replay(r))
 	case m.wellFormed(r, t) || a.server.admits(w, m.replay(r)):

@@ -7,9 +7,11 @@ import (
 	"slices"
 
 	"github.com/caddyserver/caddy/v2"
+	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/host/backend"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/web/rpcanswer"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
 )
 
@@ -73,7 +75,7 @@ func (a *Adapter) mayPayInHeaders(h http.Header) bool {
 // first text block, and people the second.
 func (c *call) answerProblem(structured bool) error {
 	problem := c.out.Problem
-	if own, ok := errors.AsType[*OwnAnswer](problem.Cause); ok {
+	if own, ok := errors.AsType[*rpcanswer.Answer](problem.Cause); ok {
 		return c.answerOwn(own)
 	}
 	unpaid := problem.Status == http.StatusPaymentRequired
@@ -93,6 +95,16 @@ func (c *call) answerProblem(structured bool) error {
 		result.Structured = document
 	}
 	return c.answer(result)
+}
+
+// answerOwn sends a refusal in the words of a protocol that is built on MCP.
+func (c *call) answerOwn(own *rpcanswer.Answer) error {
+	if own.Code != 0 {
+		failure := jsonrpc.Error{Code: own.Code, Message: c.out.Problem.Detail, Data: own.Body}
+		return respond(c.w, http.StatusOK, c.message.id, "error", encode(failure))
+	}
+	header := http.Header{"Content-Type": {pipeline.JSONBody}}
+	return c.answer(present(&pipeline.Result{Status: http.StatusOK, Header: header, Body: own.Body}, ""))
 }
 
 func (c *call) answer(result *toolResult) error {

@@ -5,7 +5,9 @@ import "bytes"
 // eventReader finds the data of server-sent events in a stream that arrives in pieces.
 type eventReader struct {
 	// handle gets each event's data, which is valid until it returns.
-	handle     func(data []byte)
+	handle func(data []byte)
+	// comment, if set, is called for each comment.
+	comment    func()
 	line, data []byte
 	afterCR    bool
 }
@@ -35,6 +37,8 @@ func (e *eventReader) endLine() {
 	} else if len(line) == 0 && len(e.data) > 0 {
 		e.handle(e.data[:len(e.data)-1])
 		e.data = e.data[:0]
+	} else if e.comment != nil && bytes.HasPrefix(line, []byte(":")) {
+		e.comment()
 	}
 	e.line = e.line[:0]
 }

@@ -1,6 +1,7 @@
 package mcp
 
 import (
+	"context"
 	"encoding/base64"
 	"maps"
 	"net/http"
@@ -17,30 +18,64 @@ import (
 )
 
 var (
-	freeMethod = regexp.MustCompile(`^(initialize|server/discover|ping|subscriptions/listen|(notifications|prompts|resources|logging|completion)(/[A-Za-z_]+)+)$`)
+	freeMethod = regexp.MustCompile(`^(ping|subscriptions/listen|(notifications|prompts|resources|logging|completion)(/[A-Za-z_]+)+)$`)
 	toolSyntax = regexp.MustCompile(`^[A-Za-z0-9_./:-]{1,128}$`)
 )
 
-// serveGate sorts a message for the merchant's server: free, priced or refused.
+// serveGate takes a request for the merchant's server. m is empty unless it is a POST.
 func (a *Adapter) serveGate(w http.ResponseWriter, caller *pipeline.Caller, m *message) {
-	refused := m.checkHeaders(caller.HTTP.Header)
-	switch {
-	case refused != nil:
-	case m.method == methodCall:
-		refused = a.callGated(w, caller, m)
-	case m.method == methodList && m.id != nil:
-		a.listGated(w, caller, m)
-	case m.method == "" || freeMethod.MatchString(m.method): // without a method, it answers the server's own request
-		a.Gate.relay(w, caller, m.id, a.Gate.restate(m, m.id, true))
+	inSession, refused := a.Gate.enterSession(w, caller, m.method)
+	if refused != nil {
+		refused.write(w, m.id)
+		return
+	}
+	switch caller.HTTP.Method {
+	case http.MethodGet: // the session's stream
+		a.Gate.relay(inSession, caller, m)
+	case http.MethodDelete:
+		refused = a.Gate.endSession(inSession, caller)
 	default:
-		refused = &refusal{code: jsonrpc.CodeMethodNotFound, problem: pipeline.NewProblem(pipeline.NotFound, "The method %.80q is not offered.", m.method)}
-		if !stateless(caller.HTTP.Header) { // these clients take a 404 for a lost session
-			refused.status = http.StatusOK
-		}
+		refused = a.sortMessage(inSession, caller, m)
 	}
 	if refused != nil {
 		refused.write(w, m.id)
 	}
+}
+
+// sortMessage sells a message, passes it on for free, or refuses it.
+func (a *Adapter) sortMessage(w http.ResponseWriter, caller *pipeline.Caller, m *message) *refusal {
+	g := a.Gate
+	if refused := m.checkHeaders(caller.HTTP.Header); refused != nil {
+		return refused
+	}
+	switch {
+	case m.namesOwnID():
+		return refuse(jsonrpc.CodeInvalidRequest, "Ids that begin with %s are the gateway's own.", ownIDPrefix)
+	case m.method == methodCall:
+		return a.callGated(w, caller, m)
+	case m.method == methodList && m.id != nil:
+		a.listGated(w, caller, m)
+	case (m.method == methodInitialize || m.method == methodDiscover) && m.id != nil:
+		if answer := g.ask(w, caller, m); answer != nil {
+			_ = sendResponse(w, m.id, answer, g.hideClosed) // a handshake can be repeated
+		}
+	case g.closes(featureOf(m.method)):
+		return notOffered(caller, `The method %.80q is not offered. If this is your site, add "open %s" to the gate.`,
+			m.method, featureOf(m.method))
+	case m.method == "" || freeMethod.MatchString(m.method): // without a method, it answers the server's own request
+		g.relay(w, caller, m)
+	default:
+		return notOffered(caller, "The method %.80q is not offered.", m.method)
+	}
+	return nil
+}
+
+func notOffered(caller *pipeline.Caller, format string, args ...any) *refusal {
+	refused := &refusal{code: jsonrpc.CodeMethodNotFound, problem: pipeline.NewProblem(pipeline.NotFound, format, args...)}
+	if !stateless(caller.HTTP.Header) { // these clients take a 404 for a lost session
+		refused.status = http.StatusOK
+	}
+	return refused
 }
 
 // checkHeaders refuses a message that a server which routes by headers would take for another.
@@ -114,18 +149,16 @@ func (g *Gate) ownMeta(m *message) object {
 	return meta
 }
 
-// relay passes a free request on, and its answer back as it comes.
-func (g *Gate) relay(w http.ResponseWriter, caller *pipeline.Caller, id, body raw) {
-	answer := &relayed{ResponseWriter: w}
-	req := g.request(caller, g.freeHeader(caller), body)
-	req.Method = caller.HTTP.Method
-	err := g.pipeline.Backend().Send(caller.HTTP.Context(), req, answer)
-	switch {
-	case !answer.begun:
-		g.failed(w, caller, id, err)
-	case err != nil:
-		panic(http.ErrAbortHandler) // the only way to show that the body is incomplete
+// ask sends a free request and holds the answer. If there is none, it tells the client and returns nil.
+func (g *Gate) ask(w http.ResponseWriter, caller *pipeline.Caller, m *message) *pipeline.Result {
+	ctx, cancel := context.WithTimeout(caller.HTTP.Context(), g.other.Timeout)
+	defer cancel()
+	answer, err := g.exchange(ctx, g.request(caller, g.freeHeader(caller), raw{}), m)
+	if err != nil {
+		g.failed(w, caller, m.id, err)
+		return nil
 	}
+	return answer
 }
 
 func (g *Gate) failed(w http.ResponseWriter, caller *pipeline.Caller, id raw, cause error) {
@@ -156,21 +189,3 @@ func (g *Gate) request(caller *pipeline.Caller, header http.Header, body raw) *p
 	}
 	return &pipeline.BackendRequest{Caller: caller, Capability: otherTools, Method: http.MethodPost, Path: g.path, Header: header, Body: body}
 }
-
-// relayed notes whether the server has begun to answer.
-type relayed struct {
-	http.ResponseWriter
-	begun bool
-}
-
-func (r *relayed) WriteHeader(status int) {
-	r.begun = r.begun || status >= http.StatusOK
-	r.ResponseWriter.WriteHeader(status)
-}
-
-func (r *relayed) Write(data []byte) (int, error) {
-	r.begun = true
-	return r.ResponseWriter.Write(data)
-}
-
-func (r *relayed) Unwrap() http.ResponseWriter { return r.ResponseWriter }

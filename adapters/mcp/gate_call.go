@@ -88,6 +88,13 @@ func (t gatedTool) Execute(ctx context.Context, run *pipeline.Run, w http.Respon
 		return t.gate.pipeline.Backend().Send(ctx, req, w)
 	}
 
+	if id := run.Header.Get(sessionHeader); id != "" {
+		release, err := t.gate.takeLease(ctx, runLease, id, run.Request.Capability.Timeout)
+		if err != nil {
+			return fmt.Errorf("%w: %w", pipeline.ErrNotSent, err)
+		}
+		defer release()
+	}
 	answer, err := t.gate.exchange(ctx, req, m)
 	if err != nil {
 		return err

@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"regexp"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/caddyserver/caddy/v2"
@@ -34,12 +35,18 @@ type Gate struct {
 	Tools map[string]Terms `json:"tools,omitempty"`
 	// ForwardMeta names more keys of _meta for the server to get.
 	ForwardMeta []string `json:"forward_meta,omitempty"`
+	// Open names the features that stay free although tools are priced: "resources", "prompts" or "completion".
+	Open []string `json:"open,omitempty"`
 
 	pipeline *pipeline.Pipeline
 	path     string // Backend, escaped
 	listed   map[string]*pipeline.Capability
 	folded   map[string]bool // the listed names in one letter case
 	other    *pipeline.Capability
+	sells    bool // whether any of the server's tools has a price
+
+	sessions atomic.Pointer[sessionCipher] // nil until the site has started
+	lastPage atomic.Pointer[pricedPage]
 }
 
 // Terms are how a gated tool is sold. Each has the meaning that it has in a capability.
@@ -56,6 +63,7 @@ type Terms struct {
 //	gate [<backend path>] {
 //		<term>       ...
 //		forward_meta <key>...
+//		open         resources | prompts | completion ...
 //		tool         <name> [<amount> <currency> | free] { <term> ... }
 //	}
 func (g *Gate) unmarshal(d *caddyfile.Dispenser) error {
@@ -64,6 +72,7 @@ func (g *Gate) unmarshal(d *caddyfile.Dispenser) error {
 	}
 	block := g.settings()
 	block["forward_meta"] = settings.List(&g.ForwardMeta)
+	block["open"] = settings.List(&g.Open)
 	block["tool"] = settings.Repeated(g.unmarshalTool)
 	g.Tools = map[string]Terms{}
 	return block.Parse(d)
@@ -131,6 +140,9 @@ func (t *Terms) apply(c *pipeline.Capability) error {
 
 // bind registers a capability for each listed tool, and one for all others.
 func (g *Gate) bind(p *pipeline.Pipeline, publicPath string) error {
+	if err := g.checkOpen(); err != nil {
+		return err
+	}
 	server, err := fixedRoute(http.MethodPost, cmp.Or(g.Backend, publicPath))
 	if err != nil {
 		return err
@@ -149,6 +161,7 @@ func (g *Gate) bind(p *pipeline.Pipeline, publicPath string) error {
 	if defaults.Free() && !g.Free {
 		return errors.New(`tools that are not listed have no price: add one such as "price 0.01 USDC", or "price free"`)
 	}
+	g.sells = !defaults.Free()
 	for _, name := range slices.Sorted(maps.Keys(g.Tools)) {
 		c, terms := defaults, g.Tools[name]
 		c.ID, c.Name, c.Executor = capabilityID(name), name, gatedTool{g, name}
@@ -159,6 +172,7 @@ func (g *Gate) bind(p *pipeline.Pipeline, publicPath string) error {
 			return err
 		}
 		g.listed[name], g.folded[schema.Fold(name)] = &c, true
+		g.sells = g.sells || !c.Free()
 	}
 	g.other = &defaults
 	g.other.ID, g.other.Name, g.other.Executor = otherTools, "Any other MCP tool", gatedTool{gate: g}

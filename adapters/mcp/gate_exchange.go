@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"maps"
 	"net/http"
+	"strings"
 	"time"
 
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
@@ -21,6 +22,24 @@ const closeGrace = 100 * time.Millisecond
 
 var errTooLarge = fmt.Errorf("a message of the MCP server's is over %d MiB", pipeline.MaxHeldResult>>20)
 
+// ownIDPrefix begins the id of each request that the gate makes.
+const ownIDPrefix = "agent-commerce-"
+
+func isOwnID(id raw) bool { return strings.HasPrefix(object{"id": id}.text("id"), ownIDPrefix) }
+
+// namesOwnID reports whether a client's message would cancel a request of the gate's, or take
+// its answer. Those ids are random, but a server may let one out.
+func (m *message) namesOwnID() bool {
+	if m.method == "notifications/cancelled" {
+		for _, value := range m.params { // whichever key the server takes for requestId
+			if isOwnID(value) {
+				return true
+			}
+		}
+	}
+	return isOwnID(m.id)
+}
+
 // exchange sends a request and holds the answer, whether it comes as JSON or as
 // events. With status 200, the body is the response; any other is an HTTP error.
 //
@@ -29,7 +48,7 @@ var errTooLarge = fmt.Errorf("a message of the MCP server's is over %d MiB", pip
 func (g *Gate) exchange(ctx context.Context, req *pipeline.BackendRequest, m *message) (*pipeline.Result, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	id := rand.Text()
+	id := ownIDPrefix + rand.Text()
 	req.Body = g.restate(m, encode(id), false)
 
 	var response []byte
@@ -73,7 +92,7 @@ func (g *Gate) decline(ctx context.Context, during *pipeline.BackendRequest, req
 	if request.text("method") == "ping" {
 		response["result"] = raw("{}")
 	} else {
-		response["error"] = encode(jsonrpc.Error{Code: jsonrpc.CodeMethodNotFound, Message: "The client cannot be reached during a paid call."})
+		response["error"] = encode(jsonrpc.Error{Code: jsonrpc.CodeMethodNotFound, Message: "The client cannot be reached before a call is paid for."})
 	}
 	req := *during
 	req.Header, req.Body = maps.Clone(during.Header), encode(response)

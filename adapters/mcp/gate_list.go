@@ -1,11 +1,9 @@
 package mcp
 
 import (
-	"context"
-	stdjson "encoding/json"
+	"crypto/sha256"
 	"maps"
 	"net/http"
-	"slices"
 
 	"github.com/go-json-experiment/json"
 
@@ -14,33 +12,50 @@ import (
 
 // listGated sends the server's tools with their prices, and on the first page the site's own.
 func (a *Adapter) listGated(w http.ResponseWriter, caller *pipeline.Caller, m *message) {
-	g := a.Gate
-	ctx, cancel := context.WithTimeout(caller.HTTP.Context(), g.other.Timeout)
-	defer cancel()
-	answer, err := g.exchange(ctx, g.request(caller, g.freeHeader(caller), raw{}), m)
-	if err != nil {
-		g.failed(w, caller, m.id, err)
+	answer := a.Gate.ask(w, caller, m)
+	if answer == nil {
 		return
 	}
-	_ = sendResponse(w, m.id, answer, func(result object) { // a listing can be asked for again
-		var theirs []raw
-		if json.Unmarshal(result["tools"], &theirs, lenient) != nil {
-			return
+	_, result, _ := parseResponse(answer.Body)
+	theirs, err := a.pricedTools(result["tools"])
+	if err != nil || answer.Status != http.StatusOK { // the server's error is passed on
+		_ = sendResponse(w, m.id, answer, func(object) {})
+		return
+	}
+	var own toolList
+	if m.params.text("cursor") == "" {
+		own = a.ownTools()
+	}
+	maps.Copy(w.Header(), answer.Header)
+	sendTools(w, m.id, result, theirs, own)
+}
+
+// pricedPage is a page of the server's tools with their prices, and the digest of the page as it came.
+type pricedPage struct {
+	digest [sha256.Size]byte
+	tools  toolList
+}
+
+// pricedTools adds the prices to a page of the server's tools. The server is asked every time,
+// since its tools may change or depend on the caller, but mostly it sends the same page again.
+func (a *Adapter) pricedTools(page raw) (toolList, error) {
+	digest := sha256.Sum256(page)
+	if last := a.Gate.lastPage.Load(); last != nil && last.digest == digest {
+		return last.tools, nil
+	}
+	var theirs []raw
+	if err := json.Unmarshal(page, &theirs, lenient); err != nil {
+		return nil, err
+	}
+	var listings [][]byte
+	for _, listing := range theirs {
+		if priced := a.priced(listing); priced != nil {
+			listings = append(listings, priced)
 		}
-		tools := make([]raw, 0, len(theirs)+len(a.tools))
-		for _, listing := range theirs {
-			if listing = a.priced(listing); listing != nil {
-				tools = append(tools, listing)
-			}
-		}
-		if m.params.text("cursor") == "" {
-			for _, name := range slices.Sorted(maps.Keys(a.tools)) {
-				listing, _ := stdjson.Marshal(a.tools[name].Tool) // as the SDK would
-				tools = append(tools, listing)
-			}
-		}
-		result["tools"] = encode(tools)
-	})
+	}
+	tools := newToolList(listings)
+	a.Gate.lastPage.Store(&pricedPage{digest, tools})
+	return tools, nil
 }
 
 // priced adds the price to one of the server's tools. It returns nil for one that cannot be called.

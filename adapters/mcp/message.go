@@ -21,8 +21,10 @@ import (
 )
 
 const (
-	methodCall = "tools/call"
-	methodList = "tools/list"
+	methodInitialize = "initialize"
+	methodDiscover   = "server/discover"
+	methodCall       = "tools/call"
+	methodList       = "tools/list"
 
 	versionHeader = "Mcp-Protocol-Version"
 	methodHeader  = "Mcp-Method"
@@ -179,13 +181,20 @@ func respond(w http.ResponseWriter, status int, id raw, member string, value raw
 	return send(w, status, body)
 }
 
-func send(w http.ResponseWriter, status int, body []byte) error {
+// send writes an answer whose body is the pieces in turn.
+func send(w http.ResponseWriter, status int, body ...[]byte) error {
+	size := 0
+	for _, piece := range body {
+		size += len(piece)
+	}
 	h := w.Header()
-	h["Content-Length"] = []string{strconv.Itoa(len(body))}
+	h["Content-Length"] = []string{strconv.Itoa(size)}
 	h["Cache-Control"] = []string{"private, no-store"}
 	w.WriteHeader(status)
-	if _, err := w.Write(body); err != nil {
-		return err
+	for _, piece := range body {
+		if _, err := w.Write(piece); err != nil {
+			return err
+		}
 	}
 	return http.NewResponseController(w).Flush()
 }

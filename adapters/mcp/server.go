@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"maps"
-	"math"
 	"net/http"
 	"slices"
 	"sync/atomic"
@@ -15,32 +14,39 @@ import (
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
 )
 
-// server is the official SDK's, which answers the handshake, the listing and
-// protocol errors. It runs no tool: its session for each request costs more
-// than the rest of a free call, and it could not tell us whether an answer was sent.
+// server is the official SDK's, which answers the handshake and protocol
+// errors. It runs no tool: its session for each request costs more than the
+// rest of a free call, and it could not tell us whether an answer was sent.
 type server struct {
 	http.Handler
 	sdk *sdk.Server
+	// withoutTools answers tools/list, since the SDK would encode every tool each time.
+	withoutTools http.Handler
 	// info is its name and version, which a result carries in the stateless era.
 	info raw
 }
 
 func newServer(p *pipeline.Pipeline) *server {
 	info := &sdk.Implementation{Name: p.Config().Site, Title: p.Config().Merchant, Version: "1"}
-	s := &server{info: encode(info), sdk: sdk.NewServer(info, &sdk.ServerOptions{
+	options := &sdk.ServerOptions{
 		Instructions: "Each tool's description ends with its price, if it has one. Such a tool answers an unpaid call with " +
 			"the ways to pay, and does nothing else; repeat the call with a payment.",
 		// Without listChanged, no client keeps a stream open. The SDK answers
 		// for prompts and resources with empty lists, so they must be declared too.
 		Capabilities: &sdk.ServerCapabilities{Tools: &sdk.ToolCapabilities{}, Prompts: &sdk.PromptCapabilities{}, Resources: &sdk.ResourceCapabilities{}},
-		PageSize:     math.MaxInt32 - 1, // many clients read only the first page
-	})}
-	s.Handler = sdk.NewStreamableHTTPHandler(func(*http.Request) *sdk.Server { return s.sdk }, &sdk.StreamableHTTPOptions{
+	}
+	s := &server{info: encode(info), sdk: sdk.NewServer(info, options)}
+	s.Handler = newHandler(s.sdk)
+	s.withoutTools = newHandler(sdk.NewServer(info, options))
+	return s
+}
+
+func newHandler(s *sdk.Server) http.Handler {
+	return sdk.NewStreamableHTTPHandler(func(*http.Request) *sdk.Server { return s }, &sdk.StreamableHTTPOptions{
 		Stateless: true, JSONResponse: true,
 		DisableLocalhostProtection: true, // it would refuse every request through a local tunnel; see origins
 		MaxRequestBodyBytes:        -1,   // the body has been read within our own limit
 	})
-	return s
 }
 
 func (s *server) add(t *tool) (err error) {

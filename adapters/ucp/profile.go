@@ -13,7 +13,6 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 	"go.uber.org/zap"
 
-	"github.com/caddyagentcommerce/caddy-agent-commerce/adapters/mcp"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/services/checkout"
@@ -105,8 +104,8 @@ func (a *Adapter) serveProfile(w http.ResponseWriter, caller *pipeline.Caller) {
 	if a.checkout.Exposed(checkout.UCP) {
 		serve("rest", "rest.openapi.json", restPrefix)
 	}
-	if tools, ok := a.pipeline.Adapters()[checkout.MCP].(*mcp.Adapter); ok && a.checkout.Exposed(checkout.MCP) {
-		serve("mcp", "mcp.openrpc.json", tools.Path)
+	if tools, ok := a.pipeline.Adapters()[checkout.MCP]; ok && a.checkout.Exposed(checkout.MCP) {
+		serve("mcp", "mcp.openrpc.json", tools.Protocol().Path)
 	}
 	w.Header().Set("Cache-Control", "public, max-age=60")
 	w.Header().Set("Access-Control-Allow-Origin", "*")

@@ -11,8 +11,8 @@ import (
 
 	"github.com/go-json-experiment/json/jsontext"
 
-	"github.com/caddyagentcommerce/caddy-agent-commerce/adapters/mcp"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/input/wire"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/web/rpcanswer"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/services/checkout"
 )
@@ -131,7 +131,7 @@ const generalError, discoveryError = -32000, -32001
 
 func inOwnWords(p pipeline.Problem) *pipeline.Problem {
 	status, body := presentProblem(&p)
-	own := &mcp.OwnAnswer{Body: body}
+	own := &rpcanswer.Answer{Body: body}
 	switch {
 	case slices.Contains([]pipeline.Code{"invalid_profile_url", "profile_unreachable", "profile_malformed", "version_unsupported"}, p.Code):
 		own.Code = discoveryError
