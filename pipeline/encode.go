@@ -11,6 +11,8 @@ import (
 	"net/url"
 	"slices"
 	"strings"
+
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/input/schema"
 )
 
 // Body types that hold several fields.
@@ -62,7 +64,7 @@ func (p *Pipeline) encode(req *Request) (BackendRequest, error) {
 		call.Query, call.Body = verbatim.Query, verbatim.Body
 		call.contentType = req.Caller.HTTP.Header.Get("Content-Type")
 		if c.StrictPlaces {
-			err = c.checkPlaces(req)
+			err = c.checkPlaces(req, &call)
 		}
 	} else {
 		query, body := url.Values{}, map[string]any{}
@@ -83,29 +85,60 @@ func (p *Pipeline) encode(req *Request) (BackendRequest, error) {
 	return call, err
 }
 
-// checkPlaces refuses a field that the backend would not look for where it was
-// sent, and so would replace with a default that nobody has judged.
-func (c *Capability) checkPlaces(req *Request) error {
+// checkPlaces sees that the backend finds each field where it looks for it. Otherwise it
+// would use a default that nobody has judged.
+func (c *Capability) checkPlaces(req *Request, call *BackendRequest) error {
 	query, _ := ParseForm(req.Input.Verbatim.Query) // the adapter has read it
-	var misplaced string
-	bodyHasFields := false
-	for name := range req.Input.Fields {
-		_, inPath := req.Caller.Parameters[name]
+	if err := c.checkQueryNames(query); err != nil {
+		return err
+	}
+	inPath := c.Backend.Parameters()
+	misplaced := map[string]any{}
+	for name, value := range req.Input.Fields {
+		if slices.Contains(inPath, name) {
+			continue
+		}
 		forQuery := !c.HasBody() || slices.Contains(c.Query, name)
-		switch {
-		case inPath:
-		case !query.Has(name) && forQuery:
+		if forQuery && !query.Has(name) {
 			return fmt.Errorf("%.100s: send it in the query", name)
-		case !query.Has(name):
-			bodyHasFields = bodyHasFields || name != BodyField
-		case !forQuery && c.schema.Field(name) != nil:
-			misplaced = name
+		}
+		if !forQuery && query.Has(name) && c.schema.Field(name) != nil && c.bodyCanHold(name) {
+			misplaced[name] = value
 		}
 	}
-	if misplaced != "" && bodyHasFields {
-		return fmt.Errorf(`%s: send it in the body; if this is your site and the backend takes it in the query, list it under "query"`, misplaced)
+	if len(misplaced) == 0 {
+		return nil
+	}
+	if len(call.Body) > 0 || req.Caller.HTTP.Header.Get("Content-Encoding") != "" {
+		return fmt.Errorf(`%s: send it in the body; if this is your site and the backend takes it in the query, `+
+			`list it under "query"`, slices.Min(slices.Collect(maps.Keys(misplaced))))
+	}
+	// The caller sent no body, so the backend can have the fields in both places.
+	var err error
+	call.Body, call.contentType, err = c.encodeBody(misplaced)
+	return err
+}
+
+// checkQueryNames refuses two spellings of one name. A backend that takes them for the same
+// field chooses by their order, which is no part of the input.
+func (c *Capability) checkQueryNames(query url.Values) error {
+	spellings := map[string]string{}
+	for name := range query {
+		if c.schema.Field(name) != nil {
+			continue
+		}
+		plain := schema.Plain(name)
+		if other, taken := spellings[plain]; taken {
+			return fmt.Errorf("%.100s, %.100s: some backends would take these for one field; send one", other, name)
+		}
+		spellings[plain] = name
 	}
 	return nil
+}
+
+// bodyCanHold reports whether the backend's body has a place for the field.
+func (c *Capability) bodyCanHold(name string) bool {
+	return name == BodyField || IsJSON(c.BodyType) || c.BodyType == FormBody || c.BodyType == MultipartBody
 }
 
 // texts spells a field for a query or a form, where an array is a repeated name.

@@ -2,16 +2,15 @@ package quantity
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"math"
 	"slices"
 	"sync"
 	"time"
 
 	"cel.dev/cel-go/cel"
 	"cel.dev/cel-go/common/ast"
+	"cel.dev/cel-go/common/operators"
 	"cel.dev/cel-go/common/types"
 	"cel.dev/cel-go/ext"
 
@@ -46,20 +45,42 @@ func compile(expression string, input *schema.Schema) (*counter, error) {
 	if result := checked.OutputType(); !slices.Contains([]types.Kind{types.IntKind, types.DynKind}, result.Kind()) {
 		return nil, fmt.Errorf("the expression gives a %s: make it a whole number, with int(…) if need be", result)
 	}
-	// The schema checks no other field, nor its spellings in another letter case.
-	for _, e := range ast.MatchDescendants(ast.NavigateAST(checked.NativeRep()), ast.KindMatcher(ast.SelectKind)) {
-		if field := e.AsSelect(); field.Operand().AsIdent() == variable && input.Field(field.FieldName()) == nil {
-			return nil, fmt.Errorf("the expression reads input.%s, which the input schema does not declare", field.FieldName())
+	// No other field is checked for its spelling and its place.
+	for _, e := range ast.MatchDescendants(ast.NavigateAST(checked.NativeRep()), ast.AllMatcher()) {
+		if name, reads := fieldRead(e); reads && input.Field(name) == nil {
+			return nil, fmt.Errorf("the expression reads input.%s, which the input schema does not declare", name)
 		}
 	}
 	program, err := env.Program(checked, cel.CostLimit(maxCost), cel.InterruptCheckFrequency(1))
 	return &counter{program}, err
 }
 
+// fieldRead returns the name in input.name, input["name"] or "name" in input.
+func fieldRead(e ast.Expr) (string, bool) {
+	if e.Kind() == ast.SelectKind {
+		return e.AsSelect().FieldName(), e.AsSelect().Operand().AsIdent() == variable
+	}
+	var object, key ast.Expr
+	switch call := e.AsCall(); call.FunctionName() {
+	case operators.Index:
+		object, key = call.Args()[0], call.Args()[1]
+	case operators.In:
+		key, object = call.Args()[0], call.Args()[1]
+	default:
+		return "", false
+	}
+	name, isText := key.AsLiteral().(types.String)
+	return string(name), isText && object.AsIdent() == variable
+}
+
 func (c *counter) count(ctx context.Context, fields map[string]any) (int64, error) {
 	ctx, cancel := context.WithTimeout(ctx, maxTime)
 	defer cancel()
-	value, _, err := c.program.ContextEval(ctx, map[string]any{variable: native(fields)})
+	var input reading
+	value, _, err := c.program.ContextEval(ctx, map[string]any{variable: input.members(fields)})
+	if input.ambiguous != nil {
+		return 0, input.ambiguous
+	}
 	if err != nil {
 		return 0, fmt.Errorf("it cannot be priced: %.200w", err)
 	}
@@ -68,33 +89,4 @@ func (c *counter) count(ctx context.Context, fields map[string]any) (int64, erro
 		return 0, errors.New("it does not come to a whole number of units")
 	}
 	return int64(count), nil
-}
-
-// native copies parsed JSON with its numbers as CEL's. Like JSON Schema, it
-// takes 2.0 and 2e0 for integers.
-func native(value any) any {
-	switch v := value.(type) {
-	case map[string]any:
-		fields := make(map[string]any, len(v))
-		for name, field := range v {
-			fields[name] = native(field)
-		}
-		return fields
-	case []any:
-		items := make([]any, len(v))
-		for i, item := range v {
-			items[i] = native(item)
-		}
-		return items
-	case json.Number:
-		if n, err := v.Int64(); err == nil {
-			return n
-		}
-		f, _ := v.Float64() // infinite when out of range
-		if f == math.Trunc(f) && math.Abs(f) < 1<<53 {
-			return int64(f)
-		}
-		return f
-	}
-	return value
 }

@@ -42,6 +42,8 @@ func asSchema(keyword any) *jsonschema.Schema {
 type node struct {
 	inPlace    []*node
 	properties map[string]*node
+	// plainNames has the names of the properties, by their Plain form.
+	plainNames map[string]string
 	// members may apply to any property, others to those not in properties, and items to any item.
 	members, others, items []*node
 
@@ -69,10 +71,11 @@ func (g *graph) node(s *jsonschema.Schema) *node {
 		g.recursive = g.recursive || n.open
 		return n
 	}
-	n := &node{open: true, properties: map[string]*node{}}
+	n := &node{open: true, properties: map[string]*node{}, plainNames: map[string]string{}}
 	g.nodes[s] = n
 	for name, property := range s.Properties {
 		n.properties[name] = g.node(property)
+		n.plainNames[Plain(name)] = name
 	}
 	tuple, _ := s.Items.([]*jsonschema.Schema)
 	n.inPlace = g.add(inPlace(s)...)
@@ -83,8 +86,8 @@ func (g *graph) node(s *jsonschema.Schema) *node {
 	return n
 }
 
-// bound makes the validator stop early in long arrays and objects. If the schema
-// refers to itself, it returns the graph with which to weigh an input first.
+// bound makes the validator stop early in long arrays and objects. It returns the schema's
+// graph, with which to weigh an input first if the schema refers to itself.
 func bound(root *jsonschema.Schema) *graph {
 	g := &graph{nodes: map[*jsonschema.Schema]*node{}}
 	g.root = g.node(root)
@@ -103,9 +106,6 @@ func bound(root *jsonschema.Schema) *graph {
 		if rest.item != nil || rest.property != nil || rest.name != nil {
 			s.Extensions = map[string]jsonschema.ExtSchema{"remainder": rest}
 		}
-	}
-	if !g.recursive {
-		return nil
 	}
 	return g
 }

@@ -3,12 +3,10 @@
 package schema
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"slices"
 	"strings"
-	"unicode"
 
 	"github.com/santhosh-tekuri/jsonschema/v5"
 )
@@ -17,9 +15,7 @@ import (
 type Schema struct {
 	root   *jsonschema.Schema
 	fields map[string]*Field
-	folded map[string]string // the fields' names, by their Fold
-	// recursion is set if the schema refers to itself.
-	recursion *graph
+	graph  *graph
 }
 
 // Field is what the schema says about one top-level property.
@@ -37,16 +33,16 @@ func Compile(source []byte) (*Schema, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Schema{root: root, fields: map[string]*Field{}, folded: map[string]string{}}
+	s := &Schema{root: root, fields: map[string]*Field{}}
 	for _, object := range alternatives(root, nil) {
 		for name, property := range object.Properties {
 			if s.fields[name] == nil {
-				s.fields[name], s.folded[Fold(name)] = &Field{}, name
+				s.fields[name] = &Field{}
 			}
 			s.fields[name].learn(property)
 		}
 	}
-	s.recursion = bound(root) // last, since it takes keywords out
+	s.graph = bound(root) // last, since it takes keywords out
 	return s, nil
 }
 
@@ -92,11 +88,6 @@ func types(s *jsonschema.Schema) []string {
 	return found
 }
 
-// Fold reduces a field's name to what a backend that ignores case compares.
-func Fold(name string) string {
-	return strings.Map(func(r rune) rune { return unicode.ToLower(unicode.ToUpper(r)) }, name)
-}
-
 // Field returns a declared top-level property, or nil.
 func (s *Schema) Field(name string) *Field {
 	if s == nil {
@@ -120,13 +111,11 @@ func (s *Schema) Validate(input map[string]any) []Violation {
 	if s == nil {
 		return nil
 	}
-	for name := range input {
-		if declared := s.mistakenFor(name); declared != "" {
-			return []Violation{{declared, "must be given under its own name, in its own letter case and without brackets"}}
-		}
-	}
-	if s.recursion != nil && !s.recursion.affords(input) {
+	if s.graph.recursive && !s.graph.affords(input) {
 		return []Violation{{"", "it nests too deeply to be checked against this schema's alternatives"}}
+	}
+	if path := newShape([]*node{s.graph.root}).misspelled(input); path != nil {
+		return []Violation{{fmt.Sprintf("%.*s", maxMessage, strings.Join(path, "/")), Misspelled}}
 	}
 	err := s.root.Validate(input)
 	if err == nil {
@@ -136,24 +125,4 @@ func (s *Schema) Validate(input map[string]any) []Violation {
 		return violations(invalid, nil)
 	}
 	return []Violation{{"", err.Error()}}
-}
-
-// underscores is what PHP makes of a name.
-var underscores = strings.NewReplacer(".", "_", " ", "_", "[", "_")
-
-// mistakenFor returns the declared field that some backend would read an
-// undeclared name as, unchecked, or "". Many ignore case, and Rails, PHP and
-// Express read n[], n[x] or [n] as n.
-func (s *Schema) mistakenFor(name string) string {
-	if s.fields[name] != nil {
-		return ""
-	}
-	if name = Fold(name); !strings.ContainsAny(name, " .[]\x00") {
-		return s.folded[name]
-	}
-	base := strings.TrimLeft(name, " []")
-	if end := strings.IndexAny(base, "[]\x00"); end >= 0 {
-		base = base[:end]
-	}
-	return cmp.Or(s.folded[name], s.folded[base], s.folded[underscores.Replace(base)], s.folded[underscores.Replace(strings.TrimLeft(name, " "))])
 }

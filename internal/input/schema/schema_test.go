@@ -64,3 +64,26 @@ func TestUnusableSchemasAreRefused(t *testing.T) {
 		}
 	}
 }
+
+func TestAnotherSpellingOfAFieldIsRefusedAtAnyDepth(t *testing.T) {
+	s := mustCompile(t, `{"$defs":{"job":{"properties":{"page_count":{},"next":{"$ref":"#/$defs/job"}}}},"properties":{
+		"id":{}, "free":{}, "job":{"$ref":"#/$defs/job"}, "jobs":{"items":{"$ref":"#/$defs/job"}},
+		"named":{"additionalProperties":{"anyOf":[{"$ref":"#/$defs/job"}]}},
+		"both":{"allOf":[{"properties":{"n":{}}},{"properties":{"N":{}}}]}}}`)
+	for input, field := range map[string]string{
+		`{"_id":1,"free":{"ID":1,"id":2},"both":{"n":1,"N":2},"named":{"a":{"page_count":1},"A":{}}}`: "",
+		`{"ID":1}`: "id",
+		`{"job":{"page_count":1,"PAGE_COUNT":50}}`: "job/page_count",
+		`{"job":{"next":{"pageCount":50}}}`:        "job/next/page_count",
+		`{"jobs":[{},{"page-count":50}]}`:          "jobs/1/page_count",
+		`{"named":{"a":{"page_count\u0000x":50}}}`: "named/a/page_count",
+	} {
+		var want []Violation
+		if field != "" {
+			want = []Violation{{field, Misspelled}}
+		}
+		if got := s.Validate(object(t, input)); !slices.Equal(got, want) {
+			t.Errorf("%s: got %q, want %q", input, got, want)
+		}
+	}
+}
