@@ -9,7 +9,6 @@ import (
 
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
-	"github.com/dustin/go-humanize"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/config/settings"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/config/shorthand"
@@ -104,11 +103,7 @@ func (p parser) shared(s *Settings, kinds string, guests *caddy.ModuleMap) setti
 			}
 			return text == "off" || err == nil && keep > 0
 		}),
-		"max_body": settings.Value("a size such as 10MB", func(text string) bool {
-			size, err := humanize.ParseBytes(text)
-			s.MaxBody = int64(size)
-			return err == nil && s.MaxBody > 0
-		}),
+		"max_body": settings.Size(&s.MaxBody),
 		"backend_header": settings.Repeated(func(d *caddyfile.Dispenser) error {
 			var name, value string
 			if err := settings.Args(d, &name, &value); err != nil {

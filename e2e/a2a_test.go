@@ -354,9 +354,7 @@ func TestA2ACollectedResultHasItsGrant(t *testing.T) {
 		return strings.Trim(string(res.TaskMeta("agent-commerce/grant")), `"`)
 	}
 	a.Expect(a.Send(a.Get("/edition").WithHeader("X-Edition", "1").WithHeader("Agent-Grant", collect("1"))), 200, "")
-	if collect("2") != "" {
-		t.Error("got a grant for an edition that was not bought")
-	}
+	a.expectError(a.about("GetTask", challenge.Task().Get("id")).WithHeader("X-Edition", "2"), "-32001")
 	a.ExpectTotals(2, 1)
 }
 

@@ -18,6 +18,7 @@ import (
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/config/settings"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/config/shorthand"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/route"
 )
@@ -27,6 +28,7 @@ const (
 	cardPath = "/.well-known/agent-card.json"
 
 	defaultMaxTasks     = 10_000
+	defaultMaxTaskBytes = 64 << 20
 	defaultTaskLifetime = 15 * time.Minute
 )
 
@@ -40,6 +42,9 @@ type Adapter struct {
 	Description string `json:"description,omitempty"`
 	// MaxTasks is how many tasks may wait for payment. The default is 10000.
 	MaxTasks int `json:"max_tasks,omitempty"`
+	// MaxTaskBytes is how much those tasks may store. The inputs of paid tasks may take as much again.
+	// The default is 64 MiB.
+	MaxTaskBytes int64 `json:"max_task_bytes,omitempty"`
 	// TaskLifetime is how long a task waits for payment. The default is 15m.
 	TaskLifetime caddy.Duration `json:"task_lifetime,omitempty"`
 
@@ -57,17 +62,19 @@ func (Adapter) CaddyModule() caddy.ModuleInfo {
 // UnmarshalCaddyfile reads:
 //
 //	adapter a2a {
-//		path          <path>
-//		description   <text>
-//		max_tasks     <count>
-//		task_lifetime <duration>
+//		path           <path>
+//		description    <text>
+//		max_tasks      <count>
+//		max_task_bytes <size>
+//		task_lifetime  <duration>
 //	}
 func (a *Adapter) UnmarshalCaddyfile(d *caddyfile.Dispenser) error {
 	err := settings.Block{
-		"path":          settings.Strings(&a.Path),
-		"description":   settings.Strings(&a.Description),
-		"max_tasks":     settings.Int(&a.MaxTasks, 1),
-		"task_lifetime": settings.Duration(&a.TaskLifetime),
+		"path":           settings.Strings(&a.Path),
+		"description":    settings.Strings(&a.Description),
+		"max_tasks":      settings.Int(&a.MaxTasks, 1),
+		"max_task_bytes": settings.Size(&a.MaxTaskBytes),
+		"task_lifetime":  settings.Duration(&a.TaskLifetime),
 	}.ParseModule(d)
 	a.Description = shorthand.Prose(a.Description)
 	return err
@@ -77,9 +84,10 @@ func (a *Adapter) UnmarshalCaddyfile(d *caddyfile.Dispenser) error {
 func (a *Adapter) Provision(caddy.Context) error {
 	a.Path = cmp.Or(a.Path, "/"+channel)
 	a.MaxTasks = cmp.Or(a.MaxTasks, defaultMaxTasks)
+	a.MaxTaskBytes = cmp.Or(a.MaxTaskBytes, defaultMaxTaskBytes)
 	a.TaskLifetime = cmp.Or(a.TaskLifetime, caddy.Duration(defaultTaskLifetime))
-	if a.MaxTasks < 0 || a.TaskLifetime < 0 {
-		return errors.New("max_tasks and task_lifetime must be above zero")
+	if a.MaxTasks < 0 || a.MaxTaskBytes < 0 || a.TaskLifetime < 0 {
+		return errors.New("max_tasks, max_task_bytes and task_lifetime must be above zero")
 	}
 	if _, err := route.Parse(http.MethodPost, a.Path); err != nil || strings.HasSuffix(a.Path, "/") || strings.ContainsAny(a.Path, "{%") {
 		return fmt.Errorf("path %s: write a plain path with no final slash, such as /a2a", a.Path)
@@ -97,7 +105,7 @@ func (a *Adapter) Protocol() pipeline.Protocol {
 // Mount implements pipeline.Mounter.
 func (a *Adapter) Mount(p *pipeline.Pipeline) error {
 	a.pipeline, a.transports = p, newTransports(a.Path)
-	a.waiting = &waitingRoom{pipeline: p, capacity: a.MaxTasks}
+	a.waiting = &waitingRoom{pipeline: p, capacity: journal.GroupSize{Count: a.MaxTasks, Bytes: a.MaxTaskBytes}}
 	a.card = a.newCard()
 	return errors.Join(
 		p.Handle(pipeline.Endpoint{Route: route.MustParse(http.MethodGet, cardPath), Serve: a.serveCard, Yields: true}),
@@ -113,9 +121,11 @@ func (a *Adapter) Check(ctx context.Context) []pipeline.Check {
 		skills.Result, skills.Remedy = pipeline.Warn, `add "expose a2a" to a capability`
 	}
 	waiting, err := a.waiting.size(ctx)
-	tasks := pipeline.Checked("a2a tasks", fmt.Sprintf("%d of at most %d wait for payment", waiting, a.MaxTasks), err, "mend the journal first")
-	if waiting > a.MaxTasks/2 {
-		tasks.Result, tasks.Remedy = pipeline.Warn, "raise max_tasks, or shorten task_lifetime"
+	detail := fmt.Sprintf("%d of at most %d wait for payment, in %d of %d bytes",
+		waiting.Count, a.MaxTasks, waiting.Bytes, a.MaxTaskBytes)
+	tasks := pipeline.Checked("a2a tasks", detail, err, "mend the journal first")
+	if waiting.Count > a.MaxTasks/2 || waiting.Bytes > a.MaxTaskBytes/2 {
+		tasks.Result, tasks.Remedy = pipeline.Warn, "raise max_tasks or max_task_bytes, or shorten task_lifetime"
 	}
 	return []pipeline.Check{skills, tasks}
 }

@@ -31,7 +31,7 @@ func (operations) CancelTask(ctx context.Context, req *sdk.CancelTaskRequest) (*
 }
 
 func (operations) ListTasks(context.Context, *sdk.ListTasksRequest) (*sdk.ListTasksResponse, error) {
-	return nil, sdk.NewError(sdk.ErrUnsupportedOperation, "Tasks are not listed: only the holder of a task's id can see it.")
+	return nil, sdk.NewError(sdk.ErrUnsupportedOperation, "Tasks are not listed: a task is found only by its id.")
 }
 
 func (operations) SendStreamingMessage(context.Context, *sdk.SendMessageRequest) iter.Seq2[sdk.Event, error] {

@@ -37,7 +37,7 @@ func (x *exchange) present(t *task, out *pipeline.Outcome) *sdk.Task {
 	for key, value := range out.Wire.Meta {
 		metadata[key] = value
 	}
-	t.translateX402(metadata, out)
+	x.translateX402(t, metadata, out)
 	if out.Transaction != nil {
 		metadata[pipeline.MetaReceipt] = out.Transaction.ID
 	}

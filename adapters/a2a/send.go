@@ -7,6 +7,7 @@ import (
 	"errors"
 	"net/http"
 	"strings"
+	"sync"
 	"time"
 
 	sdk "github.com/a2aproject/a2a-go/v2/a2a"
@@ -14,9 +15,9 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/host/backend"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/web/owner"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
-	"github.com/caddyagentcommerce/caddy-agent-commerce/rails/x402"
 )
 
 // send begins a task, or goes on with one.
@@ -40,6 +41,7 @@ func (x *exchange) send(ctx context.Context, message *sdk.Message) (sdk.SendMess
 	if req == nil {
 		return x.noSuchSkill(t), nil
 	}
+	t.Owner = owner.Of(x.pipeline, req.Capability, x.caller)
 	if req.Input.Problem == nil {
 		t.InputDigest = req.Input.Digest()
 	}
@@ -48,7 +50,7 @@ func (x *exchange) send(ctx context.Context, message *sdk.Message) (sdk.SendMess
 	}
 	// A standing credential, such as credit, would pay again for a message that is sent twice.
 	// An x402 payment is left its own identifier.
-	byX402 := o.meta[x402.ProofKey] != nil || req.Wire.Header.Get("Payment-Signature") != ""
+	byX402 := o.meta[railProofKey] != nil || req.Wire.Header.Get(railProofHeader) != ""
 	if req.IdempotencyKey == "" && message.ID != "" && !byX402 {
 		req.IdempotencyKey = "a2a message " + message.ID
 	}
@@ -77,7 +79,7 @@ func (x *exchange) resume(ctx context.Context, message *sdk.Message, o order) (*
 	case req == nil:
 		return x.standing(ctx, t, tx)
 	case !repeated && t.InputLeftOut:
-		req.Input.Problem = pipeline.NewProblem(pipeline.InputInvalid, "An input over %d bytes is not kept: repeat the data part beside the payment.", maxKeptInput)
+		req.Input.Problem = pipeline.NewProblem(pipeline.InputInvalid, "The input was too large to keep: repeat the data part beside the payment.")
 	case repeated && req.Input.Problem == nil && (o.resource != t.Resource || !bytes.Equal(req.Input.Digest(), t.InputDigest)):
 		return nil, sdk.NewError(sdk.ErrInvalidParams, "The task is for another skill or input. Send this one without a taskId.")
 	}
@@ -93,7 +95,7 @@ func (x *exchange) request(t *task, o order) *pipeline.Request {
 	r := x.caller.HTTP
 	r.Context().Value(caddy.ReplacerCtxKey).(*caddy.Replacer).Set(backend.CapabilityPlaceholder, capability.ID)
 	if proof := o.meta[x402PayloadKey]; proof != nil {
-		o.meta[x402.ProofKey] = proof
+		o.meta[railProofKey] = proof
 	}
 	req := &pipeline.Request{
 		Capability: capability, Channel: channel, Caller: x.caller, URL: x.caller.BaseURL + x.Path,
@@ -112,11 +114,13 @@ func (x *exchange) call(req *pipeline.Request) *pipeline.Outcome {
 // sell takes a task through the pipeline. tx is its earlier attempt to pay, if any.
 func (x *exchange) sell(ctx context.Context, t *task, tx *journal.Transaction, req *pipeline.Request) (*sdk.Task, error) {
 	expires := x.pipeline.Now().Add(max(req.Capability.KeepResults, paidLifetime))
-	var paid *task
+	paying := sync.OnceValue(func() *task { return x.paying(ctx, *t, expires) })
+	var paid task
 	var reserved *journal.Document
 	req.RetryOnly = mayBePaid(tx)
 	req.EffectsFor = func(transactionID string) journal.Effects {
-		paid = t.paidBy(transactionID, expires)
+		paid = *paying()
+		x.tie(&paid, req, transactionID)
 		reserved = paid.document()
 		return journal.Effects{Documents: []*journal.Document{reserved}}
 	}
@@ -124,14 +128,15 @@ func (x *exchange) sell(ctx context.Context, t *task, tx *journal.Transaction, r
 
 	switch {
 	case reserved != nil && reserved.Version > t.doc.Version:
-		x.waiting.leave(t.doc.Group)
-		t, paid.doc = paid, *reserved
+		x.waiting.leave(&t.doc)
+		paid.doc = *reserved
+		t = &paid
 	case req.RetryOnly && req.Rail == "" && tx.Delivery.Status == journal.Delivered: // only a payment may be repeated
 		return nil, sdk.NewError(sdk.ErrUnsupportedOperation, "The task is complete. GetTask has its result.")
 	case req.RetryOnly && out.Transaction == nil:
 		return x.standing(ctx, t, tx) // whatever was wrong with this message, it gets no challenge
 	case out.Transaction != nil && !req.RetryOnly:
-		x.adopt(ctx, t, out, expires)
+		x.adopt(ctx, t, req, out, expires)
 	case t.stored() && req.Rail != "" && out.Transaction == nil: // another message may have paid or canceled meanwhile
 		if t, tx, err := x.load(ctx, sdk.TaskID(t.doc.ID)); err == nil && (t.Canceled || mayBePaid(tx)) {
 			return x.standing(ctx, t, tx)
@@ -156,12 +161,12 @@ func wantsMore(problem *pipeline.Problem) bool {
 // keep writes a task that no payment vouches for, if its client has room for another.
 func (x *exchange) keep(ctx context.Context, t *task) *pipeline.Problem {
 	admitted, err := t.stored(), error(nil)
+	doc := t.document()
 	if !admitted {
-		t.doc.Group = clientOf(x.caller)
-		admitted, err = x.waiting.enter(ctx, t.doc.Group)
+		doc.Group = clientOf(x.caller)
+		admitted, err = x.waiting.enter(ctx, doc)
 	}
 	if admitted {
-		doc := t.document()
 		err = x.pipeline.Journal().Save(ctx, doc)
 		t.doc = *doc
 	}
@@ -182,11 +187,11 @@ func (x *exchange) keep(ctx context.Context, t *task) *pipeline.Problem {
 // adopt ties a task to the earlier purchase that its message turned out to repeat. The answer
 // does not depend on it, since the pipeline would recognise the purchase again.
 // A proof can be repeated without end, so the task keeps its place in the waiting room.
-func (x *exchange) adopt(ctx context.Context, t *task, out *pipeline.Outcome, expires time.Time) {
+func (x *exchange) adopt(ctx context.Context, t *task, req *pipeline.Request, out *pipeline.Outcome, expires time.Time) {
 	if t.Transaction == out.Transaction.ID {
 		return
 	}
-	t.tie(out.Transaction.ID)
+	x.tie(t, req, out.Transaction.ID)
 	if out.Problem != nil { // the client has yet to hear how it ends
 		t.doc.ExpiresAt = expires
 	}

@@ -11,15 +11,17 @@ import (
 	"github.com/go-json-experiment/json"
 	"go.uber.org/zap"
 
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/web/owner"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
-	"github.com/caddyagentcommerce/caddy-agent-commerce/rails/x402"
 )
 
 const (
 	taskKind = "a2a-task"
 	// maxKeptInput bounds a task's size. The message that pays for a larger input must repeat it.
 	maxKeptInput = 64 << 10
+	// smallInput is the size of input that a paid task may always keep, being no larger than its transaction.
+	smallInput   = 1 << 10
 	maxContextID = 256
 	maxReceipts  = 16
 	// paidLifetime is the least time for which a task outlives an attempt to pay.
@@ -30,8 +32,11 @@ const (
 // from its transaction, which is why paying writes it once, along with the reservation.
 type task struct {
 	ContextID string `json:"context"`
-	// User is who Caddy authenticated when the task began; to anyone else it does not exist.
-	User        string `json:"user,omitzero"`
+	// Owner is who began the task, and then who paid for it. To anyone else it does not exist.
+	Owner *owner.Owner `json:"owner,omitzero"`
+	// User is who Caddy authenticated. An older journal's tasks have it in place of Owner.
+	User string `json:"user,omitzero"`
+
 	Resource    string `json:"resource"`
 	Input       raw    `json:"input,omitzero"`
 	InputDigest []byte `json:"digest"`
@@ -53,7 +58,7 @@ func (x *exchange) newTask(contextID string) *task {
 		contextID = rand.Text()
 	}
 	now := x.pipeline.Now()
-	return &task{ContextID: contextID, User: x.caller.User, doc: journal.Document{
+	return &task{ContextID: contextID, doc: journal.Document{
 		Scope: x.pipeline.Scope(), Kind: taskKind, ID: journal.NewID(now), ExpiresAt: now.Add(time.Duration(x.TaskLifetime)),
 	}}
 }
@@ -67,19 +72,31 @@ func (t *task) document() *journal.Document {
 	return &doc
 }
 
-// paidBy returns the task once a payment is reserved for it, when it no longer counts as waiting.
-func (t task) paidBy(transactionID string, expires time.Time) *task {
-	t.tie(transactionID)
-	t.doc.Group, t.doc.ExpiresAt = "", expires
+// paying returns the task as it is once a payment is reserved for it, when it no longer counts
+// as waiting. If paid tasks have used up their room, a large input is left out.
+func (x *exchange) paying(ctx context.Context, t task, expires time.Time) *task {
+	t.doc.ExpiresAt = expires
+	switch {
+	case t.doc.Group == paidGroup: // an earlier attempt has found room
+	case len(t.Input) <= smallInput:
+		t.doc.Group = ""
+	case x.waiting.keepPaid(ctx, t.Input):
+		t.doc.Group = paidGroup
+	default:
+		t.doc.Group = ""
+		t.Input = nil
+		t.InputLeftOut = true
+	}
 	return &t
 }
 
-// tie makes a transaction the task's last attempt to pay.
-func (t *task) tie(transactionID string) {
-	if receipt := x402.ReceiptOf(t.loaded); receipt != nil {
+// tie makes a transaction the task's last attempt to pay, and the caller its owner.
+func (x *exchange) tie(t *task, req *pipeline.Request, transactionID string) {
+	if receipt := x.pastReceipt(t.loaded); receipt != nil {
 		t.Receipts = slices.Concat(t.Receipts[max(len(t.Receipts)+1-maxReceipts, 0):], []raw{receipt})
 	}
 	t.Transaction, t.loaded = transactionID, nil
+	t.Owner = owner.Of(x.pipeline, req.Capability, x.caller)
 }
 
 // load returns a task, and its transaction if it has one.
@@ -94,8 +111,9 @@ func (x *exchange) load(ctx context.Context, id sdk.TaskID) (t *task, tx *journa
 		t.loaded = tx
 	}
 	switch {
-	case errors.Is(err, journal.ErrNotFound), err == nil && t.User != x.caller.User:
-		return nil, nil, sdk.NewError(sdk.ErrTaskNotFound, "There is no such task, or it has expired. Send the data part again without a taskId.")
+	case errors.Is(err, journal.ErrNotFound), err == nil && !x.owns(t, tx):
+		return nil, nil, sdk.NewError(sdk.ErrTaskNotFound,
+			"There is no such task for these credentials, or it has expired. Send the data part again without a taskId.")
 	case err != nil:
 		return nil, nil, x.internal("reading a task", err)
 	}

@@ -7,7 +7,6 @@ import (
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
-	"github.com/caddyagentcommerce/caddy-agent-commerce/rails/x402"
 )
 
 // x402Extensions are the two names of A2A's x402 extension.
@@ -25,6 +24,14 @@ const (
 	x402ErrorKey    = "x402.payment.error"
 )
 
+// Where x402 itself carries the same things: the keys of its metadata transport, and its HTTP header.
+const (
+	railChallengeKey = "x402/error"
+	railProofKey     = "x402/payment"
+	railReceiptKey   = "x402/payment-response"
+	railProofHeader  = "Payment-Signature"
+)
+
 // The extension's statuses.
 const (
 	paymentRequired  = "payment-required"
@@ -35,15 +42,15 @@ const (
 )
 
 // translateX402 moves the x402 rail's metadata to the extension's keys, and adds its status.
-func (t *task) translateX402(metadata map[string]any, out *pipeline.Outcome) {
-	challenge, receipt := out.Wire.Meta[x402.ChallengeKey], out.Wire.Meta[x402.ReceiptKey]
-	delete(metadata, x402.ChallengeKey)
-	delete(metadata, x402.ReceiptKey)
+func (x *exchange) translateX402(t *task, metadata map[string]any, out *pipeline.Outcome) {
+	challenge, receipt := out.Wire.Meta[railChallengeKey], out.Wire.Meta[railReceiptKey]
+	delete(metadata, railChallengeKey)
+	delete(metadata, railReceiptKey)
 	if challenge != nil {
 		metadata[x402RequiredKey] = challenge
 	}
 	if receipt == nil {
-		receipt = x402.ReceiptOf(cmp.Or(out.Transaction, t.loaded))
+		receipt = x.pastReceipt(cmp.Or(out.Transaction, t.loaded))
 	}
 	receipts := slices.Clip(t.Receipts)
 	if receipt != nil {
@@ -64,6 +71,18 @@ func (t *task) translateX402(metadata map[string]any, out *pipeline.Outcome) {
 	case problem.Code == pipeline.PaymentInvalid, problem.Code == pipeline.PaymentRefused, problem.Code == pipeline.PaymentReplayed && tx == nil:
 		metadata[x402StatusKey], metadata[x402ErrorKey] = paymentFailed, x402Error(problem)
 	}
+}
+
+// pastReceipt returns the x402 receipt of a transaction, or nil if there is none.
+func (x *exchange) pastReceipt(tx *journal.Transaction) raw {
+	if tx == nil {
+		return nil
+	}
+	var recalled pipeline.Wire
+	if rail, ok := x.pipeline.Rail(tx.Payment.Rail).(pipeline.ReceiptRecaller); ok {
+		rail.RecallReceipt(tx, &recalled)
+	}
+	return recalled.Meta[railReceiptKey]
 }
 
 // x402Error picks the extension's nearest error. Facilitators word their reasons freely, so the

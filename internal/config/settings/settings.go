@@ -10,6 +10,7 @@ import (
 
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
+	"github.com/dustin/go-humanize"
 )
 
 // Block maps each key of a block to its setting.
@@ -123,6 +124,15 @@ func Duration(target *caddy.Duration) Setting {
 		duration, err := caddy.ParseDuration(text)
 		*target = caddy.Duration(duration)
 		return err == nil && duration > 0
+	})
+}
+
+// Size is a setting whose value is a positive number of bytes.
+func Size(target *int64) Setting {
+	return Value("a size such as 10MB", func(text string) bool {
+		size, err := humanize.ParseBytes(text)
+		*target = int64(size)
+		return err == nil && *target > 0
 	})
 }
 
