@@ -14,6 +14,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/web/bearer"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/web/owner"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
 )
@@ -27,12 +28,6 @@ const (
 	tokenKey      = "agent-commerce/grant"
 	termsKey      = "agent-commerce/grant-terms"
 )
-
-// grant is what a token stands for.
-type grant struct {
-	Transaction string   `json:"transaction"`
-	Resource    resource `json:"resource"`
-}
 
 // secrets keeps tokens from backends and logs, on all of a site's routes.
 type secrets struct{ bearer.Kind[grant] }
@@ -100,7 +95,12 @@ func (m *Modifier) Enclose(req *pipeline.Request, tx *journal.Transaction, resul
 	if !found || !expires.After(m.pipeline.Now()) {
 		return nil
 	}
-	token, doc, err := tokens.Mint(m.pipeline, grant{tx.ID, bought}, expires)
+	token, doc, err := tokens.Mint(m.pipeline, grant{
+		Transaction: tx.ID,
+		Resource:    bought,
+		Owner:       owner.Of(m.pipeline, req.Capability, req.Caller),
+		Routes:      m.opened(req.Capability, bought),
+	}, expires)
 	if err != nil {
 		return err
 	}
@@ -145,7 +145,8 @@ func (m *Modifier) Admit(req *pipeline.Request) *pipeline.Problem {
 	case token == "":
 		return pipeline.NewProblem(pipeline.AuthorizationRequired, "This is open only to an earlier purchase. Send the token that came with it, in the %s header.", tokenHeader)
 	}
-	return pipeline.NewProblem(pipeline.AuthorizationInvalid, "The grant has ended, or is for something else.")
+	return pipeline.NewProblem(pipeline.AuthorizationInvalid,
+		"The grant has ended, is for something else, or was bought with other credentials.")
 }
 
 // payer returns who paid for the token, if it covers the request and the payment stands.
@@ -154,13 +155,12 @@ func (m *Modifier) payer(req *pipeline.Request, token string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	if asked, ok := requested(req); !ok || !g.Resource.covers(asked, req.Capability.Granted) {
-		return "", nil
-	}
 	tx, err := m.pipeline.Journal().Transaction(req.Context(), g.Transaction)
 	switch {
 	case err != nil || tx.Payment.Status != journal.Settled || tx.Payment.Refunding:
 		return "", err
+	case !g.opens(m.pipeline, req, tx):
+		return "", nil
 	case tx.Payment.Payer == "": // a card names nobody
 		return "purchase:" + tx.RequestID, nil
 	}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/route"
 )
 
 // resource is what a call names, the same on every channel.
@@ -19,11 +20,13 @@ type resource struct {
 	// Rest digests the input that is not in the path. It is empty if there is none.
 	Rest string `json:"rest,omitzero"`
 	// Headers digests the caller's headers that the capability forwards, which
-	// may choose between goods. A job has none, and is open whatever they are.
+	// may choose between goods. A job has none.
 	Headers string `json:"headers,omitzero"`
 	// Beneath includes longer paths, such as a job's result.
 	Beneath bool `json:"beneath,omitzero"`
 }
+
+func (r resource) isJob() bool { return r.Headers == "" }
 
 func newResource(path string, rest url.Values) resource {
 	r := resource{Path: []byte(path)}
@@ -37,17 +40,17 @@ func digest(values url.Values) string {
 	return hex.EncodeToString(journal.Key("grant", values.Encode()))
 }
 
-// requested returns the resource that a request names. It refuses a path
-// parameter that a backend could read as the way to another.
-func requested(req *pipeline.Request) (resource, bool) {
-	route, fields := req.Capability.Route, req.Input.Fields
-	path, err := route.Expand(func(name string) string { return pipeline.Text(fields[name]) })
+// requested returns the resource that a request names by a route. It refuses a
+// path parameter that a backend could read as the way to another.
+func requested(req *pipeline.Request, by route.Route) (resource, bool) {
+	fields := req.Input.Fields
+	path, err := by.Expand(func(name string) string { return pipeline.Text(fields[name]) })
 	if err != nil || req.Input.Problem != nil {
 		return resource{}, false
 	}
 	rest := url.Values{}
 	for name, value := range fields {
-		if slices.Contains(route.Parameters(), name) {
+		if slices.Contains(by.Parameters(), name) {
 			continue
 		}
 		items, isArray := value.([]any)
@@ -71,7 +74,7 @@ func requested(req *pipeline.Request) (resource, bool) {
 // purchased returns what a purchase's grant is for: the job that it started, or
 // else, for a GET, the same resource.
 func (m *Modifier) purchased(req *pipeline.Request, result *pipeline.Result) (resource, bool) {
-	own, ok := requested(req)
+	own, ok := requested(req, req.Capability.Route)
 	location := result.Header.Get("Location")
 	if result.Status != http.StatusAccepted || location == "" {
 		return own, ok && req.Capability.Route.Method == http.MethodGet
