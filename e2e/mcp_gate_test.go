@@ -266,6 +266,7 @@ func TestMCPGateServesTheStatelessEra(t *testing.T) {
 
 func TestMCPGateLetsNothingThroughUnpaid(t *testing.T) {
 	g := newMCPGate(t, &sdk.StreamableHTTPOptions{Stateless: true})
+	g.Reload(mcpGateWith("open resources prompts completion"))
 	const head = `{"jsonrpc":"2.0","id":1,`
 	search := string(g.tool("search").Body)
 	at := func(path, body string) buyer.Request { call := g.raw(body); call.URL = g.URL + path; return call }
@@ -341,6 +342,7 @@ func TestMCPConfigurationErrors(t *testing.T) {
 		"adapter mcp {\nunpaid 402\n}":                                            "write result or http402",
 		"adapter mcp {\norigins example.com\n}":                                   "write origins such as",
 		gate("tool a 0.01 USDC"):                                                  "not listed have no price",
+		gate("price free\nopen tools"):                                            "write resources, prompts or completion",
 		gate("price free\ntool a 0.01"):                                           "AMOUNT CURRENCY",
 		gate("price free\ntool a free\ntool a 1 USDC"):                            "given twice",
 		gate("price free\ntool a_b free") + fmt.Sprintf(tool, "a.b", "/a", "mcp"): "the gate has a tool a_b too",
