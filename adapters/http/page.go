@@ -10,7 +10,6 @@ import (
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/money"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
-	"github.com/caddyagentcommerce/caddy-agent-commerce/rails/credit"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/services/discovery"
 )
 
@@ -27,9 +26,9 @@ type page struct {
 	UpTo  bool
 	Test  bool
 	Rails []string
-	// Packs are the credit that can pay.
-	Packs []link
-	Links []link
+	// Offers are what the rails say of themselves.
+	Offers []*pipeline.PageSection
+	Links  []link
 }
 
 type link struct{ Text, URL string }
@@ -48,9 +47,11 @@ func (a *Adapter) writePage(w http.ResponseWriter, req *pipeline.Request) {
 		Merchant: a.pipeline.Config().Merchant, Name: c.Name, Description: c.Description, URL: req.URL,
 		Prices: req.Prices, UpTo: c.Metered || c.Pricer != nil && slices.Equal(req.Prices, c.Prices), Test: a.pipeline.Mode() == journal.Test, Rails: c.Rails(),
 	}
-	if rail, ok := a.pipeline.Rail(credit.Name).(*credit.Rail); ok && slices.Contains(shown.Rails, credit.Name) {
-		for _, pack := range rail.PacksFor(req.Prices) {
-			shown.Packs = append(shown.Packs, link{pack.Price.String(), req.Caller.BaseURL + pack.Path})
+	for _, name := range shown.Rails {
+		if rail, ok := a.pipeline.Rail(name).(pipeline.PageDescriber); ok {
+			if section := rail.DescribeOffer(req); section != nil {
+				shown.Offers = append(shown.Offers, section)
+			}
 		}
 	}
 	for _, documents := range pipeline.Guests[*discovery.Service](a.pipeline) {

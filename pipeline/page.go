@@ -1,0 +1,15 @@
+package pipeline
+
+// PageDescriber is a Rail that has more to tell a person who opens a priced URL in a browser.
+type PageDescriber interface {
+	// DescribeOffer explains how to pay req.Prices by this rail. It returns nil if there is nothing to add.
+	DescribeOffer(req *Request) *PageSection
+}
+
+// PageSection is a rail's part of the page that explains a price. All of it is plain text.
+type PageSection struct {
+	Title string
+	Text  string
+	// Examples are lines for the reader to copy.
+	Examples []string
+}
