@@ -12,15 +12,12 @@ require (
 	github.com/jackc/pgx/v5 v5.11.0
 	github.com/modelcontextprotocol/go-sdk v1.8.0
 	github.com/santhosh-tekuri/jsonschema/v5 v5.3.1
-	github.com/valyala/fasthttp v1.75.0
 	modernc.org/sqlite v1.60.1
 )
 
 require (
 	github.com/a2aproject/a2a-go v0.3.15 // indirect
 	github.com/cockroachdb/datadriven v1.0.3-0.20250407164829-2945557346d5 // indirect
-	github.com/molecule-man/go-brrr v1.1.1 // indirect
-	github.com/valyala/bytebufferpool v1.0.0 // indirect
 	golang.org/x/mod v0.41.0 // indirect
 )
 

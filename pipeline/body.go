@@ -2,6 +2,7 @@ package pipeline
 
 import (
 	"errors"
+	"io"
 	"mime"
 	"net/http"
 	"slices"
@@ -9,8 +10,6 @@ import (
 	"sync"
 
 	"golang.org/x/sync/semaphore"
-
-	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/input/wire"
 )
 
 // Checking a body can take thirty times its size in memory, and comes before
@@ -33,7 +32,7 @@ func (c *Caller) ReadBody(w http.ResponseWriter, limit int64) ([]byte, *Problem)
 	var body []byte
 	var err error
 	if r.ContentLength <= limit {
-		body, err = wire.ReadAll(http.MaxBytesReader(w, r.Body, limit), r.ContentLength)
+		body, err = io.ReadAll(http.MaxBytesReader(w, r.Body, limit))
 	} else {
 		err = &http.MaxBytesError{Limit: limit}
 	}

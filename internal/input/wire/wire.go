@@ -1,4 +1,4 @@
-// Package wire reads bodies, and the base64 JSON in which buyers send proofs. Its errors are shown to
+// Package wire reads the base64 JSON in which buyers send proofs. Its errors are shown to
 // buyers and may be logged, so they never quote what was sent.
 package wire
 
@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"strings"
-	"sync"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
@@ -21,17 +20,12 @@ func Decode(what, text string, encoding *base64.Encoding, value any) error {
 	if len(text) > MaxProofBytes {
 		return tooLarge(what)
 	}
-	raw := scratch.Get().(*[]byte)
-	defer scratch.Put(raw)
-	var err error
-	if *raw, err = encoding.AppendDecode((*raw)[:0], []byte(strings.TrimRight(text, "="))); err != nil {
+	raw, err := encoding.DecodeString(strings.TrimRight(text, "="))
+	if err != nil {
 		return fmt.Errorf("%s is not base64", what)
 	}
-	return Unmarshal(what, *raw, value)
+	return Unmarshal(what, raw, value)
 }
-
-// scratch holds decoded text, from which Unmarshal copies all that it keeps.
-var scratch = sync.Pool{New: func() any { return new([]byte) }}
 
 // Unmarshal reads JSON into value. what names it in errors.
 func Unmarshal(what string, raw []byte, value any) error {

@@ -3,38 +3,34 @@
 // It differs from http.Client where money is at stake: it follows no redirect, repeats no
 // request that can move money, tells a request that never left from one that may have
 // arrived, and keeps URLs, which often hold keys, out of its errors.
-//
-// It speaks HTTP/1.1 through fasthttp. Every paid call makes two of these calls, and
-// net/http would spend two goroutines on each connection and twice the CPU on each call.
 package outbound
 
 import (
-	"bufio"
-	"bytes"
-	"cmp"
 	"context"
-	"encoding/base64"
 	"errors"
 	"fmt"
+	"io"
+	"maps"
 	"net"
 	"net/http"
+	"net/http/httptrace"
 	"net/url"
-	"sync"
-
-	"github.com/valyala/fasthttp"
 )
 
 // UserAgent names the gateway to the services that it calls.
 const UserAgent = "caddy-agent-commerce"
 
-const (
-	maxAnswerBytes = 8 << 20
-	// maxHeaderBytes is Node's limit, which services keep within.
-	maxHeaderBytes = 16 << 10
-)
+const maxAnswerBytes = 8 << 20
 
-// ErrNotSent marks a failure that came before any connection was had, so the peer saw nothing.
+// ErrNotSent marks a call that failed before the service was given it, such as while it waited
+// for a connection. After any other error, the service may have acted.
 var ErrNotSent = errors.New("could not connect")
+
+var (
+	errNoAnswer = errors.New("no answer")
+	// errUnreadable stands in for net/http's errors, which quote the answer.
+	errUnreadable = fmt.Errorf("the reply broke off, is not HTTP, or is over %d MiB", maxAnswerBytes>>20)
+)
 
 // Request is one call. Neither URL nor Header is modified, so calls may share them.
 type Request struct {
@@ -60,98 +56,58 @@ func JSONHeader() http.Header { return http.Header{"Content-Type": {"application
 
 // Do sends the request and reads the whole answer, until ctx ends.
 func Do(ctx context.Context, call Request) (Answer, error) {
-	pool, resp := poolFor(call.URL), fasthttp.AcquireResponse()
-	defer fasthttp.ReleaseResponse(resp)
-	for failure := ErrNotSent; ; {
-		if ctx.Err() != nil {
-			return Answer{}, fmt.Errorf("%w: %w", failure, context.Cause(ctx))
-		}
-		conn, err := pool.AcquireConn(0, false)
-		if err != nil {
-			return Answer{}, fmt.Errorf("%w: %w", failure, err)
-		}
-		link := conn.Conn().(*link)
-		reused := link.socket != nil
-		if !reused {
-			if err := link.open(ctx, call.URL, http.ProxyFromEnvironment); err != nil {
-				pool.CloseConn(conn)
-				return Answer{}, fmt.Errorf("%w: %w", failure, err)
-			}
-		} else if hungUp(link.socket) {
-			pool.CloseConn(conn)
-			continue
-		}
-
-		failure = errNoAnswer
-		reusable, err := call.exchange(ctx, pool, link, resp)
-		if reusable {
-			pool.ReleaseConn(conn)
-		} else {
-			pool.CloseConn(conn)
-		}
-		switch repeatable := call.Repeatable || call.Method == http.MethodGet; {
-		case err == nil:
-			return Answer{resp.StatusCode(), string(resp.Header.Peek("Retry-After")), bytes.Clone(resp.Body())}, nil
-		case !reused || !repeatable || ctx.Err() != nil || errors.Is(err, errUnreadable):
-			return Answer{}, fmt.Errorf("%w: %w", failure, cmp.Or(context.Cause(ctx), err))
-		}
-	}
+	return call.send(ctx, transportFor(call.URL.Host))
 }
 
-var (
-	errNoAnswer = errors.New("no answer")
-	// errUnreadable stands in for fasthttp's errors, which quote the answer.
-	errUnreadable = fmt.Errorf("the reply broke off, is not HTTP, or is over %d MiB", maxAnswerBytes>>20)
-)
-
-// exchange sends the call on one connection, and reports whether that can carry another.
-func (call *Request) exchange(ctx context.Context, pool *fasthttp.HostClient, conn net.Conn, resp *fasthttp.Response) (reusable bool, err error) {
-	keep := context.AfterFunc(ctx, func() { _ = conn.Close() })
-	defer func() { reusable = keep() && reusable }()
-	if err := call.send(pool, conn); err != nil {
-		return false, err
-	}
-	waiting := pool.AcquireReader(conn)
-	defer pool.ReleaseReader(waiting)
-	if _, err := waiting.Peek(1); err != nil {
-		return false, err
-	}
-	reader := headerReaders.Get().(*bufio.Reader)
-	defer headerReaders.Put(reader)
-	if reader.Reset(waiting); resp.ReadLimitBody(reader, maxAnswerBytes) != nil {
-		return false, errUnreadable
-	}
-	return !resp.ConnectionClose() && reader.Buffered()+waiting.Buffered() == 0, nil
-}
-
-// headerReaders hold a whole header. A call takes one only once its answer has begun,
-// as thousands may be waiting.
-var headerReaders = sync.Pool{New: func() any { return bufio.NewReaderSize(nil, maxHeaderBytes) }}
-
-func (call *Request) send(pool *fasthttp.HostClient, conn net.Conn) error {
-	req, writer := fasthttp.AcquireRequest(), pool.AcquireWriter(conn)
-	defer fasthttp.ReleaseRequest(req)
-	defer pool.ReleaseWriter(writer)
-	req.Header.SetMethod(call.Method)
-	req.Header.SetHost(call.URL.Host)
-	req.Header.SetRequestURI(call.URL.RequestURI())
-	req.Header.SetUserAgent(UserAgent)
-	for name, values := range call.Header {
-		for _, value := range values {
-			req.Header.Add(name, value)
+// send uses the transport directly, since http.Client follows redirects and quotes URLs.
+func (call Request) send(ctx context.Context, transport http.RoundTripper) (Answer, error) {
+	var progress progress
+	resp, err := transport.RoundTrip(call.build(ctx, &progress))
+	if err != nil {
+		connected, sent := progress.abandon()
+		if connected {
+			err = safeToLog(ctx, err)
 		}
+		if !sent {
+			return Answer{}, fmt.Errorf("%w: %w", ErrNotSent, err)
+		}
+		return Answer{}, fmt.Errorf("%w: %w", errNoAnswer, err)
 	}
-	if call.URL.User != nil {
-		req.Header.Set("Authorization", basicAuth(call.URL.User))
+	defer func() { _ = resp.Body.Close() }()
+	body, err := io.ReadAll(http.MaxBytesReader(nil, resp.Body, maxAnswerBytes))
+	if err != nil {
+		return Answer{}, fmt.Errorf("%w: %w", errNoAnswer, safeToLog(ctx, err))
 	}
-	req.SetBodyRaw(call.Body)
-	if err := req.Write(writer); err != nil {
-		return err
-	}
-	return writer.Flush()
+	return Answer{Status: resp.StatusCode, RetryAfter: resp.Header.Get("Retry-After"), Body: body}, nil
 }
 
-func basicAuth(user *url.Userinfo) string {
-	password, _ := user.Password()
-	return "Basic " + base64.StdEncoding.EncodeToString([]byte(user.Username()+":"+password))
+func (call Request) build(ctx context.Context, progress *progress) *http.Request {
+	req := &http.Request{Method: call.Method, URL: call.URL, Header: http.Header{"User-Agent": {UserAgent}}}
+	maps.Copy(req.Header, call.Header)
+	if user := call.URL.User; user != nil {
+		password, _ := user.Password()
+		req.SetBasicAuth(user.Username(), password)
+	}
+	if call.Method != http.MethodGet {
+		// net/http may resend a request that has GetBody or no body, so even an empty body gets a reader.
+		req.Body = progress.watch(call.Body)
+		req.ContentLength = int64(len(call.Body))
+	}
+	if call.Repeatable && req.Body != nil {
+		req.GetBody = func() (io.ReadCloser, error) { return progress.watch(call.Body), nil }
+		// This tells net/http that the request is safe to repeat. Having no value, it is not sent.
+		req.Header["X-Idempotency-Key"] = nil
+	}
+	return req.WithContext(httptrace.WithClientTrace(ctx, progress.trace(call.Body)))
+}
+
+// safeToLog returns the cause of a failed exchange, without anything that the service said.
+func safeToLog(ctx context.Context, err error) error {
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	if broken, ok := errors.AsType[*net.OpError](err); ok {
+		return broken
+	}
+	return errUnreadable
 }

@@ -15,11 +15,9 @@ import (
 	"net/url"
 	"os"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
-	"time"
-
-	"github.com/valyala/fasthttp"
 )
 
 // TestMain trusts httptest's certificate, and names a proxy that takes every tunnel to the loopback port asked for.
@@ -98,13 +96,19 @@ func serve(t *testing.T, secure bool, handler http.HandlerFunc) (*httptest.Serve
 	return server, connections
 }
 
-func post(t *testing.T, address string) (Answer, error) {
+// settlement is a call that must not be repeated. Like a card charge, it has the header that
+// net/http takes for leave to repeat it.
+func settlement(address string) Request {
 	u, err := url.Parse(address)
 	if err != nil {
-		t.Fatal(err)
+		panic(err)
 	}
-	return Do(t.Context(), Request{Method: http.MethodPost, URL: u, Header: JSONHeader(), Body: []byte(`{}`)})
+	header := JSONHeader()
+	header.Set("Idempotency-Key", "charge_1")
+	return Request{Method: http.MethodPost, URL: u, Header: header, Body: []byte(`{}`)}
 }
+
+func post(t *testing.T, address string) (Answer, error) { return Do(t.Context(), settlement(address)) }
 
 func echo(w http.ResponseWriter, r *http.Request) {
 	body, _ := io.ReadAll(r.Body)
@@ -138,12 +142,19 @@ func TestCallsArriveAsWrittenAndShareAConnection(t *testing.T) {
 func TestConnectionThatWasClosedWhileIdleCarriesNoCall(t *testing.T) {
 	for _, secure := range []bool{false, true} {
 		server, connections := serve(t, secure, echo)
-		if _, err := post(t, server.URL); err != nil {
+		transport := newTransport(maxConnectionsPerHost)
+		noticed := make(chan struct{})
+		notice := sync.OnceFunc(func() { close(noticed) })
+		transport.DialContext = func(ctx context.Context, network, address string) (net.Conn, error) {
+			conn, err := new(net.Dialer).DialContext(ctx, network, address)
+			return &notifyingConn{Conn: conn, onClose: notice}, err
+		}
+		if _, err := settlement(server.URL).send(t.Context(), transport); err != nil {
 			t.Fatal(err)
 		}
 		server.CloseClientConnections()
-		time.Sleep(50 * time.Millisecond) // for systems whose loopback does not deliver at once
-		if _, err := post(t, server.URL); err != nil || connections.Load() != 2 {
+		<-noticed
+		if _, err := settlement(server.URL).send(t.Context(), transport); err != nil || connections.Load() != 2 {
 			t.Errorf("TLS %t: %v, on connection %d", secure, err, connections.Load())
 		}
 	}
@@ -202,23 +213,18 @@ func TestEachKindOfProxy(t *testing.T) {
 		"https://" + proxyLogin + secure.Listener.Addr().String(): "",
 		"socks5://" + socks: "",
 		"http://ann:SECRET@" + plain.Listener.Addr().String(): "it answered 407",
-		"ftp://ann:SECRET@" + plain.Listener.Addr().String():  "unknown scheme",
 	} {
-		var l link
 		via, _ := url.Parse(address)
-		switch err := l.open(t.Context(), service, http.ProxyURL(via)); {
-		case refusal != "":
-			if err == nil || !strings.Contains(err.Error(), refusal) || strings.Contains(err.Error(), "SECRET") {
-				t.Errorf("%s: %v", address, err)
+		transport := newTransport(maxConnectionsPerHost)
+		transport.Proxy = http.ProxyURL(via)
+		answer, err := settlement(server.URL).send(t.Context(), transport)
+		transport.CloseIdleConnections()
+		if refusal == "" {
+			if err != nil || answer.Status != 200 {
+				t.Errorf("%s: got %d, %v", address, answer.Status, err)
 			}
-		case err != nil:
+		} else if !errors.Is(err, ErrNotSent) || !strings.Contains(err.Error(), refusal) || strings.Contains(err.Error(), "SECRET") {
 			t.Errorf("%s: %v", address, err)
-		default:
-			call, resp := Request{Method: http.MethodGet, URL: service}, new(fasthttp.Response)
-			if reusable, err := call.exchange(t.Context(), poolFor(service), &l, resp); !reusable || resp.StatusCode() != 200 || hungUp(l.socket) {
-				t.Errorf("%s: reusable %t, %v", address, reusable, err)
-			}
 		}
-		_ = l.Close()
 	}
 }
