@@ -103,7 +103,7 @@ func TestMCPGateKeepsAPaidToolOffTheFreeStream(t *testing.T) {
 		return fmt.Sprint("asked: ", err)
 	})
 	g.Expect(g.Send(g.rpc("logging/setLevel", `{"level":"debug"}`)), 200, "")
-	stream, err := g.bodiless(http.MethodGet).Open(t.Context())
+	stream, err := g.bodiless(http.MethodGet).WithHeader("Accept", "text/event-stream").Open(t.Context())
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -96,6 +96,7 @@ func (g *Gate) decline(ctx context.Context, during *pipeline.BackendRequest, req
 	}
 	req := *during
 	req.Header, req.Body = maps.Clone(during.Header), encode(response)
+	req.Header.Set("Accept", acceptBoth) // a GET accepts only events
 	for _, name := range []string{"Idempotency-Key", methodHeader, nameHeader} {
 		delete(req.Header, name)
 	}
