@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"crypto/ecdsa"
 	"crypto/rand"
-	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -14,26 +13,26 @@ import (
 	"testing"
 	"time"
 
+	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
 	"github.com/ethereum/go-ethereum/common"
 	"github.com/ethereum/go-ethereum/crypto"
-	"github.com/go-json-experiment/json"
 
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/buyer"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/fault"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/token"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/testbed"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/money"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
-	"github.com/caddyagentcommerce/caddy-agent-commerce/rails/evm"
-	"github.com/caddyagentcommerce/caddy-agent-commerce/rails/facilitator"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/rails/x402"
 )
 
-// railsChain asks the chain rails' shared code about the real EVM, with no Caddy between.
+// railsChain asks the x402 rail about the real EVM, with no Caddy between.
 type railsChain struct {
 	*testbed.Bed
 	t    *testing.T
-	till *evm.Till
+	rail *x402.Rail
 }
 
 func newRailsChain(t *testing.T, network string) *railsChain {
@@ -44,12 +43,10 @@ func newRailsChain(t *testing.T, network string) *railsChain {
 }
 
 func (c *railsChain) configure(network string) {
-	var config evm.Config
 	lines := fmt.Sprintf("x402 {\n%s\npay_to %s\nfacilitator %s\nrpc %s/key-in-path\n}", network, c.Merchant.Address, c.Facilitator.URL, c.RPC.URL)
-	c.must(config.Settings().ParseModule(caddyfile.NewTestDispenser(lines)))
-	var err error
-	c.till, err = config.Open("x402")
-	c.must(err)
+	c.rail = new(x402.Rail)
+	c.must(c.rail.UnmarshalCaddyfile(caddyfile.NewTestDispenser(lines)))
+	c.must(c.rail.Provision(caddy.Context{}))
 }
 
 func (c *railsChain) must(err error) {
@@ -72,14 +69,18 @@ func (c *railsChain) reserve() (token.Signed, *journal.Transaction) {
 	a := token.Authorization{From: c.Wallet.Address, To: c.Merchant.Address, Value: 80_000, ValidBefore: time.Now().Add(30 * time.Minute).Unix()}
 	_, _ = rand.Read(a.Nonce[:])
 	signed := a.Sign(c.Wallet.Key, token.OwnDomain)
-	charges, err := c.till.Charges(pipeline.Terms{Prices: []money.Price{{Amount: 80_000_000, Currency: "USDC"}}}, facilitator.Extra{})
+	offer, err := c.rail.Offer(pipeline.Terms{
+		Capability: new(pipeline.Capability), Prices: []money.Price{{Amount: 80_000_000, Currency: "USDC"}}, Flow: pipeline.Authorization,
+	})
 	c.must(err)
-	payment := evm.Payment{Network: token.Network, Asset: evm.Address(token.Address), Signature: evm.Signature(signed.Signature)}
-	encoded, err := a.MarshalJSON()
-	c.must(errors.Join(err, json.Unmarshal(encoded, &payment.Authorization)))
+	req := &pipeline.Request{URL: "https://shop.example/verify"}
+	req.Wire.SetMeta(x402.ProofKey, []byte(buyer.JSON(`{"x402Version":1,"scheme":"exact","network":"base-sepolia"}`).Set("payload", signed)))
+	proof, err := c.rail.Decode(req)
+	c.must(err)
 	tx := &journal.Transaction{CreatedAt: time.Now()}
-	tx.Payment, err = payment.Verify(c.t.Context(), charges[0], nil)
-	if c.must(err); tx.Payment.PayableUntil.Unix() != a.ValidBefore {
+	tx.Payment, err = offer.Verify(c.t.Context(), req, proof)
+	c.must(err)
+	if tx.Payment.PayableUntil.Unix() != a.ValidBefore {
 		c.t.Fatalf("valid before %d, and recorded as payable until %s", a.ValidBefore, tx.Payment.PayableUntil)
 	}
 	return signed, tx
@@ -87,7 +88,7 @@ func (c *railsChain) reserve() (token.Signed, *journal.Transaction) {
 
 func (c *railsChain) expect(tx *journal.Transaction, want pipeline.Verdict, reason string) pipeline.Settlement {
 	c.t.Helper()
-	found, err := c.till.Investigate(c.t.Context(), tx)
+	found, err := c.rail.Investigate(c.t.Context(), tx)
 	if err != nil || found.Verdict != want || !strings.Contains(found.Reason, reason) {
 		c.t.Fatalf("got %+v, %v; want verdict %d because %q", found, err, want, reason)
 	}
@@ -115,7 +116,7 @@ func TestRailsEvidenceFindsTheTransfer(t *testing.T) {
 		}
 	}
 	tx.Payment.Reference = hash
-	if link := c.till.Link(tx); link != "https://sepolia.basescan.org/tx/"+hash {
+	if link := c.rail.Link(tx); link != "https://sepolia.basescan.org/tx/"+hash {
 		t.Errorf("link: %s", link)
 	}
 	c.configure(railsNetwork + "\nconfirmations 1000")
@@ -154,7 +155,7 @@ func TestRailsEvidenceOfNoPaymentMustBeFinal(t *testing.T) {
 			c.expect(tx, pipeline.Unknown, reason)
 			c.RPC.SetFinalityLag(0)
 			c.Eventually("a final block at or below the head that was read", func() bool {
-				found, err := c.till.Investigate(t.Context(), tx)
+				found, err := c.rail.Investigate(t.Context(), tx)
 				return err == nil && found.Verdict == pipeline.Refused && found.Reference == ""
 			})
 		})
@@ -174,7 +175,7 @@ func TestRailsEvidenceKeepsToTheNodesLimits(t *testing.T) {
 	})
 	before := c.RPC.Count()
 	for range 3 {
-		if found, err := c.till.Investigate(t.Context(), tx); err == nil || found.Verdict != pipeline.Unknown {
+		if found, err := c.rail.Investigate(t.Context(), tx); err == nil || found.Verdict != pipeline.Unknown {
 			t.Fatalf("got %+v, %v", found, err)
 		}
 	}
@@ -211,7 +212,7 @@ func TestRailsEvidenceFromABadNodeDecidesNothing(t *testing.T) {
 	} {
 		c.configure(railsNetwork)
 		c.RPC.Set(broken)
-		if found, err := c.till.Investigate(t.Context(), tx); found.Verdict != pipeline.Unknown || strings.Contains(fmt.Sprint(found, err), "key-in-path") {
+		if found, err := c.rail.Investigate(t.Context(), tx); found.Verdict != pipeline.Unknown || strings.Contains(fmt.Sprint(found, err), "key-in-path") {
 			t.Errorf("%s: got %+v, %v", name, found, err)
 		}
 	}
@@ -244,7 +245,7 @@ func TestRailsRefundIsCheckedOnChain(t *testing.T) {
 	}
 	c.Chain.Sync()
 	for reference, want := range cases {
-		if err := c.till.CheckRefund(t.Context(), tx, reference); (err == nil) != (want == "") || !strings.Contains(fmt.Sprint(err), want) {
+		if err := c.rail.CheckRefund(t.Context(), tx, reference); (err == nil) != (want == "") || !strings.Contains(fmt.Sprint(err), want) {
 			t.Errorf("%s: got %v, want %q", reference, err, want)
 		}
 	}
@@ -278,7 +279,7 @@ func TestRailsEachCheckFailsWhenItsThingIsBroken(t *testing.T) {
 			broken.point.Set(broken.fault)
 		}
 		var failed []string
-		for _, check := range c.till.Check(t.Context()) {
+		for _, check := range c.rail.Check(t.Context()) {
 			if check.Result == pipeline.Fail && check.Remedy != "" && !strings.Contains(check.Detail, "key-in-path") {
 				failed = append(failed, strings.TrimPrefix(check.Name, "x402 base-sepolia "))
 			}

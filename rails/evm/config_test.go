@@ -8,6 +8,8 @@ import (
 
 	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
 	"github.com/go-json-experiment/json"
+
+	"github.com/caddyagentcommerce/caddy-agent-commerce/rails/mechanism"
 )
 
 const (
@@ -18,10 +20,18 @@ const (
 	euro     = "asset EURC 0x808456652fdb597867f38412077A9182bf77359F {\ndecimals 6\neip712 EURC 2\n}\n"
 )
 
+// probe shows the test what a mechanism would be given.
+type probe struct {
+	mechanism.Mechanism
+	acceptor *Acceptor
+}
+
+var families = mechanism.Families[probe]{Family(func(a *Acceptor) probe { return probe{acceptor: a} })}
+
 // parse takes the settings through JSON, as Caddy does.
-func parse(lines string) (c Config, err error) {
-	var adapted Config
-	if err := adapted.Settings().ParseModule(caddyfile.NewTestDispenser("x402 {\n" + lines + "\n}")); err != nil {
+func parse(lines string) (c mechanism.Config, err error) {
+	var adapted mechanism.Config
+	if err := families.Settings(&adapted).ParseModule(caddyfile.NewTestDispenser("x402 {\n" + lines + "\n}")); err != nil {
 		return c, err
 	}
 	raw, _ := json.Marshal(adapted)
@@ -29,12 +39,20 @@ func parse(lines string) (c Config, err error) {
 	return c, err
 }
 
-func open(lines string) (*Till, error) {
+func open(lines string) (*Acceptor, error) {
 	c, err := parse(lines)
 	if err != nil {
 		return nil, err
 	}
-	return c.Open("x402")
+	return openConfig(c)
+}
+
+func openConfig(c mechanism.Config) (*Acceptor, error) {
+	set, err := families.Open("x402", c)
+	if err != nil {
+		return nil, err
+	}
+	return set[0].acceptor, nil
 }
 
 // The values are those of the x402 Go SDK v2.33.0, of the x402 npm package 1.2.0 for Polygon
@@ -59,11 +77,11 @@ func TestBuiltInTokens(t *testing.T) {
 			if !chain.test {
 				mode = " live"
 			}
-			till, err := open("network " + name + "\nrpc https://127.0.0.1:1\n" + access + mode)
+			acceptor, err := open("network " + name + "\nrpc https://127.0.0.1:1\n" + access + mode)
 			if err != nil {
 				t.Fatal(err)
 			}
-			n := till.Networks[0]
+			n := acceptor.Networks[0]
 			got := n.ID + " " + n.Token.Address.Hex() + " " + n.Token.Name + mode
 			if n.V1 {
 				got += " v1"
@@ -127,16 +145,16 @@ func TestSecretFileSavedOnWindows(t *testing.T) {
 	if err := os.WriteFile(path, []byte("\uFEFFhttp://127.0.0.1:1/key\r\n"), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	till, err := open(testRail + "rpc {file." + path + "}")
-	if err != nil || till.Networks[0].node.url.String() != "http://127.0.0.1:1/key" {
+	acceptor, err := open(testRail + "rpc {file." + path + "}")
+	if err != nil || acceptor.Networks[0].Node.url.String() != "http://127.0.0.1:1/key" {
 		t.Fatal(err)
 	}
 }
 
 func TestOnlyAChainsFirstTokenSpeaksVersion1(t *testing.T) {
-	till, err := open(testRail + "network base-sepolia {\n" + euro + "}")
-	if err != nil || !till.Networks[0].V1 || till.Networks[1].V1 || till.Networks[1].Token.Currency != "EURC" {
-		t.Fatal(till, err)
+	acceptor, err := open(testRail + "network base-sepolia {\n" + euro + "}")
+	if err != nil || !acceptor.Networks[0].V1 || acceptor.Networks[1].V1 || acceptor.Networks[1].Token.Currency != "EURC" {
+		t.Fatal(acceptor, err)
 	}
 }
 
@@ -152,7 +170,8 @@ func TestInherit(t *testing.T) {
 	} {
 		parent, _ := parse(c.parent)
 		own, _ := parse(c.own)
-		till, err := own.Inherit(parent).Open("mpp")
+		complete := families.Inherit(own, parent)
+		acceptor, err := openConfig(complete)
 		if err != nil {
 			if !strings.Contains(err.Error(), c.want) {
 				t.Errorf("%q: %v", c.own, err)
@@ -160,17 +179,26 @@ func TestInherit(t *testing.T) {
 			continue
 		}
 		var got []string
-		for _, n := range till.Networks {
+		for _, n := range acceptor.Networks {
 			got = append(got, n.Name, n.Token.Currency, n.PayTo.Hex())
-			if n.node != nil {
+			if n.Node != nil {
 				got = append(got, "rpc")
 			}
 		}
-		if till.live {
+		if complete.Live {
 			got = append(got, "live")
 		}
 		if strings.Join(got, " ") != c.want {
 			t.Errorf("%q over %q: got %v, want %s", c.own, c.parent, got, c.want)
 		}
+	}
+}
+
+func TestNetworkOfAnotherFamilyIsNotInherited(t *testing.T) {
+	parent, _ := parse(testRail)
+	parent.Networks = append(parent.Networks, mechanism.NetworkConfig{Name: "solana-devnet"})
+	acceptor, err := openConfig(families.Inherit(mechanism.Config{}, parent))
+	if err != nil || len(acceptor.Networks) != 1 {
+		t.Fatal(acceptor, err)
 	}
 }

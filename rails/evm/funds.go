@@ -2,7 +2,6 @@ package evm
 
 import (
 	"context"
-	"fmt"
 	"math"
 	"math/big"
 
@@ -10,21 +9,20 @@ import (
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/money"
-	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
 )
 
 // Funds implements pipeline.FundsChecker, by the token's balanceOf in the newest block.
-func (t *Till) Funds(ctx context.Context, payment *journal.Payment) (money.Amount, error) {
-	for _, network := range t.Networks {
-		if network.ID == payment.Network && network.Token.Currency == payment.Price.Currency && network.node != nil {
+func (a *Acceptor) Funds(ctx context.Context, payment *journal.Payment) (money.Amount, error) {
+	for _, network := range a.Networks {
+		if network.ID == payment.Network && network.Token.Currency == payment.Price.Currency && network.Node != nil {
 			return network.balanceOf(ctx, common.HexToAddress(payment.Payer))
 		}
 	}
-	return 0, fmt.Errorf("%w: rail %s has no rpc for %s", pipeline.ErrNoEvidence, t.rail, payment.Network)
+	return 0, a.noRPC(payment.Network)
 }
 
 func (n *Network) balanceOf(ctx context.Context, account common.Address) (money.Amount, error) {
-	units, err := n.node.read(ctx, n.Token.Address, "latest", "balanceOf(address)", word(account))
+	units, err := n.Node.Read(ctx, n.Token.Address, Latest, "balanceOf(address)", Word(account))
 	if err != nil {
 		return 0, err
 	}

@@ -1,5 +1,5 @@
-// Package evm holds what the x402 and mpp rails share: their settings, the networks and tokens
-// they accept, EIP-3009 authorizations, and the evidence that a chain gives about them.
+// Package evm holds what the mechanisms on EVM chains share: the networks and tokens that they
+// accept, the values in buyers' payloads, and a node to read evidence from.
 package evm
 
 import (
@@ -7,6 +7,22 @@ import (
 	"strconv"
 	"strings"
 )
+
+// IDPrefix begins the CAIP-2 id of every EVM chain.
+const IDPrefix = "eip155:"
+
+// NetworkID returns a chain's CAIP-2 id.
+func NetworkID(chainID uint64) string { return IDPrefix + strconv.FormatUint(chainID, 10) }
+
+// ChainID is the reverse of NetworkID. It returns 0 for any other text.
+func ChainID(networkID string) uint64 {
+	const bits = 53 // buyers hold the id in a JavaScript number
+	id, err := strconv.ParseUint(strings.TrimPrefix(networkID, IDPrefix), 10, bits)
+	if err != nil || NetworkID(id) != networkID {
+		return 0
+	}
+	return id
+}
 
 // knownChain is a network that needs no configuration beyond its name. All of them carry
 // Circle's USDC, with six decimals and EIP-712 version 2.
@@ -44,18 +60,15 @@ const (
 // findChain resolves a name or a CAIP-2 id. For a chain that is not built in, only the id and
 // the name are set.
 func findChain(name string) (knownChain, error) {
-	digits, isCAIP := strings.CutPrefix(name, "eip155:")
-	id, _ := strconv.ParseUint(digits, 10, 53) // buyers hold the id in a JavaScript number
-	isCAIP = isCAIP && id != 0 && strconv.FormatUint(id, 10) == digits
-
+	id := ChainID(name)
 	var names []string
 	for _, chain := range knownChains {
-		if chain.name == name || (isCAIP && chain.id == id) {
+		if chain.name == name || chain.id == id {
 			return chain, nil
 		}
 		names = append(names, chain.name)
 	}
-	if !isCAIP {
+	if id == 0 {
 		return knownChain{}, fmt.Errorf("unknown network; use one of %s, or an EVM chain's CAIP-2 id such as eip155:10", strings.Join(names, ", "))
 	}
 	return knownChain{name: name, id: id, test: id == anvilChainID || id == gethChainID}, nil

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
+	"slices"
 	"strconv"
 	"strings"
 	"sync/atomic"
@@ -28,10 +29,16 @@ const (
 	longestPause  = time.Minute
 )
 
+// The tags by which a block can be asked for.
+const (
+	Latest    = "latest"
+	Finalized = "finalized"
+)
+
 var errThrottled = errors.New("the node is limiting our requests; lower rpc_rate if this goes on")
 
-// node reads from a chain over JSON-RPC. It can send no transaction.
-type node struct {
+// Node reads from a chain over JSON-RPC. It can send no transaction.
+type Node struct {
 	url     *url.URL
 	chainID uint64
 	limiter *rate.Limiter
@@ -41,18 +48,20 @@ type node struct {
 	pausedUntil atomic.Int64  // Unix nanoseconds
 }
 
-func newNode(u *url.URL, chainID uint64, perSecond int) *node {
-	n := &node{url: u, chainID: chainID, limiter: rate.NewLimiter(rate.Limit(perSecond), perSecond)}
+func newNode(u *url.URL, chainID uint64, perSecond int) *Node {
+	n := &Node{url: u, chainID: chainID, limiter: rate.NewLimiter(rate.Limit(perSecond), perSecond)}
 	n.logSpan.Store(widestLogSpan)
 	return n
 }
 
-type block struct {
+// Block is the part of a block that evidence needs.
+type Block struct {
 	Number hexutil.Uint64 `json:"number"`
 	Time   hexutil.Uint64 `json:"timestamp"`
 }
 
-type eventLog struct {
+// Event is a log entry of a contract.
+type Event struct {
 	Address     common.Address `json:"address"`
 	Topics      []common.Hash  `json:"topics"`
 	Data        hexutil.Bytes  `json:"data"`
@@ -60,10 +69,22 @@ type eventLog struct {
 	Removed     bool           `json:"removed"`
 }
 
-type receipt struct {
+// Is reports whether the event has exactly these topics.
+func (e Event) Is(topics ...common.Hash) bool { return slices.Equal(e.Topics, topics) }
+
+// Receipt is the result of a mined transaction.
+type Receipt struct {
 	Block  hexutil.Uint64 `json:"blockNumber"`
 	Status hexutil.Uint64 `json:"status"`
-	Logs   []eventLog     `json:"logs"`
+	Logs   []Event        `json:"logs"`
+}
+
+// EventsOf returns a contract's events, in order. A transaction that failed has none.
+func (r *Receipt) EventsOf(contract common.Address) []Event {
+	if r.Status != 1 {
+		return nil
+	}
+	return slices.DeleteFunc(slices.Clone(r.Logs), func(e Event) bool { return e.Address != contract })
 }
 
 type logFilter struct {
@@ -86,18 +107,18 @@ func (e *rpcError) throttled() bool {
 	return e.Code == http.StatusTooManyRequests || strings.Contains(message, "rate limit") || strings.Contains(message, "too many requests")
 }
 
-func (n *node) call(ctx context.Context, result any, method string, params ...any) error {
+func (n *Node) call(ctx context.Context, result any, method string, params ...any) error {
 	raw, err := n.exchange(ctx, method, params)
-	if err == nil && json.Unmarshal(raw, result) != nil {
-		err = errors.New("the result is unreadable")
-	}
 	if err != nil {
 		return fmt.Errorf("rpc %s: %w", method, err)
+	}
+	if err := json.Unmarshal(raw, result); err != nil {
+		return fmt.Errorf("rpc %s: the result is unreadable", method)
 	}
 	return nil
 }
 
-func (n *node) exchange(ctx context.Context, method string, params []any) (jsontext.Value, error) {
+func (n *Node) exchange(ctx context.Context, method string, params []any) (jsontext.Value, error) {
 	if time.Now().UnixNano() < n.pausedUntil.Load() {
 		return nil, errThrottled
 	}
@@ -141,7 +162,7 @@ func (n *node) exchange(ctx context.Context, method string, params []any) (jsont
 }
 
 // confirmChain fails unless the node serves our chain. Another chain's would call every payment unpaid.
-func (n *node) confirmChain(ctx context.Context) error {
+func (n *Node) confirmChain(ctx context.Context) error {
 	var id hexutil.Uint64
 	if err := n.call(ctx, &id, "eth_chainId"); err != nil {
 		return err
@@ -154,41 +175,41 @@ func (n *node) confirmChain(ctx context.Context) error {
 }
 
 // requireChain is confirmChain, until that has succeeded once.
-func (n *node) requireChain(ctx context.Context) error {
+func (n *Node) requireChain(ctx context.Context) error {
 	if n.confirmed.Load() {
 		return nil
 	}
 	return n.confirmChain(ctx)
 }
 
-// block fetches a block by tag or by hexadecimal number. Every inquiry starts with one.
-func (n *node) block(ctx context.Context, which string) (block, error) {
+// Block fetches a block by tag or by hexadecimal number. Every inquiry starts with one.
+func (n *Node) Block(ctx context.Context, which string) (Block, error) {
 	if err := n.requireChain(ctx); err != nil {
-		return block{}, err
+		return Block{}, err
 	}
-	var found *block
+	var found *Block
 	if err := n.call(ctx, &found, "eth_getBlockByNumber", which, false); err != nil {
-		return block{}, err
+		return Block{}, err
 	}
 	if found == nil {
-		return block{}, fmt.Errorf("the node has no block %s", which)
+		return Block{}, fmt.Errorf("the node has no block %s", which)
 	}
 	return *found, nil
 }
 
-// receipt returns nil for a transaction that is not mined.
-func (n *node) receipt(ctx context.Context, transaction common.Hash) (*receipt, error) {
-	var found *receipt
+// Receipt returns nil for a transaction that is not mined.
+func (n *Node) Receipt(ctx context.Context, transaction common.Hash) (*Receipt, error) {
+	var found *Receipt
 	err := n.call(ctx, &found, "eth_getTransactionReceipt", transaction)
 	return found, err
 }
 
-// read calls a contract's view function that returns one word. at names a block, as in node.block.
-func (n *node) read(ctx context.Context, contract common.Address, at, signature string, args ...common.Hash) (common.Hash, error) {
+// Read calls a contract's view function that returns one word. at names a block, as in Block.
+func (n *Node) Read(ctx context.Context, contract common.Address, at, signature string, args ...common.Hash) (common.Hash, error) {
 	if err := n.requireChain(ctx); err != nil {
 		return common.Hash{}, err
 	}
-	data := topic(signature).Bytes()[:4]
+	data := Keccak(signature).Bytes()[:4]
 	for _, arg := range args {
 		data = append(data, arg[:]...)
 	}
@@ -205,14 +226,14 @@ func (n *node) read(ctx context.Context, contract common.Address, at, signature 
 
 // blockBefore returns a block older than the moment, by few enough blocks that searching
 // them is cheap even on a node that allows ten to a query.
-func (n *node) blockBefore(ctx context.Context, moment time.Time, head block) (uint64, error) {
+func (n *Node) blockBefore(ctx context.Context, moment time.Time, head Block) (uint64, error) {
 	const precision = 64
 	target := hexutil.Uint64(max(moment.Unix(), 0))
 	low, high := uint64(0), uint64(head.Number)
 	// Most inquiries are about the last minutes, so step back from the head before bisecting.
 	for step := uint64(256); high-low > precision; step = min(step*8, high) {
 		probe := high - min(step, (high-low+1)/2)
-		found, err := n.block(ctx, hexutil.EncodeUint64(probe))
+		found, err := n.Block(ctx, hexutil.EncodeUint64(probe))
 		if err != nil {
 			return 0, err
 		}
@@ -227,12 +248,12 @@ func (n *node) blockBefore(ctx context.Context, moment time.Time, head block) (u
 
 // firstLog searches forward from filter.From to filter.To, in ranges that the node accepts, and
 // gives up at the first range that starts after the deadline. It returns nil when it finds nothing.
-func (n *node) firstLog(ctx context.Context, filter logFilter, deadline time.Time) (*eventLog, error) {
+func (n *Node) firstLog(ctx context.Context, filter logFilter, deadline time.Time) (*Event, error) {
 	// Trying twice the last span lets it recover from a refusal that had another cause.
 	last, span := filter.To, min(2*n.logSpan.Load(), widestLogSpan)
 	for filter.From <= last {
 		filter.To = min(filter.From+hexutil.Uint64(span)-1, last)
-		var logs []eventLog
+		var logs []Event
 		err := n.call(ctx, &logs, "eth_getLogs", filter)
 		// Providers agree on neither a code nor a wording for "too wide", so any refusal halves the range.
 		if width := uint64(filter.To-filter.From) + 1; errors.As(err, new(*rpcError)) && width > 1 {
@@ -248,7 +269,7 @@ func (n *node) firstLog(ctx context.Context, filter logFilter, deadline time.Tim
 				return &found, nil
 			}
 		}
-		searched, err := n.block(ctx, filter.To.String())
+		searched, err := n.Block(ctx, filter.To.String())
 		if err != nil || int64(searched.Time) > deadline.Unix() {
 			return nil, err
 		}

@@ -18,6 +18,7 @@ import (
 	"github.com/go-json-experiment/json"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/web/outbound"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
 )
 
 // readTimeout bounds the checks. Verify and Settle take their deadlines from the sale.
@@ -71,28 +72,43 @@ type Rejection struct {
 func (r *Rejection) Error() string { return "the facilitator rejected the payment: " + r.Reason }
 
 // Verify asks whether the payment in body could be settled now. It returns nil, a *Rejection,
-// or another error when the facilitator could not tell.
+// or pipeline.ErrUnavailable when the facilitator could not tell.
 func (c *Client) Verify(ctx context.Context, body []byte) error {
 	answer, err := c.call(ctx, http.MethodPost, c.verify, body)
 	if err != nil {
-		return fmt.Errorf("facilitator verify: %w", err)
+		return unverified(err)
 	}
 	var verdict struct {
 		IsValid *bool  `json:"isValid"`
 		Reason  string `json:"invalidReason"`
 	}
-	if !carriesVerdict(answer.Status) || json.Unmarshal(answer.Body, &verdict) != nil || verdict.IsValid == nil ||
-		(*verdict.IsValid && answer.Status != http.StatusOK) {
-		return fmt.Errorf("facilitator verify: %w", unexpected(answer.Status))
+	err = json.Unmarshal(answer.Body, &verdict)
+	if err != nil || verdict.IsValid == nil || !carriesVerdict(answer.Status) {
+		return unverified(unexpected(answer.Status))
 	}
 	if *verdict.IsValid {
+		if answer.Status != http.StatusOK {
+			return unverified(unexpected(answer.Status))
+		}
 		return nil
 	}
 	reason := reasonCode(verdict.Reason)
-	if strings.Contains(reason, "failed_to_") && !strings.HasSuffix(reason, "parse_signature") || reason == "unexpected_verify_error" {
-		return fmt.Errorf("facilitator verify: it could not check the payment: %s", reason)
+	if isFacilitatorsFault(reason) {
+		return unverified(fmt.Errorf("it could not check the payment: %s", reason))
 	}
 	return &Rejection{Reason: reason}
+}
+
+func unverified(cause error) error {
+	return fmt.Errorf("%w: facilitator verify: %w", pipeline.ErrUnavailable, cause)
+}
+
+// isFacilitatorsFault reports whether a rejection's reason is really a failure to check, as when its node is down.
+func isFacilitatorsFault(reason string) bool {
+	if strings.HasSuffix(reason, "parse_signature") {
+		return false
+	}
+	return strings.Contains(reason, "failed_to_") || reason == "unexpected_verify_error"
 }
 
 // Kind is one combination that a facilitator can settle.
@@ -113,7 +129,8 @@ func (c *Client) Supported(ctx context.Context) ([]Kind, error) {
 	var list struct {
 		Kinds []Kind `json:"kinds"`
 	}
-	if answer.Status != http.StatusOK || json.Unmarshal(answer.Body, &list) != nil {
+	err = json.Unmarshal(answer.Body, &list)
+	if err != nil || answer.Status != http.StatusOK {
 		return nil, unexpected(answer.Status)
 	}
 	return list.Kinds, nil

@@ -23,6 +23,8 @@ import (
 
 	"github.com/go-jose/go-jose/v4"
 	"github.com/go-jose/go-jose/v4/jwt"
+
+	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
 )
 
 const base = "eip155:8453"
@@ -50,34 +52,34 @@ var settleAnswers = []struct {
 	name        string
 	status      int
 	body        string
-	want        Verdict
+	want        pipeline.Verdict
 	transaction string
 }{
-	{"success", 200, `{"success":true,"transaction":"0xab","network":"eip155:8453"}`, Settled, "0xab"},
-	{"success on another network", 200, `{"success":true,"transaction":"0xab","network":"eip155:1"}`, Unknown, "0xab"},
-	{"success without a transaction", 200, `{"success":true,"network":"eip155:8453"}`, Unknown, ""},
-	{"success with markup for a transaction", 200, `{"success":true,"transaction":"\"><b>","network":"eip155:8453"}`, Unknown, ""},
-	{"success under a 500", 500, `{"success":true,"transaction":"0xab","network":"eip155:8453"}`, Unknown, "0xab"},
-	{"success said twice", 200, `{"success":false,"success":true,"transaction":"0xab","network":"eip155:8453"}`, Unknown, ""},
-	{"no funds", 200, failure("insufficient_funds"), Refused, ""},
-	{"bad signature", 400, failure("invalid_exact_evm_signature"), Refused, ""},
-	{"screened", 400, `{"success":false,"errorReason":"kyt_risk_detected"}`, Refused, ""},
-	{"refusal with a hash", 200, `{"success":false,"transaction":"0xab","errorReason":"insufficient_funds"}`, Unknown, "0xab"},
-	{"refusal with a status", 200, `{"success":false,"errorReason":"insufficient_funds","status":"pending"}`, Unknown, ""},
-	{"refusal under a 500", 500, failure("insufficient_funds"), Unknown, ""},
-	{"pending", 200, `{"success":false,"transaction":"0xab","errorReason":"settlement_pending"}`, Unknown, "0xab"},
-	{"nonce used", 200, failure("invalid_exact_evm_nonce_already_used"), Unknown, ""},
-	{"simulation failed", 200, failure("invalid_exact_evm_transaction_simulation_failed"), Unknown, ""},
-	{"signature not checked", 200, failure("invalid_exact_evm_failed_to_verify_signature"), Unknown, ""},
-	{"send failed", 200, failure("invalid_exact_evm_failed_to_execute_transfer"), Unknown, ""},
-	{"prose for a reason", 200, failure("bad signature 0xSECRET"), Unknown, ""},
-	{"unauthorized", 401, `Unauthorized`, NotAttempted, ""},
-	{"forbidden", 403, `{"success":false}`, NotAttempted, ""},
-	{"unpaid bill", 402, `{"errorType":"payment_method_required"}`, NotAttempted, ""},
-	{"402 about the payment", 402, failure("invalid_exact_evm_transaction_failed"), Unknown, ""},
-	{"throttled", 429, ``, Unknown, ""},
-	{"gateway page", 502, `<html>`, Unknown, ""},
-	{"empty object", 200, `{}`, Unknown, ""},
+	{"success", 200, `{"success":true,"transaction":"0xab","network":"eip155:8453"}`, pipeline.Settled, "0xab"},
+	{"success on another network", 200, `{"success":true,"transaction":"0xab","network":"eip155:1"}`, pipeline.Unknown, "0xab"},
+	{"success without a transaction", 200, `{"success":true,"network":"eip155:8453"}`, pipeline.Unknown, ""},
+	{"success with markup for a transaction", 200, `{"success":true,"transaction":"\"><b>","network":"eip155:8453"}`, pipeline.Unknown, ""},
+	{"success under a 500", 500, `{"success":true,"transaction":"0xab","network":"eip155:8453"}`, pipeline.Unknown, "0xab"},
+	{"success said twice", 200, `{"success":false,"success":true,"transaction":"0xab","network":"eip155:8453"}`, pipeline.Unknown, ""},
+	{"no funds", 200, failure("insufficient_funds"), pipeline.Refused, ""},
+	{"bad signature", 400, failure("invalid_exact_evm_signature"), pipeline.Refused, ""},
+	{"screened", 400, `{"success":false,"errorReason":"kyt_risk_detected"}`, pipeline.Refused, ""},
+	{"refusal with a hash", 200, `{"success":false,"transaction":"0xab","errorReason":"insufficient_funds"}`, pipeline.Unknown, "0xab"},
+	{"refusal with a status", 200, `{"success":false,"errorReason":"insufficient_funds","status":"pending"}`, pipeline.Unknown, ""},
+	{"refusal under a 500", 500, failure("insufficient_funds"), pipeline.Unknown, ""},
+	{"pending", 200, `{"success":false,"transaction":"0xab","errorReason":"settlement_pending"}`, pipeline.Unknown, "0xab"},
+	{"nonce used", 200, failure("invalid_exact_evm_nonce_already_used"), pipeline.Unknown, ""},
+	{"simulation failed", 200, failure("invalid_exact_evm_transaction_simulation_failed"), pipeline.Unknown, ""},
+	{"signature not checked", 200, failure("invalid_exact_evm_failed_to_verify_signature"), pipeline.Unknown, ""},
+	{"send failed", 200, failure("invalid_exact_evm_failed_to_execute_transfer"), pipeline.Unknown, ""},
+	{"prose for a reason", 200, failure("bad signature 0xSECRET"), pipeline.Unknown, ""},
+	{"unauthorized", 401, `Unauthorized`, pipeline.NotSent, ""},
+	{"forbidden", 403, `{"success":false}`, pipeline.NotSent, ""},
+	{"unpaid bill", 402, `{"errorType":"payment_method_required"}`, pipeline.NotSent, ""},
+	{"402 about the payment", 402, failure("invalid_exact_evm_transaction_failed"), pipeline.Unknown, ""},
+	{"throttled", 429, ``, pipeline.Unknown, ""},
+	{"gateway page", 502, `<html>`, pipeline.Unknown, ""},
+	{"empty object", 200, `{}`, pipeline.Unknown, ""},
 }
 
 func TestSettleClassifiesAnswers(t *testing.T) {
@@ -85,7 +87,7 @@ func TestSettleClassifiesAnswers(t *testing.T) {
 		t.Run(c.name, func(t *testing.T) {
 			client, _ := serve(t, nil, answering(c.status, c.body))
 			got := client.Settle(t.Context(), base, []byte(`{}`))
-			if got.Verdict != c.want || got.Transaction != c.transaction || strings.Contains(got.Reason, "SECRET") {
+			if got.Verdict != c.want || got.Reference != c.transaction || strings.Contains(got.Reason, "SECRET") {
 				t.Errorf("got %+v, want verdict %d and transaction %q", got, c.want, c.transaction)
 			}
 		})
@@ -98,7 +100,7 @@ func FuzzClassify(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, status int, body []byte) {
 		got := classify(status, body, base)
-		if got.Verdict == Settled && (status != 200 || got.Transaction == "") || got.Verdict > Settled && got.Transaction != "" {
+		if got.Verdict == pipeline.Settled && (status != 200 || got.Reference == "") || got.Verdict > pipeline.Settled && got.Reference != "" {
 			t.Errorf("%d %s: %+v", status, body, got)
 		}
 	})
@@ -130,14 +132,14 @@ func TestSettleIsSentOnceAndVerifyMayRepeat(t *testing.T) {
 			t.Fatalf("verify on a connection that dies: %v", err)
 		}
 	})
-	var verdict Verdict
+	var verdict pipeline.Verdict
 	var requests int32
 	untilOneDies(func() {
 		before := calls.Load()
 		verdict = client.Settle(t.Context(), base, []byte(`{}`)).Verdict
 		requests = calls.Load() - before
 	})
-	if verdict != Unknown || requests != 1 {
+	if verdict != pipeline.Unknown || requests != 1 {
 		t.Errorf("got verdict %d after %d requests, want unknown after 1", verdict, requests)
 	}
 }
@@ -148,7 +150,7 @@ func TestSettleFollowsNoRedirect(t *testing.T) {
 		calls.Add(1)
 		http.Redirect(w, r, "/elsewhere", http.StatusTemporaryRedirect)
 	})
-	if got := client.Settle(t.Context(), base, []byte(`{}`)); got.Verdict != Unknown || calls.Load() != 1 {
+	if got := client.Settle(t.Context(), base, []byte(`{}`)); got.Verdict != pipeline.Unknown || calls.Load() != 1 {
 		t.Errorf("got %+v after %d requests", got, calls.Load())
 	}
 }
@@ -160,11 +162,11 @@ func TestSettleTellsUnsentFromUnanswered(t *testing.T) {
 		giveUp()
 		<-r.Context().Done()
 	})
-	if got := client.Settle(ctx, base, []byte(`{}`)); got.Verdict != Unknown {
+	if got := client.Settle(ctx, base, []byte(`{}`)); got.Verdict != pipeline.Unknown {
 		t.Errorf("a facilitator that hangs: %+v", got)
 	}
 	server.Close()
-	if got := client.Settle(t.Context(), base, []byte(`{}`)); got.Verdict != NotAttempted || strings.Contains(got.Reason, "key-in-path") {
+	if got := client.Settle(t.Context(), base, []byte(`{}`)); got.Verdict != pipeline.NotSent || strings.Contains(got.Reason, "key-in-path") {
 		t.Errorf("a facilitator that is down: %+v", got)
 	}
 }
@@ -187,7 +189,7 @@ func TestVerifyTellsRejectionFromOutage(t *testing.T) {
 		got := "valid"
 		if err := client.Verify(t.Context(), []byte(`{}`)); errors.As(err, new(*Rejection)) {
 			got = "rejected"
-		} else if err != nil {
+		} else if errors.Is(err, pipeline.ErrUnavailable) {
 			got = "outage"
 		}
 		if got != c.want {

@@ -1,6 +1,11 @@
 package facilitator
 
-import "slices"
+import (
+	"errors"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+)
 
 // Requirements is one entry of an x402 version 2 challenge's "accepts".
 type Requirements struct {
@@ -10,23 +15,46 @@ type Requirements struct {
 	Asset             string `json:"asset"`
 	PayTo             string `json:"payTo"`
 	MaxTimeoutSeconds int64  `json:"maxTimeoutSeconds"`
-	Extra             Extra  `json:"extra"`
+	// Extra is an object whose members depend on the mechanism.
+	Extra jsontext.Value `json:"extra"`
 }
 
-// Extra holds the parts of Requirements that depend on the scheme.
-type Extra struct {
-	Name           string `json:"name,omitempty"`
-	Version        string `json:"version,omitempty"`
-	TransferMethod string `json:"assetTransferMethod,omitempty"`
-	Flow           string `json:"paymentFlow,omitempty"`
+// Resource says what is being bought.
+type Resource struct {
+	Description string `json:"description,omitempty"`
+	URL         string `json:"url"`
 }
 
-// Body assembles the request that /verify and /settle share, from JSON. It is version 2 whatever
-// the buyer spoke, since the signature is the same. members, if any, start with a comma and join
-// the payment beside its payload.
-func Body(requirements, payload, members []byte) []byte {
-	return slices.Concat(
-		[]byte(`{"x402Version":2,"paymentRequirements":`), requirements,
-		[]byte(`,"paymentPayload":{"x402Version":2,"accepted":`), requirements,
-		[]byte(`,"payload":`), payload, members, []byte(`}}`))
+// Details are the optional parts of a payment.
+type Details struct {
+	Resource   Resource                  `json:"resource,omitzero"`
+	Extensions map[string]jsontext.Value `json:"extensions,omitzero"`
+}
+
+type request struct {
+	Version      int          `json:"x402Version"`
+	Requirements Requirements `json:"paymentRequirements"`
+	Payment      payment      `json:"paymentPayload"`
+}
+
+type payment struct {
+	Version  int          `json:"x402Version"`
+	Accepted Requirements `json:"accepted"`
+	Payload  any          `json:"payload"`
+	Details
+}
+
+// Body encodes the request that /verify and /settle share. It is version 2 whatever the buyer
+// spoke, since the signature is the same. Its error is the buyer's fault, and quotes nothing.
+func Body(requirements Requirements, payload any, details Details) ([]byte, error) {
+	body, err := json.Marshal(request{
+		Version:      2,
+		Requirements: requirements,
+		Payment:      payment{Version: 2, Accepted: requirements, Payload: payload, Details: details},
+	}, jsontext.AllowInvalidUTF8(true))
+	if err != nil {
+		// All else is our own, or has been decoded.
+		return nil, errors.New("the payment's extensions are nested too deeply")
+	}
+	return body, nil
 }

@@ -10,39 +10,18 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/web/outbound"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
 )
 
-// Verdict is what one settle call proved.
-type Verdict int
-
-const (
-	// Unknown means that money may have moved, or may yet. Only the chain can tell.
-	Unknown Verdict = iota
-	// Settled means that the facilitator saw the transfer mined.
-	Settled
-	// Refused means that the facilitator found the payment bad before it sent anything.
-	Refused
-	// NotAttempted means that the request never reached the facilitator's payment logic.
-	NotAttempted
-)
-
-// Settlement is the outcome of one settle call.
-type Settlement struct {
-	Verdict Verdict
-	// Transaction is the chain's id for the transfer. An unknown outcome may have one too.
-	Transaction string
-	// Reason says why the verdict is not Settled, in words that are safe to log.
-	Reason string
-}
-
-// Settle asks the facilitator, once, to submit the payment in body on the CAIP-2 network.
-func (c *Client) Settle(ctx context.Context, network string, body []byte) Settlement {
+// Settle asks the facilitator, once, to submit the payment in body on the CAIP-2 network. The
+// outcome's reason is safe to log, and an unknown outcome may have a reference too.
+func (c *Client) Settle(ctx context.Context, network string, body []byte) pipeline.Settlement {
 	answer, err := c.call(ctx, http.MethodPost, c.settle, body)
 	switch {
 	case errors.Is(err, outbound.ErrNotSent):
-		return Settlement{Verdict: NotAttempted, Reason: err.Error()}
+		return pipeline.Settlement{Verdict: pipeline.NotSent, Reason: err.Error()}
 	case err != nil:
-		return Settlement{Reason: err.Error()}
+		return pipeline.Settlement{Reason: err.Error()}
 	}
 	return classify(answer.Status, answer.Body, network)
 }
@@ -51,8 +30,8 @@ func (c *Client) Settle(ctx context.Context, network string, body []byte) Settle
 //
 //	200, success, a transaction, our network          settled
 //	200 or 400, no transaction, a reason in refusals  refused
-//	401, 403, or a 402 that is not about the payment  not attempted
-func classify(status int, body []byte, network string) Settlement {
+//	401, 403, or a 402 that is not about the payment  not sent
+func classify(status int, body []byte, network string) pipeline.Settlement {
 	var answer struct {
 		Success     *bool  `json:"success"`
 		Transaction string `json:"transaction"`
@@ -61,23 +40,25 @@ func classify(status int, body []byte, network string) Settlement {
 		// Status marks a failure that is not final, in a draft of the specification.
 		Status jsontext.Value `json:"status"`
 	}
-	readable := json.Unmarshal(body, &answer) == nil && answer.Success != nil
-	outcome := Settlement{}
+	err := json.Unmarshal(body, &answer)
+	readable := err == nil && answer.Success != nil
+	var outcome pipeline.Settlement
 	if isTransactionID(answer.Transaction) {
-		outcome.Transaction = answer.Transaction
+		outcome.Reference = answer.Transaction
 	}
 	switch {
 	case turnedAway(status) && answer.Transaction == "" && (status != http.StatusPaymentRequired || !readable):
-		outcome.Verdict, outcome.Reason = NotAttempted, unexpected(status).Error()
+		outcome.Verdict = pipeline.NotSent
+		outcome.Reason = unexpected(status).Error()
 	case !readable:
 		outcome.Reason = unexpected(status).Error()
 	case !*answer.Success:
 		outcome.Reason = reasonCode(answer.Reason)
 		if carriesVerdict(status) && answer.Transaction == "" && answer.Status == nil && refusals[outcome.Reason] {
-			outcome.Verdict = Refused
+			outcome.Verdict = pipeline.Refused
 		}
-	case status == http.StatusOK && outcome.Transaction != "" && answer.Network == network:
-		outcome.Verdict = Settled
+	case status == http.StatusOK && outcome.Reference != "" && answer.Network == network:
+		outcome.Verdict = pipeline.Settled
 	default:
 		outcome.Reason = "success was reported without a transaction on " + network
 	}

@@ -1,6 +1,5 @@
-// Package mpp is the rail for the Machine Payments Protocol's "evm" charge. The buyer signs the
-// same EIP-3009 authorization as in x402, so an x402 facilitator settles it, and one signature
-// buys once whichever of the two rails it comes by.
+// Package mpp is the rail for the Machine Payments Protocol's charges in tokens on chains. Cards
+// have a rail of their own.
 package mpp
 
 import (
@@ -13,26 +12,36 @@ import (
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/rails/evm"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/rails/evm/eip3009"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/rails/mechanism"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/rails/paymentauth"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/rails/x402"
 )
 
 func init() { caddy.RegisterModule(Rail{}) }
 
 const (
-	name   = "mpp"
-	method = "evm"
+	name = "mpp"
 	// maxChallenges keeps an unpaid answer's headers small. Each network costs a whole challenge.
 	maxChallenges = 3
 )
 
+// families lists the mechanisms that the rail can be paid by.
+var families = mechanism.Families[mechanism.MPP]{
+	evm.Family(eip3009.MPP),
+}
+
 // Rail takes stablecoin payments by MPP. Settings that it leaves out are the x402 rail's.
 type Rail struct {
-	evm.Config
+	mechanism.Config
 	paymentauth.Signing
 
-	*evm.Till `json:"-"`
-	scheme    *paymentauth.Scheme
-	pipeline  *pipeline.Pipeline
+	mechanism.Set[mechanism.MPP] `json:"-"`
+	// schemes has one for each mechanism of the set, in the same order.
+	schemes []*paymentauth.Scheme
+	// complete is Config with the x402 rail's defaults. It is nil until Bind.
+	complete *mechanism.Config
+	pipeline *pipeline.Pipeline
 }
 
 // CaddyModule implements caddy.Module.
@@ -40,40 +49,63 @@ func (Rail) CaddyModule() caddy.ModuleInfo {
 	return caddy.ModuleInfo{ID: "http.agent_commerce.rails." + name, New: func() caddy.Module { return new(Rail) }}
 }
 
-// UnmarshalCaddyfile reads the settings of evm.Config, and:
+// UnmarshalCaddyfile reads the settings of mechanism.Config, and:
 //
 //	challenge_secret <secret>
 func (r *Rail) UnmarshalCaddyfile(d *caddyfile.Dispenser) error {
-	return r.AddSettings(r.Settings()).ParseModule(d)
+	return r.AddSettings(families.Settings(&r.Config)).ParseModule(d)
 }
 
 // Bind implements pipeline.Binder. The settings are complete only once the x402 rail is known.
-func (r *Rail) Bind(p *pipeline.Pipeline) (err error) {
+func (r *Rail) Bind(p *pipeline.Pipeline) error {
 	r.pipeline = p
-	var parent evm.Config
-	if x402, ok := p.Rail("x402").(interface{ ChainConfig() evm.Config }); ok {
-		parent = x402.ChainConfig()
+	var defaults mechanism.Config
+	if sibling, ok := p.Rail("x402").(*x402.Rail); ok {
+		defaults = sibling.Config
 	}
-	if len(r.Config.Networks) > maxChallenges {
-		return fmt.Errorf("%d networks do not fit in an answer's headers; list at most %d", len(r.Config.Networks), maxChallenges)
+	return r.open(defaults)
+}
+
+func (r *Rail) open(defaults mechanism.Config) error {
+	if len(r.Networks) > maxChallenges {
+		return fmt.Errorf("%d networks do not fit in an answer's headers; list at most %d", len(r.Networks), maxChallenges)
 	}
-	if r.Till, err = r.Inherit(parent).Open(name); err != nil {
+	complete := families.Inherit(r.Config, defaults)
+	set, err := families.Open(name, complete)
+	if err != nil {
 		return err
 	}
-	r.scheme, err = r.NewScheme(name, method)
-	return err
+	for _, m := range set {
+		scheme, err := r.NewScheme(name, m.Method())
+		if err != nil {
+			return err
+		}
+		r.schemes = append(r.schemes, scheme)
+	}
+	r.Set = set
+	r.complete = &complete
+	return nil
 }
 
 // Start implements pipeline.Starter.
-func (r *Rail) Start(ctx context.Context) error { return r.scheme.Start(ctx, r.pipeline) }
+func (r *Rail) Start(ctx context.Context) error {
+	for _, scheme := range r.schemes {
+		if err := scheme.Start(ctx, r.pipeline); err != nil {
+			return err
+		}
+	}
+	return nil
+}
 
 // Info implements pipeline.Rail.
 func (r *Rail) Info() pipeline.RailInfo {
 	info := pipeline.RailInfo{Name: name}
-	if r.Till != nil { // it is nil until Bind
-		info = r.Till.Info()
+	if r.complete != nil {
+		info = r.complete.RailInfo(name)
 	}
-	info.Protocol, info.Flow, info.SecretHeaders = protocol, pipeline.Upfront, paymentauth.SecretHeaders
+	info.Protocol = protocol
+	info.Flow = pipeline.Upfront
+	info.SecretHeaders = paymentauth.SecretHeaders
 	return info
 }
 

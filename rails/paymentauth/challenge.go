@@ -7,15 +7,19 @@ import (
 	"crypto/hmac"
 	"crypto/sha256"
 	"encoding/base64"
-	"hash"
 	"strings"
-	"sync"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 )
 
 var b64 = base64.RawURLEncoding
+
+// encode cannot fail: it is given only strings, numbers and our own JSON. Invalid UTF-8 becomes U+FFFD.
+func encode(value any) []byte {
+	raw, _ := json.Marshal(value, jsontext.AllowInvalidUTF8(true))
+	return raw
+}
 
 // Challenge holds a challenge's parameters as they appear in a header.
 type Challenge struct {
@@ -86,20 +90,17 @@ func (c *Challenge) String() string {
 }
 
 // signer derives a challenge's id from its other parameters, so that none needs to be stored.
-type signer struct{ macs sync.Pool }
+type signer struct{ secret []byte }
 
-func newSigner(secret []byte) *signer {
-	return &signer{macs: sync.Pool{New: func() any { return hmac.New(sha256.New, secret) }}}
-}
+func newSigner(secret []byte) *signer { return &signer{secret: secret} }
 
 func (s *signer) id(c *Challenge) string {
-	slots := []string{c.Realm, c.Method, c.Intent, string(c.Request), c.Expires, c.Digest, c.Header, c.Opaque}
-	if c.Header == "" {
-		slots = append(slots[:6], c.Opaque)
+	slots := []string{c.Realm, c.Method, c.Intent, string(c.Request), c.Expires, c.Digest}
+	if c.Header != "" {
+		slots = append(slots, c.Header)
 	}
-	mac := s.macs.Get().(hash.Hash)
-	defer s.macs.Put(mac)
-	mac.Reset()
+	slots = append(slots, c.Opaque)
+	mac := hmac.New(sha256.New, s.secret)
 	mac.Write([]byte(strings.Join(slots, "|")))
 	return b64.EncodeToString(mac.Sum(nil))
 }

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"time"
 
-	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/input/wire"
@@ -30,30 +29,26 @@ const (
 	inAsideHeader
 )
 
-// Decode finds a credential for the scheme's method and reads its payload into the method's own
-// type. It returns nil, nil if there is none.
-func (s *Scheme) Decode(req *pipeline.Request, payload any) (*Credential, error) {
-	c, parsed := req.Parsed.(*Credential)
-	if !parsed {
-		var err error
-		if c, err = find(&req.Wire); err != nil {
-			return nil, fault{err, "malformed-credential"}
-		} else if c == nil {
-			return nil, nil
-		}
-		req.Parsed = c
+// Decode finds a credential for the scheme's method. It returns nil, nil if there is none.
+func (s *Scheme) Decode(req *pipeline.Request) (*Credential, error) {
+	c, err := find(&req.Wire)
+	if err != nil {
+		return nil, fault{err, "malformed-credential"}
 	}
-	if c.Challenge.Method != s.method || c.Challenge.Intent != intent {
+	if c == nil || c.Challenge.Method != s.method || c.Challenge.Intent != intent {
 		return nil, nil
 	}
-	if err := wire.Unmarshal("the credential's payload", c.Payload, payload); err != nil {
-		return nil, InvalidPayload(err)
-	}
+	// A malformed binding leaves the credential without a ticket, and fails Offer.Check.
 	var bound binding
-	if wire.Decode("opaque", c.Challenge.Opaque, b64, &bound) == nil {
+	if err := wire.Decode("opaque", c.Challenge.Opaque, b64, &bound); err == nil {
 		c.ticket = bound.Ticket
 	}
 	return c, nil
+}
+
+// DecodePayload reads the payload into the method's own type.
+func (c *Credential) DecodePayload(payload any) error {
+	return wire.Unmarshal("the credential's payload", c.Payload, payload)
 }
 
 // InvalidPayload marks an error in a method's own payload.
@@ -68,7 +63,8 @@ func find(in *pipeline.Wire) (*Credential, error) {
 	collect := func(header string, at place) {
 		for _, line := range in.Header[header] {
 			if _, credentials := splitAuthorization(line); credentials != nil {
-				texts, found = append(texts, credentials...), at
+				texts = append(texts, credentials...)
+				found = at
 			}
 		}
 	}
@@ -107,20 +103,28 @@ type Receipt struct {
 	ExternalID string `json:"externalId,omitempty"`
 }
 
+type receipt struct {
+	Status      string `json:"status"`
+	Method      string `json:"method"`
+	Timestamp   string `json:"timestamp"`
+	Reference   string `json:"reference"`
+	ChallengeID string `json:"challengeId"`
+	Receipt
+}
+
 // AddReceipt reports a settled payment. The scheme has no receipt for any other.
 func (c *Credential) AddReceipt(req *pipeline.Request, tx *journal.Transaction, extra Receipt, to *pipeline.Wire) {
 	if tx.Payment.Status != journal.Settled {
 		return
 	}
-	document, _ := json.Marshal(struct { // strings always encode
-		Status      string `json:"status"`
-		Method      string `json:"method"`
-		Timestamp   string `json:"timestamp"`
-		Reference   string `json:"reference"`
-		ChallengeID string `json:"challengeId"`
-		Receipt
-	}{"success", c.Challenge.Method, tx.Payment.SettledAt.UTC().Format(time.RFC3339), tx.Payment.Reference, c.Challenge.ID, extra},
-		jsontext.AllowInvalidUTF8(true))
+	document := encode(receipt{
+		Status:      "success",
+		Method:      c.Challenge.Method,
+		Timestamp:   tx.Payment.SettledAt.UTC().Format(time.RFC3339),
+		Reference:   tx.Payment.Reference,
+		ChallengeID: c.Challenge.ID,
+		Receipt:     extra,
+	})
 	if req.Carrier&pipeline.Headers != 0 {
 		to.AddHeader(receiptHeader, b64.EncodeToString(document))
 	}

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"net/http"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -60,10 +59,8 @@ func (o *Offer) binding(req *pipeline.Request, ticket pipeline.Ticket) binding {
 	return binding{Input: b64.EncodeToString(req.Input.Digest()), Resource: o.terms.Capability.ID, Ticket: ticket}
 }
 
-// encode writes canonical JSON: the keys are in order, and no value can need escaping.
-func (b binding) encode() string {
-	return b64.EncodeToString([]byte(`{"input":"` + b.Input + `","resource":"` + b.Resource + `","ticket":"` + string(b.Ticket) + `"}`))
-}
+// encode writes canonical JSON, since the fields are declared in the order of their keys.
+func (b binding) encode() string { return b64.EncodeToString(encode(b)) }
 
 // realm is the site's host as buyers see it.
 func realm(req *pipeline.Request) string {
@@ -86,7 +83,8 @@ func (o *Offer) Challenge(req *pipeline.Request, c pipeline.Challenge, to *pipel
 	if needsAuthorization(req.Wire.Header) {
 		challenge.Header = asideHeader
 	}
-	for _, challenge.Request = range o.requests {
+	for _, request := range o.requests {
+		challenge.Request = request
 		challenge.ID = o.scheme.signer.id(&challenge)
 		if req.Carrier&pipeline.Headers != 0 {
 			to.AddHeader(challengeHeader, challenge.String())
@@ -99,7 +97,7 @@ func (o *Offer) Challenge(req *pipeline.Request, c pipeline.Challenge, to *pipel
 		to.Header[challengeHeader] = prefer(lines, accept)
 	}
 	if req.Carrier&pipeline.Headers != 0 && !slices.ContainsFunc(to.Body, func(m pipeline.Member) bool { return m.Name == "type" }) {
-		to.Body = append(to.Body, pipeline.Member{Name: "type", Value: []byte(strconv.Quote(problemType(c.Problem)))})
+		to.Body = append(to.Body, pipeline.Member{Name: "type", Value: encode(problemType(c.Problem))})
 	}
 }
 
@@ -111,33 +109,43 @@ func needsAuthorization(header http.Header) bool {
 	})
 }
 
-// addToMetadata adds to a list that other rails may have begun.
+// paymentRequired is the metadata form of an unpaid answer.
+type paymentRequired struct {
+	Status     int              `json:"httpStatus"`
+	Challenges []jsontext.Value `json:"challenges"`
+	Problem    problemDetails   `json:"problem"`
+}
+
+type problemDetails struct {
+	Type   string `json:"type"`
+	Title  string `json:"title"`
+	Status int    `json:"status"`
+	Detail string `json:"detail"`
+}
+
+// metadataChallenge has its request as an object instead of in base64.
+type metadataChallenge struct {
+	Challenge
+	Request jsontext.Value `json:"request"`
+}
+
+// addToMetadata adds to a list that other rails may have begun. It decodes only our own output,
+// which cannot fail.
 func addToMetadata(challenge Challenge, problem *pipeline.Problem, to *pipeline.Wire) {
-	var required struct {
-		Status     int              `json:"httpStatus"`
-		Challenges []jsontext.Value `json:"challenges"`
-		Problem    struct {
-			Type   string `json:"type"`
-			Title  string `json:"title"`
-			Status int    `json:"status"`
-			Detail string `json:"detail"`
-		} `json:"problem"`
-	}
-	// None of these can fail, since all of the JSON is our own.
+	var required paymentRequired
 	if earlier := to.Meta[challengeKey]; earlier != nil {
 		_ = json.Unmarshal(earlier, &required)
 	}
 	request, _ := b64.DecodeString(string(challenge.Request))
-	entry, _ := json.Marshal(struct {
-		Challenge
-		Request jsontext.Value `json:"request"`
-	}{challenge, request}, jsontext.AllowInvalidUTF8(true))
-
-	required.Status, required.Challenges = http.StatusPaymentRequired, append(required.Challenges, entry)
-	p := &required.Problem
-	p.Type, p.Title, p.Status, p.Detail = problemType(problem), http.StatusText(problem.Status), problem.Status, problem.Detail
-	document, _ := json.Marshal(required, jsontext.AllowInvalidUTF8(true))
-	to.SetMeta(challengeKey, document)
+	required.Status = http.StatusPaymentRequired
+	required.Challenges = append(required.Challenges, encode(metadataChallenge{Challenge: challenge, Request: request}))
+	required.Problem = problemDetails{
+		Type:   problemType(problem),
+		Title:  http.StatusText(problem.Status),
+		Status: problem.Status,
+		Detail: problem.Detail,
+	}
+	to.SetMeta(challengeKey, encode(required))
 }
 
 // fault is a buyer's mistake for which the scheme has a problem type.

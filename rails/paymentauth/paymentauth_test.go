@@ -94,7 +94,7 @@ func carrying(header, credential string) http.Header {
 }
 
 func check(offer *Offer, req *pipeline.Request) error {
-	credential, err := offer.scheme.Decode(req, new(struct{}))
+	credential, err := offer.scheme.Decode(req)
 	if err == nil {
 		_, err = offer.Check(req, credential)
 	}
@@ -140,7 +140,7 @@ func TestRailsShareOneListAndKeepToTheirMethod(t *testing.T) {
 	evm, card := newOffer(t, "evm", "verify", "8", time.Hour), newOffer(t, "stripe", "verify", "50", time.Hour)
 	credentials := answer(call("https://shop.example", ``, nil), evm, card)
 	req := call("https://shop.example", ``, carrying("Authorization", credentials[1]))
-	if c, err := evm.scheme.Decode(req, new(struct{})); c != nil || err != nil || check(card, req) != nil {
+	if c, err := evm.scheme.Decode(req); c != nil || err != nil || check(card, req) != nil {
 		t.Errorf("a card credential was taken by the evm rail (%v, %v), or not by its own", c, err)
 	}
 }
@@ -167,7 +167,7 @@ func FuzzCredential(f *testing.F) {
 	f.Fuzz(func(t *testing.T, before, credential string) {
 		header := http.Header{"Authorization": {before + "Payment " + b64.EncodeToString([]byte(credential))}}
 		req := call("https://shop.example", `{"a":2}`, header)
-		if c, _ := offer.scheme.Decode(req, new(struct{})); c != nil {
+		if c, _ := offer.scheme.Decode(req); c != nil {
 			if _, err := offer.Check(req, c); err == nil {
 				t.Error("accepted a credential for an input that was never challenged")
 			}

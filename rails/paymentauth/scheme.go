@@ -99,8 +99,10 @@ func Scrub(header http.Header) {
 				kept = append(kept, rest)
 			}
 		}
-		if header[name] = kept; kept == nil {
+		if kept == nil {
 			delete(header, name)
+		} else {
+			header[name] = kept
 		}
 	}
 }

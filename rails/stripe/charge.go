@@ -38,7 +38,7 @@ func (p *proof) Settle(ctx context.Context, tx *journal.Transaction) pipeline.Se
 	}
 	outcome, err := p.rail.charge(ctx, tx, due, p.Token)
 	if err != nil {
-		return p.rail.judgeFailure(err)
+		return p.rail.classifyFailure(err)
 	}
 	return outcome
 }
@@ -49,14 +49,18 @@ func (p *proof) Settle(ctx context.Context, tx *journal.Transaction) pipeline.Se
 // Stripe's idempotency layer, and say nothing of the first request.
 func (r *Rail) Resend(ctx context.Context, tx *journal.Transaction, token string) pipeline.Settlement {
 	due, err := sumOf(tx.Payment.Price)
-	if err != nil || !bytes.Equal(tx.Payment.ProofKey, tokenKey(token)) || time.Now().After(lastCharge(tx)) || !r.inquiries.Allow() {
+	if err != nil || !bytes.Equal(tx.Payment.ProofKey, tokenKey(token)) || time.Now().After(lastCharge(tx)) {
+		return pipeline.Settlement{}
+	}
+	allowed := r.inquiries.Allow()
+	if !allowed {
 		return pipeline.Settlement{}
 	}
 	ctx, cancel := context.WithTimeout(ctx, r.Info().SettleTimeout)
 	defer cancel()
 	outcome, err := r.charge(ctx, tx, due, token)
 	if answer, ok := errors.AsType[*apiError](err); ok && answer.isCardError() {
-		return r.judgeFailure(err)
+		return r.classifyFailure(err)
 	}
 	return outcome
 }
@@ -79,7 +83,7 @@ func (r *Rail) charge(ctx context.Context, tx *journal.Transaction, due sum, tok
 	if err := r.client.post(ctx, &intent, "payment_intents", "charge_"+tx.ID, form); err != nil {
 		return pipeline.Settlement{}, err
 	}
-	return r.cancelIfActionRequired(ctx, &intent).judge(due), nil
+	return r.cancelIfActionRequired(ctx, &intent).classify(due), nil
 }
 
 // cancelIfActionRequired ends a PaymentIntent that waits for the cardholder, who could otherwise
@@ -102,27 +106,28 @@ func (r *Rail) cancelIfActionRequired(ctx context.Context, intent *paymentIntent
 	return cancelled
 }
 
-// judge reads a PaymentIntent's state.
-func (i *paymentIntent) judge(due sum) pipeline.Settlement {
+// classify reads a PaymentIntent's state.
+func (i *paymentIntent) classify(due sum) pipeline.Settlement {
 	found := pipeline.Settlement{Reference: i.ID, Reason: "the PaymentIntent's status is " + i.Status}
 	switch {
 	case i.ID == "" || (sum{i.Amount, i.Currency}) != due:
 		found.Reason = "the PaymentIntent is not for the price"
 	case i.Status == "succeeded":
-		found.Verdict, found.Reason = pipeline.Settled, ""
+		found.Verdict = pipeline.Settled
+		found.Reason = ""
 	case i.Status == "requires_payment_method" || i.Status == "canceled":
 		found.Verdict = pipeline.Refused
 	}
 	return found
 }
 
-// judgeFailure reads the failure of a call that moves money. No earlier call with its key has an
+// classifyFailure reads the failure of a call that moves money. No earlier call with its key has an
 // unknown outcome, so an answer from ahead of Stripe's idempotency layer is conclusive too.
 //
 //	a card error, or a complaint about the token             refused
 //	never connected; any other 400, 401, 403, 404 or 429     not sent
 //	no answer, 5xx, 409, an idempotency error, anything else unknown
-func (r *Rail) judgeFailure(err error) pipeline.Settlement {
+func (r *Rail) classifyFailure(err error) pipeline.Settlement {
 	outcome := pipeline.Settlement{Reason: err.Error()}
 	answer, answered := errors.AsType[*apiError](err)
 	if answered && answer.Intent != nil {
@@ -133,9 +138,11 @@ func (r *Rail) judgeFailure(err error) pipeline.Settlement {
 		outcome.Verdict = pipeline.NotSent
 	case !answered || answer.Type == "idempotency_error":
 	case answer.isCardError():
-		outcome.Verdict, outcome.Reason = pipeline.Refused, cmp.Or(answer.Code, "card_declined")
+		outcome.Verdict = pipeline.Refused
+		outcome.Reason = cmp.Or(answer.Code, "card_declined")
 	case answer.Status == http.StatusBadRequest && answer.Param == r.tokenParameter && answer.Code != "parameter_unknown":
-		outcome.Verdict, outcome.Reason = pipeline.Refused, "Stripe did not accept the shared payment token"
+		outcome.Verdict = pipeline.Refused
+		outcome.Reason = "Stripe did not accept the shared payment token"
 	case slices.Contains(notProcessed, answer.Status):
 		outcome.Verdict = pipeline.NotSent
 	}
@@ -153,11 +160,11 @@ func (r *Rail) Refund(ctx context.Context, tx *journal.Transaction) pipeline.Set
 	}
 	var earlier page[refund]
 	if err := r.inquire(ctx, &earlier, "refunds", url.Values{"payment_intent": {tx.Payment.Reference}, "limit": {"100"}}); err != nil {
-		return judgeRefundFailure(err, pipeline.Unknown)
+		return classifyRefundFailure(err, pipeline.Unknown)
 	}
 	var returned int64
 	for _, refund := range earlier.Data {
-		outcome := refund.judge()
+		outcome := refund.classify()
 		if outcome.Verdict == pipeline.Settled {
 			returned += refund.Amount
 		}
@@ -171,14 +178,14 @@ func (r *Rail) Refund(ctx context.Context, tx *journal.Transaction) pipeline.Set
 	key := "refund_" + tx.ID + "_" + strconv.Itoa(len(earlier.Data))
 	form := url.Values{"payment_intent": {tx.Payment.Reference}, "metadata[" + transactionKey + "]": {tx.ID}}
 	if err := r.client.post(ctx, &made, "refunds", key, form); err != nil {
-		return judgeRefundFailure(err, r.judgeFailure(err).Verdict)
+		return classifyRefundFailure(err, r.classifyFailure(err).Verdict)
 	}
-	return made.judge()
+	return made.classify()
 }
 
-// judgeRefundFailure calls a refund refused when Stripe finds fault with the payment itself, as
+// classifyRefundFailure calls a refund refused when Stripe finds fault with the payment itself, as
 // with one that is disputed or that it does not know. Asking again would never end.
-func judgeRefundFailure(err error, otherwise pipeline.Verdict) pipeline.Settlement {
+func classifyRefundFailure(err error, otherwise pipeline.Verdict) pipeline.Settlement {
 	answer, answered := errors.AsType[*apiError](err)
 	switch {
 	case !answered:
@@ -190,11 +197,12 @@ func judgeRefundFailure(err error, otherwise pipeline.Verdict) pipeline.Settleme
 	return pipeline.Settlement{Verdict: otherwise, Reason: err.Error()}
 }
 
-func (f *refund) judge() pipeline.Settlement {
+func (f *refund) classify() pipeline.Settlement {
 	outcome := pipeline.Settlement{Reference: f.ID, Reason: "the refund's status is " + f.Status}
 	switch f.Status {
 	case "succeeded":
-		outcome.Verdict, outcome.Reason = pipeline.Settled, ""
+		outcome.Verdict = pipeline.Settled
+		outcome.Reason = ""
 	case "failed", "canceled":
 		outcome.Verdict = pipeline.Refused
 	}

@@ -48,7 +48,7 @@ func (r *Rail) Investigate(ctx context.Context, tx *journal.Transaction) (pipeli
 	case err != nil:
 		return pipeline.Settlement{}, err
 	case intent != nil:
-		return r.cancelIfActionRequired(ctx, intent).judge(due), nil
+		return r.cancelIfActionRequired(ctx, intent).classify(due), nil
 	case overdue:
 		return pipeline.Settlement{Verdict: pipeline.Refused, Reason: "Stripe has no record of the charge"}, nil
 	}

@@ -40,8 +40,10 @@ func (r *Rail) Offer(terms pipeline.Terms) (_ pipeline.Offer, err error) {
 			return nil, err
 		}
 		asked := request{Amount: strconv.FormatInt(due.minorUnits, 10), Currency: due.currency}
-		asked.Details.NetworkID, asked.Details.MethodTypes = r.profile, []string{"card"}
-		o.sums, requests = append(o.sums, due), append(requests, asked)
+		asked.Details.NetworkID = r.profile
+		asked.Details.MethodTypes = []string{"card"}
+		o.sums = append(o.sums, due)
+		requests = append(requests, asked)
 	}
 	o.Offer, err = r.scheme.Offer(terms, requests)
 	return o, err
@@ -59,15 +61,22 @@ type proof struct {
 var tokenSyntax = regexp.MustCompile(`^[\w-]{1,255}$`)
 
 // Decode implements pipeline.Rail.
-func (r *Rail) Decode(req *pipeline.Request) (_ pipeline.Proof, err error) {
+func (r *Rail) Decode(req *pipeline.Request) (pipeline.Proof, error) {
 	p := &proof{rail: r}
 	if instrument := req.Instrument; instrument != nil {
 		if instrument.Type != pipeline.InstrumentSharedToken {
 			return nil, nil
 		}
 		p.Token = instrument.Token
-	} else if p.credential, err = r.scheme.Decode(req, p); p.credential == nil {
-		return nil, err
+	} else {
+		credential, err := r.scheme.Decode(req)
+		if credential == nil {
+			return nil, err
+		}
+		if err := credential.DecodePayload(p); err != nil {
+			return nil, paymentauth.InvalidPayload(err)
+		}
+		p.credential = credential
 	}
 	const longestExternalID = 255
 	if !tokenSyntax.MatchString(p.Token) || len(p.ExternalID) > longestExternalID {

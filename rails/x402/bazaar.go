@@ -16,8 +16,9 @@ import (
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
 )
 
-// listings remembers each capability's bazaar extensions, since a price that depends on the
-// input makes a new offer for every call.
+// listings remembers the bazaar extensions of each route and tool. They are made on first use, so
+// that a site with thousands of capabilities loads quickly, and kept by the rail, since a price that
+// depends on the input makes a new offer for every call.
 type listings struct{ bySubject sync.Map }
 
 // subject is what a listing describes: a capability's route or, if it is set, its tool.
@@ -94,18 +95,12 @@ type schema struct {
 }
 
 func parseSchema(raw jsontext.Value) (s schema) {
-	if json.Unmarshal(raw, &s) != nil {
+	if err := json.Unmarshal(raw, &s); err != nil {
 		return schema{} // absent, or the schema "true"
 	}
 	delete(s.Keywords, "$id")
 	delete(s.Keywords, "$schema")
 	return s
-}
-
-// encode cannot fail: it is given only strings and JSON that has been parsed.
-func encode(value any) jsontext.Value {
-	raw, _ := json.Marshal(value, json.Deterministic(true))
-	return raw
 }
 
 func object(properties members, required ...string) schema {

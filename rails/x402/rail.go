@@ -3,7 +3,6 @@
 package x402
 
 import (
-	"context"
 	"errors"
 	"net/http"
 
@@ -11,15 +10,20 @@ import (
 	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/config/settings"
-	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/rails/evm"
-	"github.com/caddyagentcommerce/caddy-agent-commerce/rails/facilitator"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/rails/evm/eip3009"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/rails/mechanism"
 )
 
 func init() { caddy.RegisterModule(Rail{}) }
 
 const name = "x402"
+
+// families lists the mechanisms that the rail can be paid by.
+var families = mechanism.Families[mechanism.X402]{
+	evm.Family(eip3009.X402),
+}
 
 // The protocol's headers.
 const (
@@ -39,39 +43,16 @@ const (
 
 // Rail takes x402 payments.
 type Rail struct {
-	evm.Config
+	mechanism.Config
 	// Bazaar adds the bazaar extension, by which facilitators list a capability, with its route and
 	// schemas, in their public directories. Default: only if the rail is live.
 	Bazaar bool `json:"bazaar,omitempty"`
 	// NoBazaar leaves the extension out, even if the rail is live.
 	NoBazaar bool `json:"no_bazaar,omitempty"`
 
-	*evm.Till `json:"-"`
-	schemes   []scheme
-	listings  *listings
-}
-
-// scheme is one kind of x402 payment, such as "exact" by EIP-3009. Each lives in a file of its own.
-type scheme interface {
-	// options lists what the scheme adds to a challenge's "accepts".
-	options(pipeline.Terms) ([]option, error)
-	// decode returns nil, nil for a payment of another scheme.
-	decode(*envelope) (payment, error)
-}
-
-// option is one way to pay for a capability.
-type option struct {
-	facilitator.Requirements
-	// v1Network is the network's name in version 1; empty if those buyers cannot use the option.
-	v1Network string
-	// verify is as Offer.Verify. members are as in facilitator.Body.
-	verify func(ctx context.Context, p payment, members []byte) (journal.Payment, error)
-}
-
-// payment is a scheme's decoded payload.
-type payment interface {
-	ReplayKey() []byte
-	Settle(context.Context, *journal.Transaction) pipeline.Settlement
+	mechanism.Set[mechanism.X402] `json:"-"`
+	// listings is nil unless the site is offered to public directories.
+	listings *listings
 }
 
 // CaddyModule implements caddy.Module.
@@ -79,11 +60,11 @@ func (Rail) CaddyModule() caddy.ModuleInfo {
 	return caddy.ModuleInfo{ID: "http.agent_commerce.rails." + name, New: func() caddy.Module { return new(Rail) }}
 }
 
-// UnmarshalCaddyfile reads the settings of evm.Config, and:
+// UnmarshalCaddyfile reads the settings of mechanism.Config, and:
 //
 //	bazaar on|off
 func (r *Rail) UnmarshalCaddyfile(d *caddyfile.Dispenser) error {
-	block := r.Settings()
+	block := families.Settings(&r.Config)
 	block["bazaar"] = settings.Value("on or off", func(text string) bool {
 		r.Bazaar = text == "on"
 		r.NoBazaar = text == "off"
@@ -93,24 +74,21 @@ func (r *Rail) UnmarshalCaddyfile(d *caddyfile.Dispenser) error {
 }
 
 // Provision implements caddy.Provisioner.
-func (r *Rail) Provision(caddy.Context) (err error) {
+func (r *Rail) Provision(caddy.Context) error {
 	if r.Bazaar && r.NoBazaar {
 		return errors.New("both bazaar and no_bazaar are set; keep one")
 	}
-	if r.Till, err = r.Open(name); err != nil {
+	set, err := families.Open(name, r.Config)
+	if err != nil {
 		return err
 	}
-	r.schemes = []scheme{exactEIP3009{r.Till}}
-	r.listings = new(listings)
+	r.Set = set
+	// A test site is listed only if the merchant asks: whoever found it would be served for worthless money.
+	if r.Bazaar || r.Live && !r.NoBazaar {
+		r.listings = new(listings)
+	}
 	return nil
 }
-
-// listed reports whether the site is offered to public directories. A test site is not, unless the
-// merchant asks: whoever found it there would be served for worthless money.
-func (r *Rail) listed() bool { return r.Bazaar || r.Live && !r.NoBazaar }
-
-// ChainConfig returns the settings that the mpp rail takes as its defaults.
-func (r *Rail) ChainConfig() evm.Config { return r.Config }
 
 var secretHeaders = []string{challengeHeader, proofHeader, receiptHeader, proofHeaderV1, receiptHeaderV1}
 
@@ -120,8 +98,10 @@ var protocol = pipeline.Protocol{Name: name, Versions: []string{"2", "1"}, Limit
 
 // Info implements pipeline.Rail.
 func (r *Rail) Info() pipeline.RailInfo {
-	info := r.Till.Info()
-	info.Protocol, info.Flow, info.SecretHeaders = protocol, pipeline.Authorization, secretHeaders
+	info := r.RailInfo(name)
+	info.Protocol = protocol
+	info.Flow = pipeline.Authorization
+	info.SecretHeaders = secretHeaders
 	return info
 }
 

@@ -111,7 +111,7 @@ func paymentV1(payload string) string {
 
 func TestChallengeSpeaksBothVersions(t *testing.T) {
 	s := newShop(t, "network base-sepolia arbitrum-sepolia\nbazaar on")
-	// Each length of schema leaves the precomputed base64 at another alignment.
+	// Each length of schema gives the base64 another padding.
 	for _, input := range []string{`{"title":"a"}`, `{"title":"ab"}`, `{"title":"abc"}`} {
 		offer := s.offer(t, pipeline.Capability{Description: `"R&D"`, Input: []byte(input)}, pipeline.Authorization)
 		to, header := challenge(offer, call(pipeline.Headers, `https://shop.example/verify?q="`), pipeline.PaymentRequired, "Pay.")

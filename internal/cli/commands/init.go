@@ -17,6 +17,8 @@ import (
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/money"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/rails/evm"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/rails/facilitator"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/rails/mechanism"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/route"
 )
 
@@ -179,14 +181,14 @@ func (s *starter) checkPayment() error {
 	if s.PayTo == "" {
 		return errors.New("--pay-to: give the wallet address that receives the payments")
 	}
-	till, err := evm.Config{
-		Networks: []evm.NetworkConfig{{Name: s.Network}},
-		Access:   evm.Access{PayTo: s.PayTo, Facilitator: &evm.FacilitatorConfig{URL: s.Facilitator}, RPC: s.RPC},
-	}.Open("x402")
+	acceptor, err := evm.Open("x402", mechanism.Config{
+		Networks: []mechanism.NetworkConfig{{Name: s.Network}},
+		Access:   mechanism.Access{PayTo: s.PayTo, Facilitator: &facilitator.Config{URL: s.Facilitator}, RPC: s.RPC},
+	})
 	if err != nil {
 		return fmt.Errorf("these flags do not make a test-network rail: %w", err)
 	}
-	token := till.Networks[0].Token
+	token := acceptor.Networks[0].Token
 	amount, currency, _ := strings.Cut(s.Price, " ")
 	price, err := money.ParsePrice(amount, cmp.Or(strings.TrimSpace(currency), token.Currency))
 	if err == nil && price.Currency != token.Currency {

@@ -1,12 +1,13 @@
-package evm
+package mechanism
 
 import (
 	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/config/settings"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/rails/facilitator"
 )
 
-// Settings returns the Caddyfile grammar of the configuration:
+// Settings returns the Caddyfile grammar that fills in a configuration:
 //
 //	network <name...> {
 //		asset <currency> <address> {
@@ -27,9 +28,9 @@ import (
 //	confirmations  <blocks>
 //	settle_timeout <duration>
 //	live
-func (c *Config) Settings() settings.Block {
+func (f Families[M]) Settings(c *Config) settings.Block {
 	block := c.Access.settings()
-	block["network"] = settings.Repeated(c.parseNetwork)
+	block["network"] = settings.Repeated(func(d *caddyfile.Dispenser) error { return f.parseNetwork(d, c) })
 	block["settle_timeout"] = settings.Duration(&c.SettleTimeout)
 	block["live"] = settings.Flag(&c.Live)
 	return block
@@ -42,7 +43,7 @@ func (a *Access) settings() settings.Block {
 		"rpc_rate":      settings.Int(&a.RPCRate, 1),
 		"confirmations": settings.Int(&a.Confirmations, 1),
 		"facilitator": settings.Once(func(d *caddyfile.Dispenser) error {
-			f := new(FacilitatorConfig)
+			f := new(facilitator.Config)
 			a.Facilitator = f
 			if err := settings.Args(d, &f.URL); err != nil {
 				return err
@@ -55,13 +56,13 @@ func (a *Access) settings() settings.Block {
 	}
 }
 
-func (c *Config) parseNetwork(d *caddyfile.Dispenser) error {
+func (f Families[M]) parseNetwork(d *caddyfile.Dispenser, c *Config) error {
 	names := d.RemainingArgs()
 	if len(names) == 0 {
 		return d.Err("network needs a name, such as base-sepolia")
 	}
 	for _, name := range names {
-		if _, err := findChain(name); err != nil {
+		if _, _, err := f.find(name); err != nil {
 			return d.Errf("network %s: %v", name, err)
 		}
 	}
@@ -76,7 +77,8 @@ func (c *Config) parseNetwork(d *caddyfile.Dispenser) error {
 	if len(names) > 1 && (network.RPC != "" || network.Asset != nil || network.Explorer != "") {
 		return d.Err("rpc, asset and explorer belong to one chain; give each network a line and a block of its own")
 	}
-	for _, network.Name = range names {
+	for _, name := range names {
+		network.Name = name
 		c.Networks = append(c.Networks, network)
 	}
 	return nil

@@ -1,0 +1,48 @@
+package evm
+
+import (
+	"math/big"
+	"slices"
+
+	"github.com/ethereum/go-ethereum/common"
+	"github.com/ethereum/go-ethereum/crypto"
+)
+
+// Keccak hashes a text, such as an event's signature or an EIP-712 type.
+func Keccak(text string) common.Hash { return crypto.Keccak256Hash([]byte(text)) }
+
+// Word pads an address to the 32 bytes that it takes in a call, an event or a signed message.
+func Word(address common.Address) common.Hash { return common.BytesToHash(address[:]) }
+
+// HashStruct is EIP-712's hashStruct, for fields that are already encoded.
+func HashStruct(structType string, fields ...common.Hash) common.Hash {
+	encoded := Keccak(structType).Bytes()
+	for _, field := range fields {
+		encoded = append(encoded, field[:]...)
+	}
+	return crypto.Keccak256Hash(encoded)
+}
+
+// TokenDomain is the separator of the EIP-712 domain in which the token's holders sign.
+func (n *Network) TokenDomain() common.Hash {
+	chainID := common.BigToHash(new(big.Int).SetUint64(n.ChainID))
+	return HashStruct("EIP712Domain(string name,string version,uint256 chainId,address verifyingContract)",
+		Keccak(n.Token.Name), Keccak(n.Token.Version), chainID, Word(n.Token.Address))
+}
+
+// IsBy reports whether the account's own key signed the EIP-712 message. That is never so for a
+// smart wallet, whose signature only the chain can check.
+func (s Signature) IsBy(account common.Address, domain, message common.Hash) bool {
+	if len(s) != crypto.SignatureLength {
+		return false
+	}
+	// Wallets write the recovery id as 27 or 28, and the library takes 0 or 1.
+	const recoveryIDBase = 27
+	signature := slices.Clone(s)
+	if signature[crypto.RecoveryIDOffset] >= recoveryIDBase {
+		signature[crypto.RecoveryIDOffset] -= recoveryIDBase
+	}
+	digest := crypto.Keccak256([]byte("\x19\x01"), domain[:], message[:])
+	key, err := crypto.SigToPub(digest, signature)
+	return err == nil && crypto.PubkeyToAddress(*key) == account
+}

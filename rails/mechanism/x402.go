@@ -1,0 +1,57 @@
+package mechanism
+
+import (
+	"context"
+	"errors"
+
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/rails/facilitator"
+)
+
+// X402 is a mechanism that the x402 rail can list.
+type X402 interface {
+	Mechanism
+	// Offer is as pipeline.Rail.Offer. It leaves out the prices that the mechanism does not take.
+	Offer(pipeline.Terms) (X402Offer, error)
+	// Decode checks syntax only. It returns nil, nil for another mechanism's payment.
+	Decode(*X402Payment) (X402Proof, error)
+}
+
+// X402Offer is a mechanism's part of an x402 offer.
+type X402Offer interface {
+	// Accepts lists the ways to pay, the preferred first. It is called for every challenge, so it
+	// can name what is learned only after start-up, such as a facilitator's address.
+	Accepts() []X402Option
+	// Verify is as pipeline.Offer.Verify. The details are for the facilitator.
+	Verify(ctx context.Context, proof X402Proof, details facilitator.Details) (journal.Payment, error)
+}
+
+// X402Option is one entry of a challenge's "accepts".
+type X402Option struct {
+	facilitator.Requirements
+	// NetworkV1 is the network's name in version 1, or empty if those buyers cannot use the option.
+	NetworkV1 string
+}
+
+// X402Payment is a buyer's payment in either version, without its extensions.
+type X402Payment struct {
+	Version  int                      `json:"x402Version"`
+	Payload  jsontext.Value           `json:"payload"`
+	Accepted facilitator.Requirements `json:"accepted"`
+	// Version 1 has these two instead of Accepted.
+	SchemeV1  string `json:"scheme"`
+	NetworkV1 string `json:"network"`
+}
+
+// X402Proof is a decoded X402Payment.
+type X402Proof interface {
+	Proof
+	// Network returns the CAIP-2 id of the network that the buyer chose.
+	Network() string
+}
+
+// ErrNotOffered is the answer to an x402 payment that is for none of the options.
+var ErrNotOffered = errors.New("the payment's scheme, network, asset or terms match none of the offers")

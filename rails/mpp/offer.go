@@ -1,0 +1,68 @@
+package mpp
+
+import (
+	"context"
+
+	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/rails/mechanism"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/rails/paymentauth"
+)
+
+// offer has a part for each of the rail's mechanisms, in the same order.
+type offer []offerPart
+
+type offerPart struct {
+	mechanism  mechanism.MPPOffer
+	challenges *paymentauth.Offer
+}
+
+// Offer implements pipeline.Rail.
+func (r *Rail) Offer(terms pipeline.Terms) (pipeline.Offer, error) {
+	var o offer
+	room := maxChallenges
+	for i, m := range r.Set {
+		offered, err := m.Offer(terms)
+		if err != nil {
+			return nil, err
+		}
+		requests := offered.Requests()
+		requests = requests[:min(len(requests), room)]
+		room -= len(requests)
+		challenges, err := r.schemes[i].Offer(terms, requests)
+		if err != nil {
+			return nil, err
+		}
+		o = append(o, offerPart{mechanism: offered, challenges: challenges})
+	}
+	return o, nil
+}
+
+// Challenge implements pipeline.Offer.
+func (o offer) Challenge(req *pipeline.Request, c pipeline.Challenge, to *pipeline.Wire) {
+	for _, part := range o {
+		part.challenges.Challenge(req, c, to)
+	}
+}
+
+// Advertise implements pipeline.Advertiser.
+func (o offer) Advertise() []pipeline.Advertisement {
+	var all []pipeline.Advertisement
+	for _, part := range o {
+		all = append(all, part.challenges.Advertise()...)
+	}
+	return all
+}
+
+// Verify implements pipeline.Offer.
+func (o offer) Verify(ctx context.Context, req *pipeline.Request, decoded pipeline.Proof) (journal.Payment, error) {
+	p := decoded.(*proof)
+	part := o[p.mechanism]
+	chosen, err := part.challenges.Check(req, p.credential)
+	if err != nil {
+		return journal.Payment{}, err
+	}
+	return part.mechanism.Verify(ctx, p.Proof, chosen)
+}
+
+var _ pipeline.Advertiser = offer{}

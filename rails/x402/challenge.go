@@ -1,0 +1,157 @@
+package x402
+
+import (
+	"encoding/base64"
+	"strings"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/rails/facilitator"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/rails/mechanism"
+)
+
+// paymentRequired is a version 2 challenge.
+type paymentRequired struct {
+	Version    int                        `json:"x402Version"`
+	Accepts    []facilitator.Requirements `json:"accepts"`
+	Extensions map[string]jsontext.Value  `json:"extensions"`
+	Resource   facilitator.Resource       `json:"resource"`
+	Error      string                     `json:"error"`
+}
+
+// requirementsV1 is one entry of a version 1 challenge's "accepts".
+type requirementsV1 struct {
+	Scheme            string         `json:"scheme"`
+	Network           string         `json:"network"`
+	Amount            string         `json:"maxAmountRequired"`
+	Asset             string         `json:"asset"`
+	PayTo             string         `json:"payTo"`
+	MaxTimeoutSeconds int64          `json:"maxTimeoutSeconds"`
+	Extra             jsontext.Value `json:"extra"`
+	Description       string         `json:"description"`
+	MimeType          string         `json:"mimeType"`
+	Resource          string         `json:"resource"`
+}
+
+func newChallenge(
+	options []mechanism.X402Option, resource facilitator.Resource, ticket pipeline.Ticket, reason string,
+) *paymentRequired {
+	required := &paymentRequired{Version: 2, Extensions: ownExtensions(ticket), Resource: resource, Error: reason}
+	for _, option := range options {
+		required.Accepts = append(required.Accepts, option.Requirements)
+	}
+	return required
+}
+
+// Challenge implements pipeline.Offer.
+func (o *offer) Challenge(req *pipeline.Request, c pipeline.Challenge, to *pipeline.Wire) {
+	carrier := challengeCarrier(req, c.Problem)
+	if carrier == 0 {
+		return
+	}
+	options := o.options()
+	required := newChallenge(options, o.resource(resourceURL(req)), c.Ticket, shortReason(c.Problem))
+	added := addGuestExtensions(required.Extensions, c.Extensions, maxChallenge-o.size)
+	o.addListing(required.Extensions, req, o.size+added)
+
+	document := encode(required)
+	if carrier&pipeline.Headers != 0 {
+		to.AddHeader(challengeHeader, base64.StdEncoding.EncodeToString(document))
+	}
+	if carrier&pipeline.Metadata != 0 {
+		to.SetMeta(ChallengeKey, []byte(document))
+		to.Body = append(to.Body, required.members()...)
+	} else {
+		to.Body = append(to.Body, required.membersV1(options)...)
+	}
+}
+
+// challengeCarrier returns the places where a challenge goes, if any.
+func challengeCarrier(req *pipeline.Request, problem *pipeline.Problem) pipeline.Carrier {
+	carrier := req.Carrier
+	if carrier&pipeline.Status != 0 {
+		carrier = pipeline.Headers
+	}
+	if problem.Code != pipeline.PaymentRefused {
+		return carrier
+	}
+	// Over HTTP the receipt alone reports a refusal. In metadata, x402 challenges its own buyer again.
+	if req.Rail != name {
+		return 0
+	}
+	return carrier & pipeline.Metadata
+}
+
+// members repeats the whole challenge for the answer's document, where clients that pay in metadata read it.
+func (r *paymentRequired) members() []pipeline.Member {
+	return []pipeline.Member{
+		member("accepts", r.Accepts),
+		member("error", r.Error),
+		member("extensions", r.Extensions),
+		member("resource", r.Resource),
+		member("x402Version", r.Version),
+	}
+}
+
+// membersV1 repeats the terms for HTTP clients that read them from the body. Those speak version 1,
+// so version 2 appears there only when no network has a version 1 name.
+func (r *paymentRequired) membersV1(options []mechanism.X402Option) []pipeline.Member {
+	var accepts []requirementsV1
+	for _, option := range options {
+		if option.NetworkV1 == "" {
+			continue
+		}
+		accepts = append(accepts, requirementsV1{
+			Scheme:            option.Scheme,
+			Network:           option.NetworkV1,
+			Amount:            option.Amount,
+			Asset:             option.Asset,
+			PayTo:             option.PayTo,
+			MaxTimeoutSeconds: option.MaxTimeoutSeconds,
+			Extra:             option.Extra,
+			Description:       r.Resource.Description,
+			Resource:          r.Resource.URL,
+		})
+	}
+	if len(accepts) == 0 {
+		return []pipeline.Member{member("x402Version", r.Version), member("error", r.Error), member("accepts", r.Accepts)}
+	}
+	return []pipeline.Member{member("x402Version", 1), member("error", r.Error), member("accepts", accepts)}
+}
+
+func member(name string, value any) pipeline.Member {
+	return pipeline.Member{Name: name, Value: []byte(encode(value))}
+}
+
+// resourceURL returns the request's URL. It is only a label, so one that is too long loses its
+// query, and then its path.
+func resourceURL(req *pipeline.Request) string {
+	withoutQuery, _, _ := strings.Cut(req.URL, "?")
+	for _, url := range []string{req.URL, withoutQuery} {
+		if fits(url, maxURL) {
+			return url
+		}
+	}
+	base := req.Caller.BaseURL
+	return base[:min(len(base), maxURL-len(`"/"`))] + "/"
+}
+
+// shortReason says why the buyer is challenged. The answer's own document has it in full.
+func shortReason(problem *pipeline.Problem) string {
+	if fits(problem.Detail, maxError) {
+		return problem.Detail
+	}
+	return string(problem.Code)
+}
+
+// fits reports whether a text takes at most size bytes as JSON.
+func fits(text string, size int) bool { return len(text) < size && len(encode(text)) <= size }
+
+// encode cannot fail: it is given only strings, numbers and JSON that has been parsed. Invalid
+// UTF-8 becomes U+FFFD.
+func encode(value any) jsontext.Value {
+	raw, _ := json.Marshal(value, json.Deterministic(true), jsontext.AllowInvalidUTF8(true))
+	return raw
+}
