@@ -53,7 +53,7 @@ func (a *App) Add(site *Site) error {
 		if site.Definition == "" || other.Definition != site.Definition {
 			return fmt.Errorf("two sites on one journal are named %q, and would share purchases: give each its own \"site\"", site.Name())
 		}
-		site.twin = true
+		site.replica = true
 	}
 	site.started = make(chan struct{})
 	a.sites = append(a.sites, site)
@@ -64,7 +64,7 @@ func (a *App) Add(site *Site) error {
 func (a *App) Sites() []*Site {
 	var sites []*Site
 	for _, site := range a.sites {
-		if !site.twin {
+		if !site.replica {
 			sites = append(sites, site)
 		}
 	}
@@ -73,7 +73,6 @@ func (a *App) Sites() []*Site {
 
 // Start opens the journals for serving and starts the guests' background work.
 func (a *App) Start() error {
-	makeHeadroom(a.sites)
 	var ctx context.Context
 	ctx, a.stop = context.WithCancel(context.Background())
 	if err := a.open(ctx); err != nil {
@@ -83,7 +82,7 @@ func (a *App) Start() error {
 		site.journal.hold()
 		go func() {
 			defer site.journal.release()
-			if len(site.unstarted) > 0 && !site.awaitJournal(ctx) || site.twin {
+			if len(site.unstarted) > 0 && !site.awaitJournal(ctx) || site.replica {
 				return
 			}
 			var runners sync.WaitGroup

@@ -20,7 +20,8 @@ type Site struct {
 	// Definition is equal for the copies of one named site, and empty for a site without a name.
 	Definition string
 
-	twin    bool
+	// replica is set on each further copy of a site that listens on several ports.
+	replica bool
 	started chan struct{}
 	journal *sharedJournal
 	ready   bool
