@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
-	"reflect"
 
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/caddyconfig"
@@ -15,6 +14,7 @@ import (
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/config/settings"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/config/shorthand"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/host/private"
 )
 
 const directive = "agent_commerce"
@@ -79,7 +79,11 @@ func parseDirective(helper httpcaddyfile.Helper) ([]httpcaddyfile.ConfigValue, e
 		return nil, err
 	}
 	if h.Site == "" {
-		h.Site = p.siteName(h.PublicURL)
+		address, err := private.SiteAddress(helper)
+		if err != nil {
+			return nil, p.WrapErr(err)
+		}
+		h.Site = p.siteName(address, h.PublicURL)
 	}
 	return p.NewRoute(nil, h), nil
 }
@@ -192,13 +196,8 @@ func (p parser) addMatchers(into *caddyhttp.RawMatcherSets) error {
 
 // siteName is the host name that buyers see. It leaves the port out, so that a
 // site keeps its records when it moves, unless an earlier block has that name.
-func (p parser) siteName(publicURL string) string {
-	// Caddy does not tell a directive which site block it is in.
-	keys := reflect.ValueOf(p.Helper).FieldByName("parentBlock").FieldByName("Keys")
-	var address httpcaddyfile.Address
-	if keys.Len() > 0 {
-		address, _ = httpcaddyfile.ParseAddress(keys.Index(0).FieldByName("Text").String()) // Caddy reports a bad one
-	}
+func (p parser) siteName(siteAddress, publicURL string) string {
+	address, _ := httpcaddyfile.ParseAddress(siteAddress) // Caddy reports a bad one
 	host := address.Normalize().Host
 	if public, err := parsePublicURL(publicURL); err == nil {
 		host = public.Hostname()

@@ -2,16 +2,16 @@
 package accesslog
 
 import (
-	"fmt"
 	"maps"
 	"net/http"
-	"reflect"
 	"regexp"
 	"slices"
 
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 	"go.uber.org/zap"
 	"go.uber.org/zap/zapcore"
+
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/host/private"
 )
 
 // Redact makes the server's logs omit the headers, for every request. It must be
@@ -22,19 +22,21 @@ import (
 // for itself would miss requests that an earlier directive refuses. So the
 // server's own loggers, which are not exported, are wrapped in place.
 func Redact(server *caddyhttp.Server, headers []string) error {
-	for _, name := range []string{"accessLogger", "errorLogger"} {
-		field := reflect.ValueOf(server).Elem().FieldByName(name)
-		if !field.IsValid() || field.Type() != reflect.TypeFor[*zap.Logger]() {
-			return fmt.Errorf("cannot keep payment proofs out of the logs of this version of Caddy, which has no %s: use a supported one", name)
+	loggers, err := private.Loggers(server)
+	if err != nil {
+		return err
+	}
+	wrap := zap.WrapCore(func(core zapcore.Core) zapcore.Core {
+		wrapped, ok := core.(redacting) // by another site on this server
+		if !ok {
+			return redacting{core, headers}
 		}
-		if logger := (*zap.Logger)(field.UnsafePointer()); logger != nil {
-			*logger = *logger.WithOptions(zap.WrapCore(func(core zapcore.Core) zapcore.Core {
-				if wrapped, ok := core.(redacting); ok { // by another site on this server
-					return redacting{wrapped.Core, slices.Compact(slices.Sorted(slices.Values(slices.Concat(wrapped.headers, headers))))}
-				}
-				return redacting{core, headers}
-			}))
-		}
+		all := slices.Concat(wrapped.headers, headers)
+		slices.Sort(all)
+		return redacting{wrapped.Core, slices.Compact(all)}
+	})
+	for _, logger := range loggers {
+		*logger = *logger.WithOptions(wrap)
 	}
 	return nil
 }

@@ -12,13 +12,12 @@ import (
 	"net/http"
 	"net/url"
 	"strconv"
-	"strings"
-	"time"
 
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp/reverseproxy"
 
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/host/private"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
 )
 
@@ -35,6 +34,8 @@ type Backend struct {
 	Gateway caddyhttp.MiddlewareHandler
 	// Host is the Host of requests made in the background.
 	Host string
+	// Exempt returns the matchers of the requests for a capability that go to the backend unpaid.
+	Exempt func(*pipeline.Capability) caddyhttp.MatcherSets
 }
 
 // Send implements pipeline.Backend.
@@ -92,30 +93,33 @@ func (b *Backend) prepare(ctx context.Context, req *pipeline.BackendRequest, w h
 		return PrepareUnserved(ctx, &r, replacer, w, b.Server), nil
 	}
 	outer := req.Caller.HTTP
-	r.Host, r.RemoteAddr, r.TLS = outer.Host, outer.RemoteAddr, outer.TLS
-	prepared := caddyhttp.PrepareRequest(r.WithContext(ctx), replacer, w, b.Server)
-	maps.Copy(vars(prepared.Context()), vars(outer.Context()))
-	maps.Copy(groups(prepared.Context()), groups(outer.Context()))
-	replacer.Map(outer.Context().Value(caddy.ReplacerCtxKey).(*caddy.Replacer).Get)
+	prepared := PrepareFrom(ctx, outer, &r, replacer, w)
+	private.CopyRouteGroups(prepared.Context(), outer.Context())
 	return prepared, nil
 }
 
+// PrepareFrom is caddyhttp.PrepareRequest for a request that is made on behalf of
+// another. It comes from the same caller, and has a copy of that one's variables.
+func PrepareFrom(ctx context.Context, outer, r *http.Request, replacer *caddy.Replacer, w http.ResponseWriter) *http.Request {
+	r.Host = outer.Host
+	r.RemoteAddr = outer.RemoteAddr
+	r.TLS = outer.TLS
+	server := outer.Context().Value(caddyhttp.ServerCtxKey).(*caddyhttp.Server)
+	prepared := caddyhttp.PrepareRequest(r.WithContext(ctx), replacer, w, server)
+	maps.Copy(vars(prepared.Context()), vars(outer.Context()))
+	replacer.Map(outer.Context().Value(caddy.ReplacerCtxKey).(*caddy.Replacer).Get)
+	return prepared
+}
+
 // PrepareUnserved is caddyhttp.PrepareRequest for a request that came from no connection. Caddy's
-// placeholders panic without the local address and the start time, which its server sets.
+// placeholders panic without the local address, which its server sets.
 func PrepareUnserved(ctx context.Context, r *http.Request, replacer *caddy.Replacer, w http.ResponseWriter, server *caddyhttp.Server) *http.Request {
 	ctx = context.WithValue(ctx, http.LocalAddrContextKey, &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
-	prepared := caddyhttp.PrepareRequest(r.WithContext(ctx), replacer, w, server)
-	vars(prepared.Context())["start_time"] = time.Now()
-	return prepared
+	return caddyhttp.PrepareRequest(r.WithContext(ctx), replacer, w, server)
 }
 
 func vars(ctx context.Context) map[string]any {
 	return ctx.Value(caddyhttp.VarsCtxKey).(map[string]any)
-}
-
-// groups are the sets of handle blocks from which a request has taken its one.
-func groups(ctx context.Context) map[string]struct{} {
-	return ctx.Value(caddy.CtxKey("route_group")).(map[string]struct{})
 }
 
 // classify turns a handler's error into what the pipeline needs to know.
@@ -132,7 +136,7 @@ func classify(err error, answer *answer) error {
 		clear(answer.Header())
 		answer.WriteHeader(status)
 		return nil
-	case undialled || strings.Contains(err.Error(), "no upstreams available"):
+	case undialled || private.NoUpstreams(err):
 		return fmt.Errorf("%w: %w", pipeline.ErrNotSent, handlerErr.Err)
 	case status == http.StatusGatewayTimeout:
 		return fmt.Errorf("%w: %w", pipeline.ErrTimeout, handlerErr.Err)
