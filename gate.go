@@ -2,6 +2,7 @@ package agentcommerce
 
 import (
 	"cmp"
+	"errors"
 	"net/http"
 	"strings"
 
@@ -14,41 +15,30 @@ import (
 	"github.com/caddyagentcommerce/caddy-agent-commerce/services/telemetry"
 )
 
-// maxPath is the longest request path, in bytes, that the gate will judge.
+// maxPath is the longest request path, in bytes, that the gate will read.
 const maxPath = 8 << 10
-
-// exemption is one capability's exempt matchers.
-type exemption struct {
-	capability *pipeline.Capability
-	matchers   caddyhttp.MatcherSets
-}
 
 // ServeHTTP decides who answers a request: an endpoint, the next handler or nobody.
 func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request, next caddyhttp.Handler) error {
 	path := r.URL.EscapedPath()
 	if len(path) > maxPath {
-		problem := pipeline.NewProblem(pipeline.InputTooLarge, "The path is over %d bytes.", maxPath)
-		problem.Status = http.StatusRequestURITooLong
-		problem.Write(w)
+		pathTooLong().Write(w)
 		return nil
 	}
+	r.Header = h.siteHeaders.WithoutForged(r)
 	endpoint, parameters, found := h.pipeline.Endpoint(r.Method, path)
 
 	if !found || endpoint.Exemptible || endpoint.Yields {
-		plain, err := h.letThrough(r, path, !found || endpoint.Yields)
+		forward, err := h.letThrough(r, endpoint)
+		if problem, refused := errors.AsType[*pipeline.Problem](err); refused {
+			problem.Write(w)
+			return nil
+		}
 		if err != nil {
 			return err
 		}
-		if plain && !h.pipeline.Secluded(path) {
-			if stopProbe(w, r) {
-				return nil
-			}
-			if problem := h.pipeline.Screen(r); problem != nil {
-				problem.Write(w)
-				return nil
-			}
-			r.Header = h.pipeline.Scrub(r.Header)
-			return next.ServeHTTP(w, r)
+		if forward {
+			return h.forward(w, r, next)
 		}
 	}
 	if !found {
@@ -81,6 +71,12 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request, next caddyht
 	return nil
 }
 
+func pathTooLong() *pipeline.Problem {
+	problem := pipeline.NewProblem(pipeline.InputTooLarge, "The path is over %d bytes.", maxPath)
+	problem.Status = http.StatusRequestURITooLong
+	return problem
+}
+
 // stopProbe answers a doctor's request that is about to reach the backend unpaid.
 func stopProbe(w http.ResponseWriter, r *http.Request) bool {
 	if r.Header[pipeline.ProbeHeader] == nil {
@@ -89,56 +85,6 @@ func stopProbe(w http.ResponseWriter, r *http.Request) bool {
 	w.Header().Set("Cache-Control", "no-store")
 	w.WriteHeader(pipeline.ProbeStopped)
 	return true
-}
-
-// letThrough reports whether the request goes to the next handler as it is.
-func (h *Handler) letThrough(r *http.Request, path string, mayPass bool) (bool, error) {
-	own, hasOwn := h.exemptionFor(r.Method, path)
-	if mayPass = mayPass && h.pass != nil; !mayPass && !hasOwn && h.exempt == nil {
-		return false, nil
-	}
-	// Matchers judge the request without its payment, or a buyer who pays in
-	// Authorization would be taken for an existing customer.
-	sent := r.Header
-	r.Header = h.pipeline.Scrub(sent)
-	defer func() { r.Header = sent }()
-
-	for _, matchers := range []caddyhttp.MatcherSets{h.exempt, own} {
-		if matchers == nil {
-			continue
-		}
-		if matched, err := matchers.AnyMatchWithError(r); matched || err != nil {
-			return matched, err
-		}
-	}
-	if !mayPass {
-		return false, nil
-	}
-	matched, err := h.pass.AnyMatchWithError(r)
-	if !matched || h.pipeline.Priced(path) != nil {
-		return false, err
-	}
-	original := r.Context().Value(caddyhttp.OriginalRequestCtxKey).(http.Request).URL.EscapedPath()
-	return original == path || len(original) <= maxPath && h.pipeline.Priced(original) == nil, nil
-}
-
-// exemptionFor returns the exempt matchers of the capability that the request
-// names, unless a backend could take its path for another priced one's.
-func (h *Handler) exemptionFor(method, path string) (caddyhttp.MatcherSets, bool) {
-	if method == http.MethodHead {
-		method = http.MethodGet
-	}
-	e, parameters, found := h.exemptions.Match(method, path)
-	if !found {
-		return nil, false
-	}
-	if _, err := e.capability.Route.Expand(func(name string) string { return parameters[name] }); err != nil {
-		return nil, false
-	}
-	if priced := h.pipeline.Priced(path); priced != nil && priced.Route.Shape() != e.capability.Route.Shape() {
-		return nil, false
-	}
-	return e.matchers, true
 }
 
 func (h *Handler) notFound(w http.ResponseWriter, path string) {

@@ -22,6 +22,8 @@ import (
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/host/app"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/host/backend"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/host/placement"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/host/private"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/host/siteheader"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/route"
@@ -75,6 +77,7 @@ type Handler struct {
 	pipeline     *pipeline.Pipeline
 	pass, exempt caddyhttp.MatcherSets
 	exemptions   route.Table[exemption]
+	siteHeaders  *siteheader.Filter
 }
 
 // CaddyModule implements caddy.Module.
@@ -92,9 +95,13 @@ func (h *Handler) Provision(ctx caddy.Context) (err error) {
 	if !ok {
 		return errors.New("agent_commerce must be in an HTTP server's routes")
 	}
+	if err := private.Check(ctx); err != nil {
+		return err
+	}
 	if h.pipeline, err = h.build(ctx, server); err != nil {
 		return err
 	}
+	h.siteHeaders = siteheader.New(&backend.Backend{Server: server, Gateway: h}, h.pipeline.SecretHeaders())
 	if h.pass, err = loadMatchers(ctx, h, "PassRaw"); err != nil {
 		return fmt.Errorf("pass: %w", err)
 	}
@@ -194,7 +201,8 @@ func (h *Handler) pipelineConfig(ctx caddy.Context, server *caddyhttp.Server) (c
 	site := cmp.Or(h.Site, public.Hostname(), defaultSite)
 	config = pipeline.Config{
 		Site: site, Merchant: cmp.Or(h.Merchant, site), PublicURL: public.String(), MaxInFlight: h.MaxInFlight,
-		Backend: &backend.Backend{Server: server, Gateway: h, Host: cmp.Or(public.Host, site)}, Logger: ctx.Logger(),
+		Backend: &backend.Backend{Server: server, Gateway: h, Host: cmp.Or(public.Host, site), Exempt: h.exemptMatchers},
+		Logger:  ctx.Logger(),
 	}
 	config.Defaults.Prices = h.Prices
 	new(Settings).resolve(&config.Defaults, &h.Settings)

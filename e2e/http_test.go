@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"mime/multipart"
-	"net"
 	"net/http"
 	"strings"
 	"testing"
@@ -32,22 +31,10 @@ func crowdShop(t *testing.T, lines string) *testbed.Bed {
 	return bed
 }
 
-// rawStatus sends a request line as written, which an HTTP client would tidy.
 func rawStatus(t *testing.T, bed *testbed.Bed, method, target string) int {
 	t.Helper()
-	host := strings.TrimPrefix(bed.URL, "http://")
-	conn, err := net.Dial("tcp", host)
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer conn.Close()
-	fmt.Fprintf(conn, "%s %s HTTP/1.1\r\nHost: %s\r\nConnection: close\r\n\r\n", method, target, host)
-	res, err := http.ReadResponse(bufio.NewReader(conn), &http.Request{Method: method})
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer res.Body.Close()
-	return res.StatusCode
+	status, _ := rawAnswer(t, bed, method, target)
+	return status
 }
 
 func TestHTTPOneProofManyTimesAtOnce(t *testing.T) {

@@ -243,6 +243,7 @@ func (p *Pipeline) offer(c *Capability, prices []money.Price) ([]railOffer, erro
 
 func (p *Pipeline) mount() error {
 	for _, mounter := range Guests[Mounter](p) {
+		p.mounting = mounter
 		if err := mounter.Mount(p); err != nil {
 			return err
 		}
@@ -259,6 +260,7 @@ func (p *Pipeline) Handle(e Endpoint) error {
 		p.yielding = append(p.yielding, &e)
 		return nil
 	}
+	e.mounter = p.mounting
 	err := p.endpoints.Add(e.Route, &e)
 	if err != nil && e.Capability != nil {
 		return e.Capability.Errorf("route %w: change one of them", err)

@@ -170,4 +170,6 @@ type Endpoint struct {
 	// Early says that Serve needs nothing from a Starter, except through Call. It
 	// is served even while the site waits for its journal.
 	Early bool
+
+	mounter Mounter
 }

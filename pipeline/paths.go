@@ -6,6 +6,17 @@ import (
 	"github.com/caddyagentcommerce/caddy-agent-commerce/route"
 )
 
+// ChannelEndpoints lists the endpoints that an adapter has mounted, apart from those that yield.
+func (p *Pipeline) ChannelEndpoints(adapter Adapter) []*Endpoint {
+	var endpoints []*Endpoint
+	for _, e := range p.endpoints.Values() {
+		if e.mounter == adapter {
+			endpoints = append(endpoints, e)
+		}
+	}
+	return endpoints
+}
+
 // Seclude keeps a backend route for the gateway's own calls, because the backend
 // trusts whoever calls it. No buyer's request then reaches its path, in any
 // spelling and under any method. A guest calls it in Bind.
@@ -31,9 +42,23 @@ func (p *Pipeline) Priced(escapedPath string) *Capability {
 	return nil
 }
 
+// PricedBesides is Priced for a path that is c's as it is written. It
+// returns only a capability with a route of another shape.
+func (p *Pipeline) PricedBesides(c *Capability, escapedPath string) *Capability {
+	for _, matches := range p.priced.ReadingsOf(c.Route, escapedPath) {
+		if matches[0].Route.Shape() != c.Route.Shape() {
+			return matches[0]
+		}
+	}
+	return nil
+}
+
 // spellsAnother reports whether a backend could take the path, which is c's
 // with its parameters filled in, for a priced capability's of another shape.
 func (p *Pipeline) spellsAnother(c *Capability, escapedPath string) bool {
+	if route.Check(escapedPath) != nil {
+		return true
+	}
 	for _, matches := range p.backends.ReadingsOf(c.Backend, escapedPath) {
 		for _, other := range matches { // most specific first, as a backend routes
 			if other == c || other.Backend.Shape() == c.Backend.Shape() {

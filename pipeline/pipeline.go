@@ -63,6 +63,7 @@ type Pipeline struct {
 	scrubbers    []Scrubber
 
 	endpoints     route.Table[*Endpoint]
+	mounting      Mounter                      // the guest whose Mount is running
 	yielding      []*Endpoint                  // mounted last
 	priced        route.Spellings[*Capability] // public and backend paths of what is not free
 	backends      route.Spellings[*Capability] // backend paths of everything

@@ -48,24 +48,3 @@ func TestExpandRefusesAWayOut(t *testing.T) {
 		t.Errorf("got %s", got)
 	}
 }
-
-// Whatever the table sells, the guard must also recognise.
-func FuzzAMatchedPathIsASpelling(f *testing.F) {
-	f.Add("/v1/{id}/x", "/v1/7/x")
-	f.Add("/Files/{p...}", "/Files/a/../b")
-	f.Fuzz(func(t *testing.T, pattern, path string) {
-		r, err := Parse("GET", pattern)
-		if err != nil {
-			return
-		}
-		var table Table[bool]
-		var spellings Spellings[bool]
-		spellings.Add(r, true)
-		if err := table.Add(r, true); err != nil {
-			t.Fatal(err)
-		}
-		if _, _, matched := table.Match("GET", path); spellings.Readings(path) == nil && matched {
-			t.Errorf("%s matches %q, which is not among its spellings", pattern, path)
-		}
-	})
-}

@@ -1,147 +1,165 @@
 package route
 
 import (
-	"regexp"
 	"slices"
-	"strconv"
 	"strings"
-	"unicode"
 )
 
-// Spellings finds the routes that some backend could take a path for. Backends
-// differ: they ignore case, decode twice, resolve dot segments or not, treat
-// backslashes as slashes, and drop ";parameters", trailing dots and format
-// suffixes. The zero value is empty.
+// Spellings finds the routes that some backend could take a path for. It judges
+// only paths that pass Check, so it never has to resolve a dot segment. The zero
+// value is empty.
 type Spellings[T any] struct {
 	root node[[]T]
 }
 
+// frontController is the script that a site's paths may be written with or without.
+const frontController = "index.php"
+
+// indexFiles are what file servers answer with for a folder.
+var indexFiles = []string{"index.html", "index.htm", "index.txt", frontController}
+
 // Add enters a route's path; its method does not matter.
 func (s *Spellings[T]) Add(r Route, value T) {
+	add := func(segments []segment) {
+		n := s.root.descend(segments)
+		n.end = append(n.end, value)
+	}
 	var segments []segment
 	for _, seg := range r.segments {
 		if seg.kind == literal {
-			if seg.text = fold(decodeFully(seg.text)); seg.text == "" {
-				continue
-			}
+			seg.text = fold(decodeFully(seg.text))
 		}
-		segments = append(segments, seg)
+		if seg.text != "" {
+			segments = append(segments, seg)
+		}
 	}
-	n := s.root.descend(segments)
-	n.end = append(n.end, value)
-	if last := len(segments) - 1; last >= 0 && segments[last].kind == literal && slices.Contains(indexFiles, segments[last].text) {
-		n = s.root.descend(segments[:last])
-		n.end = append(n.end, value)
+	add(segments)
+
+	for i, seg := range segments {
+		if seg.kind != literal {
+			continue
+		}
+		isLast := i == len(segments)-1
+		if seg.text == frontController || isLast && slices.Contains(indexFiles, seg.text) {
+			add(slices.Concat(segments[:i], segments[i+1:]))
+		}
+		// A server may hand a file whatever follows its name, as path info.
+		if isLast && fileName.MatchString(seg.text) {
+			add(append(segments, segment{kind: subtree}))
+		}
 	}
 }
-
-// indexFiles are what file servers answer with for a folder.
-var indexFiles = []string{"index.html", "index.htm", "index.txt", "index.php"}
 
 // Readings returns, for each way of reading the path, the values of the routes
 // that match it, most specific first.
 func (s *Spellings[T]) Readings(escapedPath string) [][]T {
-	return s.match(withoutSuffixes(waysToRead(escapedPath)))
+	return s.ReadingsOf(Route{}, escapedPath)
 }
 
-// ReadingsOf is Readings for a path that r has expanded to. A format suffix in
-// r's own last literal is the merchant's, and names the route.
+// ReadingsOf is Readings for a path that r has expanded to. A script or a format
+// suffix in r's own literals is the merchant's, and names the route.
 func (s *Spellings[T]) ReadingsOf(r Route, escapedPath string) [][]T {
-	if last := r.segments[len(r.segments)-1]; last.kind == literal && last.text != "" {
-		return s.match(waysToRead(escapedPath))
+	var ownScript, ownSuffix bool
+	for _, seg := range r.segments {
+		ownSuffix = seg.kind == literal && seg.text != ""
+		ownScript = ownScript || seg.kind == literal && isScript(fold(seg.text))
 	}
-	return s.Readings(escapedPath)
+
+	parts := split(escapedPath)
+	script := scriptIndex(parts)
+	if script < 0 {
+		return s.read(parts, ownSuffix)
+	}
+	if ownScript {
+		parts[script].mayEnd = false
+		return s.read(parts, ownSuffix)
+	}
+	// A front controller routes by what follows its name, within its folder or from the root.
+	folder, pathInfo := parts[:script], parts[script+1:]
+	return slices.Concat(
+		s.read(parts, ownSuffix),
+		s.read(slices.Concat(folder, pathInfo), ownSuffix),
+		s.read(pathInfo, ownSuffix),
+	)
 }
 
-func (s *Spellings[T]) match(ways [][]string) [][]T {
+// read follows the parts through the tree of routes. It keeps every place that
+// some backend could have reached, so its work grows only with the path's length.
+func (s *Spellings[T]) read(parts []part, keepSuffix bool) [][]T {
 	var readings [][]T
-	for _, segments := range ways {
-		var matches []T
-		collect := func(values []T) bool {
-			matches = append(matches, values...)
-			return false
+	endAt := func(at places[T]) {
+		if values := at.values(); values != nil {
+			readings = append(readings, values)
 		}
-		s.root.walk(segments, collect)
-		s.root.walk(append(slices.Clip(segments), ""), collect) // the root of a subtree
-		if matches != nil {
-			readings = append(readings, matches)
+	}
+	at := places[T]{{node: &s.root}}
+	if len(parts) == 0 {
+		endAt(at)
+	}
+	lastNamed := len(parts) - 1
+	for lastNamed > 0 && parts[lastNamed].name == "" {
+		lastNamed--
+	}
+	for i, p := range parts {
+		before := at
+		at = before.after(p)
+		if !p.mayEnd && i < lastNamed {
+			continue
+		}
+		endAt(at)
+		if keepSuffix {
+			continue
+		}
+		if dot := strings.LastIndexByte(p.name, '.'); dot > 0 {
+			p.name = p.name[:dot] // less a format suffix, such as ".json"
+			endAt(before.after(p))
+		}
+		if slices.Contains(indexFiles, parts[i].name) {
+			endAt(before)
 		}
 	}
 	return readings
 }
 
-func waysToRead(escapedPath string) [][]string {
-	decoded := decodeFully(escapedPath)
-	ways := [][]string{
-		split(escapedPath, "/", false),
-		split(escapedPath, "/", true),
-		split(decoded, "/", true),
-		split(decoded, `/\`, false),
-		split(decoded, `/\`, true),
-	}
-	if end := strings.IndexAny(decoded, "?#;\x00"); end >= 0 {
-		ways = append(ways, split(decoded[:end], `/\`, true))
-	}
-	return slices.CompactFunc(ways, slices.Equal)
+// place is a node that a path has led to. A subtree's takes all that follows.
+type place[T any] struct {
+	node      *node[[]T]
+	inSubtree bool
 }
 
-// withoutSuffixes adds each way again, less a final ".json" or the like, or an index file.
-func withoutSuffixes(ways [][]string) [][]string {
-	for _, way := range ways {
-		if last := len(way) - 1; last >= 0 {
-			if dot := strings.LastIndexByte(way[last], '.'); dot > 0 {
-				ways = append(ways, append(slices.Clone(way[:last]), way[last][:dot]))
-			}
-			if slices.Contains(indexFiles, way[last]) {
-				ways = append(ways, way[:last])
-			}
+// places are in order, most specific first.
+type places[T any] []place[T]
+
+// after returns where one more part leads.
+func (from places[T]) after(p part) places[T] {
+	var to places[T]
+	reach := func(n *node[[]T], inSubtree bool) {
+		if next := (place[T]{n, inSubtree}); n != nil && !slices.Contains(to, next) {
+			to = append(to, next)
 		}
 	}
-	return ways
+	for _, at := range from {
+		reach(at.node.literals[p.name], false)
+		// Some backends skip an empty part, and take a joined one for more of the part before it.
+		if at.inSubtree || p.name == "" || p.joined {
+			reach(at.node, at.inSubtree)
+		}
+		reach(at.node.parameter, false)
+		reach(at.node.subtree, true)
+	}
+	return to
 }
 
-func split(path, separators string, resolveDots bool) []string {
-	var segments []string
-	for part := range strings.FieldsFuncSeq(path, func(r rune) bool { return strings.ContainsRune(separators, r) }) {
-		part, _, _ = strings.Cut(decodeFully(part), ";")
-		switch folded := fold(part); {
-		case folded != "":
-			segments = append(segments, folded)
-		case !resolveDots:
-			segments = append(segments, ".")
-		case strings.TrimSpace(part) == ".." && len(segments) > 0:
-			segments = segments[:len(segments)-1]
+// values lists the routes that end at the places, and then the subtrees whose roots they are.
+func (from places[T]) values() []T {
+	var values []T
+	for _, at := range from {
+		values = append(values, at.node.end...)
+	}
+	for _, at := range from {
+		if at.node.subtree != nil {
+			values = append(values, at.node.subtree.end...)
 		}
 	}
-	return segments
-}
-
-// fold reduces a decoded segment to what the most lenient backend compares.
-func fold(text string) string {
-	text, _, _ = strings.Cut(text, ";")
-	text = strings.TrimFunc(text, func(r rune) bool { return r <= ' ' })
-	return strings.ToLower(strings.ToUpper(strings.TrimRight(text, ". ")))
-}
-
-var escape = regexp.MustCompile(`%[0-9A-Fa-f]{2}`)
-
-// decodeRounds is more layers of decoding than any chain of servers applies.
-const decodeRounds = 4
-
-// decodeFully undoes repeated percent-encoding and, unlike url.PathUnescape,
-// carries on past a stray percent sign, as lenient servers do.
-func decodeFully(text string) string {
-	for round := 0; round < decodeRounds && strings.Contains(text, "%"); round++ {
-		text = escape.ReplaceAllStringFunc(text, func(e string) string {
-			b, _ := strconv.ParseUint(e[1:], 16, 8)
-			return string([]byte{byte(b)})
-		})
-	}
-	return text
-}
-
-// plain reports whether every backend reads the text as one ordinary segment.
-func plain(text string) bool {
-	text = decodeFully(text)
-	return fold(text) != "" && !strings.ContainsAny(text, `/\`) && !strings.ContainsFunc(text, unicode.IsControl)
+	return values
 }

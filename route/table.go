@@ -10,7 +10,8 @@ import (
 // Table maps routes to values. A look-up costs the path's length, whatever the
 // number of routes. The zero value is empty.
 type Table[T any] struct {
-	root node[methods[T]]
+	root   node[methods[T]]
+	values []T
 }
 
 type entry[T any] struct {
@@ -85,8 +86,12 @@ func (t *Table[T]) Add(r Route, value T) error {
 		return fmt.Errorf("%s overlaps %s", r, taken.route)
 	}
 	n.end = append(n.end, entry[T]{r, value})
+	t.values = append(t.values, value)
 	return nil
 }
+
+// Values lists the values of all routes, in the order in which they were added.
+func (t *Table[T]) Values() []T { return t.values }
 
 // Match finds the route for a method and an escaped path, and the decoded
 // values of its parameters. From left to right, a literal beats a parameter and
@@ -125,4 +130,12 @@ func (t *Table[T]) Match(method, escapedPath string) (value T, parameters map[st
 		}
 	}
 	return e.value, parameters, true
+}
+
+// Matches reports whether an escaped path, as it is written, is one of the route's.
+func (r Route) Matches(escapedPath string) bool {
+	var alone Table[bool]
+	_ = alone.Add(r, true) // there is nothing to overlap
+	_, _, found := alone.Match(r.Method, escapedPath)
+	return found
 }

@@ -86,8 +86,17 @@ type answer struct {
 
 func (a *answer) String() string { return strings.TrimSpace(fmt.Sprintf("%d %s", a.status, a.code)) }
 
-// send follows no redirect, which could lead anywhere.
+// send marks the request, so that the gateway stops it short of the backend.
 func (c *client) send(ctx context.Context, probe pipeline.Probe) (*answer, error) {
+	header := http.Header{}
+	maps.Copy(header, probe.Header)
+	header.Set(pipeline.ProbeHeader, "doctor")
+	probe.Header = header
+	return c.sendThrough(ctx, probe)
+}
+
+// sendThrough sends a request as any caller would. It follows no redirect, which could lead anywhere.
+func (c *client) sendThrough(ctx context.Context, probe pipeline.Probe) (*answer, error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	req, err := http.NewRequestWithContext(ctx, probe.Method, c.base+probe.Path, strings.NewReader(probe.Body))
@@ -96,7 +105,6 @@ func (c *client) send(ctx context.Context, probe pipeline.Probe) (*answer, error
 	}
 	maps.Copy(req.Header, c.header)
 	maps.Copy(req.Header, probe.Header)
-	req.Header.Set(pipeline.ProbeHeader, "doctor")
 	res, err := c.transport.RoundTrip(req)
 	if err != nil {
 		return nil, err

@@ -1,5 +1,5 @@
 // Package doctor checks a working site against its configuration. It charges
-// nobody and runs no capability.
+// nobody, and runs no capability unless the backend serves a made-up key.
 package doctor
 
 import (

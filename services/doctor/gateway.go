@@ -31,7 +31,7 @@ func checkGateway(ctx context.Context, p *pipeline.Pipeline, options Options) []
 		err = fmt.Errorf("%s: %w", c.base, err)
 	case res.code == pipeline.NotFound:
 		ready := pipeline.Checked(name, "ready at "+c.base, nil, "")
-		return slices.Concat([]pipeline.Check{ready}, checkChannels(ctx, p, c), checkRoutes(ctx, p, c))
+		return slices.Concat([]pipeline.Check{ready}, checkChannels(ctx, p, c), checkRoutes(ctx, p, c), checkExempt(ctx, p, c))
 	case res.code == pipeline.Unavailable:
 		err, remedy = fmt.Errorf("%s is not ready", c.base), "read the server's log"
 	case res.status == http.StatusUnauthorized || res.status == http.StatusForbidden:

@@ -19,15 +19,17 @@ type target struct {
 	// capability is nil for a secluded route.
 	capability *pipeline.Capability
 	sent       call
-	*trip
+	*simulation
 	// partial is set if the sample call lies outside the part that is sold.
 	partial bool
 	// keyed is set if the gateway adds a key of its own.
 	keyed bool
+	// rootAtGateway is the folder that files are served from, unless a later step sets another.
+	rootAtGateway string
 }
 
-// opensTo reports whether the backend would serve a trip that arrives as the target does.
-func (target *target) opensTo(t *trip, a arrival, throughGateway bool) bool {
+// opensTo reports whether the backend would serve a simulation that arrives as the target does.
+func (target *target) opensTo(sim *simulation, a arrival, throughGateway bool) bool {
 	switch {
 	case target.partial && !throughGateway:
 		return false
@@ -36,7 +38,7 @@ func (target *target) opensTo(t *trip, a arrival, throughGateway bool) bool {
 	case target.keyed && !throughGateway: // the gateway is one of its customers, beside those who call it directly
 		return false
 	}
-	return !slices.ContainsFunc(target.credentials, func(header string) bool { return !slices.Contains(t.credentials, header) })
+	return !slices.ContainsFunc(target.credentials, func(header string) bool { return !slices.Contains(sim.credentials, header) })
 }
 
 // targets follows each such call from the gateway to its backend.
@@ -45,16 +47,17 @@ func (l *layout) targets() (targets []*target) {
 	add := func(c *pipeline.Capability, r route.Route, key http.Header) {
 		var sent call
 		sent.method, sent.path = example(r)
-		t := l.newTrip(sent, nil)
-		t.root = l.rootAtGateway(c)
+		sim := l.simulate(sent, nil)
+		folder := l.rootAtGateway(c)
+		sim.root = folder
 		partial := false
 		if c != nil {
-			t.replacer().Set(backend.CapabilityPlaceholder, c.ID)
+			sim.replacer().Set(backend.CapabilityPlaceholder, c.ID)
 			// A subtree that is wider than the gateway's own block means only the part within it.
 			partial = strings.HasSuffix(c.Route.Path, "...}") && l.narrows(c.Route)
 		}
-		t.run(l.gateway+1, asGateway)
-		targets = append(targets, &target{c, sent, t, partial, len(key) > 0})
+		sim.run(l.gateway+1, asGateway)
+		targets = append(targets, &target{c, sent, sim, partial, len(key) > 0, folder})
 	}
 	for _, c := range p.Capabilities() {
 		if !c.Free() && !c.Backend.IsZero() {
@@ -72,8 +75,8 @@ func (l *layout) rootAtGateway(c *pipeline.Capability) (folder string) {
 	if c != nil && !c.Route.IsZero() {
 		var bought call
 		bought.method, bought.path = example(c.Route)
-		if t := l.newTrip(bought, nil); t.run(0, toGateway) {
-			return t.root
+		if sim := l.simulate(bought, nil); sim.run(0, toGateway) {
+			return sim.root
 		}
 	}
 	for s := range l.approach {
@@ -93,12 +96,12 @@ func (l *layout) narrows(r route.Route) bool {
 			return false
 		}
 	}
-	return !l.newTrip(c, nil).run(0, toGateway)
+	return !l.simulate(c, nil).run(0, toGateway)
 }
 
 // checkDetours refuses a call without payment that a backend would take for a target.
-func (l *layout) checkDetours() error {
-	targets, clues := l.targets(), l.clues()
+func (l *layout) checkDetours(targets []*target) error {
+	clues := l.clues()
 	byArrival, files := map[arrival]*target{}, map[string]bool{}
 	var attempts []call
 	var methods []string
@@ -135,16 +138,16 @@ func (l *layout) checkDetours() error {
 }
 
 func (l *layout) attempt(c call, targets map[arrival]*target, files map[string]bool) error {
-	t := l.newTrip(c, files)
+	sim := l.simulate(c, files)
 	var way, remedy string
-	if t.run(0, asStranger) {
-		if way, remedy = t.throughGateway(); way != "" {
-			t.run(l.gateway+1, asStranger)
+	if sim.run(0, asStranger) {
+		if way, remedy = sim.throughGateway(); way != "" {
+			sim.run(l.gateway+1, asStranger)
 		}
 	}
-	for _, a := range t.arrivals {
+	for _, a := range sim.arrivals {
 		target := targets[a]
-		if target == nil || !target.opensTo(t, a, way != "") {
+		if target == nil || !target.opensTo(sim, a, way != "") {
 			continue
 		}
 		if a.at == fileServer {
@@ -163,12 +166,12 @@ func (l *layout) attempt(c call, targets map[arrival]*target, files map[string]b
 
 // throughGateway says how the gateway lets the request go on unpaid, if it does,
 // and how to stop that. What the gate itself refuses, it does not.
-func (t *trip) throughGateway() (way, remedy string) {
+func (sim *simulation) throughGateway() (way, remedy string) {
 	const rewriteFirst = ", or rewrite before agent_commerce, with rewrite or uri at the top level of the site block"
-	p, path := t.site.Pipeline, t.request.URL.EscapedPath()
-	closed := func(path string) bool { return p.Priced(path) != nil || p.Secluded(path) }
-	endpoint, parameters, found := p.Endpoint(t.request.Method, path)
-	if (!found || endpoint.Yields) && t.site.Pass != nil && t.judge(t.site.Pass, maybe) == yes && !closed(path) && p.Priced(t.call.path) == nil {
+	p, path := sim.site.Pipeline, sim.request.URL.EscapedPath()
+	closed := func(path string) bool { return route.Check(path) != nil || p.Priced(path) != nil || p.Secluded(path) }
+	endpoint, parameters, found := p.Endpoint(sim.request.Method, path)
+	if (!found || endpoint.Yields) && sim.site.Pass != nil && sim.evaluate(sim.site.Pass, maybe) == yes && !closed(path) && p.Priced(sim.call.path) == nil {
 		return "is let through by pass", "narrow pass" + rewriteFirst
 	}
 	if !found {
@@ -177,8 +180,8 @@ func (t *trip) throughGateway() (way, remedy string) {
 	// A free capability with a schema of its own may be a free tier.
 	if c := endpoint.Capability; c != nil && c.Free() && c.Input == nil && !c.Backend.IsZero() {
 		if path, err := c.Backend.Expand(func(name string) string { return parameters[name] }); err == nil && !closed(path) {
-			t.begin(call{method: strings.Replace(c.Backend.Method, route.AnyMethod, t.request.Method, 1), path: path, header: t.call.header})
-			t.replacer().Set(backend.CapabilityPlaceholder, c.ID)
+			sim.begin(call{method: strings.Replace(c.Backend.Method, route.AnyMethod, sim.request.Method, 1), path: path, header: sim.call.header})
+			sim.replacer().Set(backend.CapabilityPlaceholder, c.ID)
 			return "is served by the free capability " + c.ID, "narrow that one's route or input" + rewriteFirst
 		}
 	}

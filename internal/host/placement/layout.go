@@ -17,8 +17,12 @@ type layout struct {
 	steps []step
 	// gateway is the index of the gateway being checked, or -1.
 	gateway int
+	// hosts are the names of its site, or nil if any will do.
+	hosts []string
 	// virtualFiles is set if a file's name may be one on another file system.
 	virtualFiles bool
+	// errorRoutes are those of each subroute that holds the gateway.
+	errorRoutes []caddyhttp.RouteList
 
 	ctx      caddy.Context
 	site     *Site
@@ -34,17 +38,25 @@ type block struct {
 	group    string
 	end      int
 	// What it holds, at any depth.
-	gateway, rewrites, serves, refuses bool
+	gateway, rewrites, serves, refuses, authenticates bool
 }
 
 // detour reports whether a request for the gateway need not enter the block.
 func (b *block) detour() bool { return !b.gateway && (len(b.matchers) > 0 || b.group != "") }
 
 // guard is a handler that may refuse a request, or of which we know nothing.
-type guard struct{}
+type guard struct {
+	// name is what an error calls it, and is empty for a handler that authenticates nobody.
+	name string
+	// policy is equal for two handlers that admit the same callers.
+	policy string
+}
 
 // stop ends a request without a backend, as respond and a terminal route do, or is a gateway.
-type stop struct{}
+type stop struct {
+	// denies is set if it tells the caller to keep out.
+	denies bool
+}
 
 // transparent are the handlers that let every request go on, to the same path.
 var transparent = []string{"encode", "intercept", "log_append", "map", "push", "request_body", "templates", "timeouts", "tracing"}
@@ -54,12 +66,15 @@ var transparent = []string{"encode", "intercept", "log_append", "map", "push", "
 func newLayout(ctx caddy.Context, site *Site) *layout {
 	l := &layout{gateway: -1, ctx: ctx, site: site}
 	for _, route := range site.Server.Routes {
-		ofOneHost := slices.ContainsFunc(slices.Concat(route.MatcherSets...), is[*caddyhttp.MatchHost])
-		if ofOneHost && l.gateway >= 0 {
+		hosts := hostsOf(route)
+		if hosts != nil && l.gateway >= 0 {
 			continue
 		}
 		start := len(l.steps)
-		if l.addRoute(route); ofOneHost && l.gateway < 0 {
+		l.addRoute(route)
+		if l.gateway >= start {
+			l.hosts = hosts
+		} else if hosts != nil {
 			l.steps = l.steps[:start]
 		}
 	}
@@ -110,6 +125,7 @@ func (l *layout) addRoute(route caddyhttp.Route) {
 	b.rewrites = slices.ContainsFunc(held, func(s step) bool { return rewriteOf(s) != nil })
 	b.serves = holds[*server](held)
 	b.refuses = holds[guard](held) || holds[stop](held)
+	b.authenticates = slices.ContainsFunc(held, authenticates)
 }
 
 func rewriteOf(s step) *rewrite.Rewrite {
@@ -154,8 +170,12 @@ func (l *layout) loadHandler(raw json.RawMessage) {
 func (l *layout) addHandler(name string, handler any) {
 	switch h := handler.(type) {
 	case *caddyhttp.Subroute:
+		start := len(l.steps)
 		for _, route := range h.Routes {
 			l.addRoute(route)
+		}
+		if h.Errors != nil && l.gateway >= start {
+			l.errorRoutes = append(l.errorRoutes, h.Errors.Routes)
 		}
 	case *caddyhttp.Invoke:
 		if named := l.site.Server.NamedRoutes[h.Name]; named != nil && !slices.Contains(l.invoking, h.Name) {
@@ -177,11 +197,15 @@ func (l *layout) addHandler(name string, handler any) {
 		l.virtualFiles = l.virtualFiles || h.FileSystem != "" && h.FileSystem != "{http.vars.fs}"
 	case *reverseproxy.Handler:
 		l.steps = append(l.steps, proxy(h))
+	case *caddyhttp.StaticResponse:
+		l.steps = append(l.steps, stop{denies: h.Abort || isDenial(h.StatusCode)})
+	case *caddyhttp.StaticError:
+		l.steps = append(l.steps, stop{denies: isDenial(h.StatusCode)})
 	default:
-		if name == gatewayName || name == "static_response" || name == "error" {
+		if name == gatewayName {
 			l.steps = append(l.steps, stop{})
 		} else if !slices.Contains(transparent, name) {
-			l.steps = append(l.steps, guard{})
+			l.steps = append(l.steps, newGuard(name, handler))
 		}
 	}
 }

@@ -23,19 +23,25 @@ const (
 	yes
 )
 
-// loadable are the matchers that may be judged, and that are harmless to load a second time.
-var loadable = []string{"file", "header", "method", "path", "path_regexp", "vars"}
+// loadable are the matchers that may be evaluated, and that are harmless to load a second time.
+var loadable = []string{"expression", "file", "header", "method", "path", "path_regexp", "vars"}
 
 // upgrading are the headers of a WebSocket, which anyone may add to a plain request. A matcher of any
 // other may be meant to choose who pays, as by User-Agent or by a key.
 var upgrading = []string{"Connection", "Upgrade"}
 
-// loadMatchers leaves nil in place of a matcher that it cannot judge.
+// unloaded stands for a matcher that is not loadable.
+type unloaded struct {
+	name   string
+	config json.RawMessage
+}
+
+// loadMatchers loads those that it can.
 func (l *layout) loadMatchers(raw caddyhttp.RawMatcherSets) (sets caddyhttp.MatcherSets) {
 	for _, modules := range raw {
 		var set caddyhttp.MatcherSet
 		for name, config := range modules {
-			var matcher any
+			var matcher any = unloaded{name, config}
 			var negated caddyhttp.RawMatcherSets
 			if name == "not" && json.Unmarshal(config, &negated) == nil {
 				matcher = &caddyhttp.MatchNot{MatcherSets: l.loadMatchers(negated)}
@@ -49,8 +55,8 @@ func (l *layout) loadMatchers(raw caddyhttp.RawMatcherSets) (sets caddyhttp.Matc
 	return sets
 }
 
-// judge gives each matcher that it cannot judge the verdict unknown.
-func (t *trip) judge(sets caddyhttp.MatcherSets, unknown verdict) verdict {
+// evaluate gives each matcher that it cannot evaluate the verdict unknown.
+func (sim *simulation) evaluate(sets caddyhttp.MatcherSets, unknown verdict) verdict {
 	if len(sets) == 0 {
 		return yes
 	}
@@ -58,14 +64,17 @@ func (t *trip) judge(sets caddyhttp.MatcherSets, unknown verdict) verdict {
 	for _, set := range sets {
 		worst := yes
 		for _, matcher := range set {
-			worst = min(worst, t.judgeOne(matcher, unknown))
+			worst = min(worst, sim.evaluateOne(matcher, unknown))
 		}
 		best = max(best, worst)
 	}
 	return best
 }
 
-func (t *trip) judgeOne(matcher any, unknown verdict) verdict {
+func (sim *simulation) evaluateOne(matcher any, unknown verdict) verdict {
+	if sim.assumed != nil && !is[*caddyhttp.MatchNot](matcher) && !is[*fileserver.MatchFile](matcher) {
+		return sim.assume(matcher)
+	}
 	switch m := matcher.(type) {
 	case *caddyhttp.MatchPath, *caddyhttp.MatchPathRE, *caddyhttp.MatchMethod:
 	case *caddyhttp.MatchHeader:
@@ -77,25 +86,30 @@ func (t *trip) judgeOne(matcher any, unknown verdict) verdict {
 			return unknown
 		}
 	case *caddyhttp.MatchNot:
-		return yes - t.judge(m.MatcherSets, yes-unknown)
+		return yes - sim.evaluate(m.MatcherSets, yes-unknown)
 	case *fileserver.MatchFile:
-		return t.tryFiles(m)
+		return sim.tryFiles(m)
 	default:
 		return unknown
 	}
-	if matched, _ := matcher.(caddyhttp.RequestMatcherWithError).MatchWithError(t.request); matched {
+	return sim.ask(matcher)
+}
+
+// ask puts the request to the matcher itself.
+func (sim *simulation) ask(matcher any) verdict {
+	if matched, _ := matcher.(caddyhttp.RequestMatcherWithError).MatchWithError(sim.request); matched {
 		return yes
 	}
 	return no
 }
 
 // tryFiles takes the files that are sold to exist, and the script to which php_fastcgi sends a path with no extension.
-func (t *trip) tryFiles(m *fileserver.MatchFile) verdict {
+func (sim *simulation) tryFiles(m *fileserver.MatchFile) verdict {
 	for i, pattern := range m.TryFiles {
-		name := "/" + strings.TrimPrefix(t.replacer().ReplaceAll(pattern, ""), "/")
-		isScript := m.SplitPath != nil && i == len(m.TryFiles)-1 && path.Ext(name) == ".php" && path.Ext(t.request.URL.Path) == ""
-		if isScript || t.files[t.file(ownRoot(m.Root), name)] {
-			t.replacer().Set("http.matchers.file.relative", name)
+		name := "/" + strings.TrimPrefix(sim.replacer().ReplaceAll(pattern, ""), "/")
+		isScript := m.SplitPath != nil && i == len(m.TryFiles)-1 && path.Ext(name) == ".php" && path.Ext(sim.request.URL.Path) == ""
+		if isScript || sim.files[sim.file(ownRoot(m.Root), name)] {
+			sim.replacer().Set("http.matchers.file.relative", name)
 			return yes
 		}
 	}

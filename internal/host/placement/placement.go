@@ -1,4 +1,5 @@
-// Package placement refuses a site whose other routes lead round the gateway.
+// Package placement refuses a site whose other routes lead round the gateway,
+// or whose channels lead round its authentication.
 //
 // It follows made-up requests through the site's routes, with Caddy's own
 // matchers and rewrites, and objects only when it has one that anyone could send
@@ -60,7 +61,14 @@ func Check(ctx caddy.Context, site *Site) error {
 	if err := l.checkShadows(); err != nil {
 		return err
 	}
-	return l.checkDetours()
+	targets := l.targets()
+	if err := l.checkDetours(targets); err != nil {
+		return err
+	}
+	if err := l.checkErrorRoutes(targets); err != nil {
+		return err
+	}
+	return l.checkAuthentication()
 }
 
 // checkReached refuses a gateway that no request would reach.
@@ -82,11 +90,11 @@ func (l *layout) checkShadows() error {
 	}
 	shadowed := func(method, path string) error {
 		c := call{method: method, path: public.EscapedPath() + path}
-		t, direct := l.newTrip(c, nil), l.newTrip(c, nil)
-		if t.run(0, asStranger) || t.arrivals == nil || !direct.run(0, toGateway) || direct.request.URL.EscapedPath() != path {
+		sim, direct := l.simulate(c, nil), l.simulate(c, nil)
+		if sim.run(0, asStranger) || sim.arrivals == nil || !direct.run(0, toGateway) || direct.request.URL.EscapedPath() != path {
 			return nil
 		}
-		return fmt.Errorf("%s goes to %s before agent_commerce sees it, unpaid: %s, or narrow the earlier matcher", c, t.arrivals[0].at, moveUp)
+		return fmt.Errorf("%s goes to %s before agent_commerce sees it, unpaid: %s, or narrow the earlier matcher", c, sim.arrivals[0].at, moveUp)
 	}
 	for _, c := range p.Capabilities() {
 		if !c.Free() && !c.Route.IsZero() && c.Exposed("http") {

@@ -45,12 +45,12 @@ var loopback = strings.NewReplacer("127.0.0.1:", "localhost:", "[::1]:", "localh
 
 func proxy(h *reverseproxy.Handler) step {
 	if h.Rewrite != nil && h.HandleResponse != nil { // forward_auth
-		return guard{}
+		return forwardAuth(h)
 	}
 	var transport struct{ Protocol, Root string }
 	_ = json.Unmarshal(h.TransportRaw, &transport) // it has none, or has been provisioned
-	if t, ok := h.Transport.(*fastcgi.Transport); ok {
-		transport.Protocol, transport.Root = "fastcgi", t.Root
+	if cgi, ok := h.Transport.(*fastcgi.Transport); ok {
+		transport.Protocol, transport.Root = "fastcgi", cgi.Root
 	}
 	s := &server{
 		upstreams: []string{}, credentials: fixedHeaders(h.Headers), rewrite: h.Rewrite,
@@ -99,16 +99,16 @@ var steady = regexp.MustCompile(`\{(env\.|file\.|system\.|http\.request\.host)`)
 func varies(name string) bool { return strings.Contains(steady.ReplaceAllString(name, ""), "{") }
 
 // arrive records the request at each of the server's backends that can be told from others.
-func (t *trip) arrive(s *server) {
-	r := t.request
+func (sim *simulation) arrive(s *server) {
+	r := sim.request
 	if s.rewrite != nil {
-		s.rewrite.Rewrite(r, t.replacer())
+		s.rewrite.Rewrite(r, sim.replacer())
 	}
 	a := arrival{method: r.Method, path: r.URL.Path, query: r.URL.RawQuery}
 	if s.upstreams == nil {
-		a.at, a.path = fileServer, t.file(s.root, a.path)
-		if !t.virtualFiles && !varies(a.path) && !s.hides(a.path) {
-			t.arrivals = append(t.arrivals, a)
+		a.at, a.path = fileServer, sim.file(s.root, a.path)
+		if !sim.virtualFiles && !varies(a.path) && !s.hides(a.path) {
+			sim.arrivals = append(sim.arrivals, a)
 		}
 		return
 	}
@@ -118,22 +118,22 @@ func (t *trip) arrive(s *server) {
 		site = " (" + s.credentials[i] + ")"
 	}
 	if s.cgi {
-		a.path, _ = url.PathUnescape(t.call.path)
-		site += " in " + t.file(s.root, "")
+		a.path, _ = url.PathUnescape(sim.call.path)
+		site += " in " + sim.file(s.root, "")
 	}
 	// Most backends ignore a final slash.
 	a.path = cmp.Or(strings.TrimSuffix(a.path, "/"), "/")
-	t.credentials = append(t.credentials, s.credentials...)
+	sim.credentials = append(sim.credentials, s.credentials...)
 	for _, upstream := range s.upstreams {
 		if a.at = "reverse_proxy " + upstream + site; !varies(a.at) {
-			t.arrivals = append(t.arrivals, a)
+			sim.arrivals = append(sim.arrivals, a)
 		}
 	}
 }
 
 // file is the one that a path names in the given folder, or else in the request's root.
-func (t *trip) file(folder, path string) string {
-	return caddyhttp.SanitizedPathJoin(absolute(cmp.Or(folder, t.root)), path)
+func (sim *simulation) file(folder, path string) string {
+	return caddyhttp.SanitizedPathJoin(absolute(cmp.Or(folder, sim.root)), path)
 }
 
 func absolute(name string) string {

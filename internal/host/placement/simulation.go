@@ -28,8 +28,8 @@ func (c call) String() string {
 	return text
 }
 
-// trip follows a call through a layout, without running any handler.
-type trip struct {
+// simulation follows a call through a layout, without running any handler.
+type simulation struct {
 	*layout
 	// files are those that a file matcher finds.
 	files map[string]bool
@@ -40,26 +40,28 @@ type trip struct {
 	root        string
 	credentials credentials
 	arrivals    []arrival
+
+	exploration
 }
 
-func (l *layout) newTrip(c call, files map[string]bool) *trip {
-	t := &trip{layout: l, files: files}
-	t.begin(c)
-	return t
+func (l *layout) simulate(c call, files map[string]bool) *simulation {
+	sim := &simulation{layout: l, files: files}
+	sim.begin(c)
+	return sim
 }
 
 // begin makes a new request, as Caddy does for a buyer and the gateway for a backend call.
-func (t *trip) begin(c call) {
+func (sim *simulation) begin(c call) {
 	path, _ := url.PathUnescape(c.path)
 	r := &http.Request{Method: c.method, URL: &url.URL{Path: path, RawPath: c.path}, RequestURI: c.path, Header: c.header}
-	t.call, t.groups, t.request = c, nil, backend.PrepareUnserved(context.Background(), r, caddy.NewReplacer(), nil, t.site.Server)
+	sim.call, sim.groups, sim.request = c, nil, backend.PrepareUnserved(context.Background(), r, caddy.NewReplacer(), nil, sim.site.Server)
 }
 
-func (t *trip) replacer() *caddy.Replacer {
-	return t.request.Context().Value(caddy.ReplacerCtxKey).(*caddy.Replacer)
+func (sim *simulation) replacer() *caddy.Replacer {
+	return sim.request.Context().Value(caddy.ReplacerCtxKey).(*caddy.Replacer)
 }
 
-// A walk says which of the routes that it matches a trip takes.
+// A walk says which of the routes that it matches a simulation takes.
 type walk int
 
 const (
@@ -72,21 +74,21 @@ const (
 )
 
 // run goes from one step until the request is answered, and reports whether it is at the gateway.
-func (t *trip) run(from int, how walk) (atGateway bool) {
+func (sim *simulation) run(from int, how walk) (atGateway bool) {
 	// Before this step, the request is in a route that the gateway's requests need not take.
 	aside := 0
-	end := len(t.steps)
+	end := len(sim.steps)
 	// A paid call that may have been answered is not followed out of the gateway's block.
 	mayAnswer := func(i int) {
 		if how == asGateway {
-			end = min(end, t.enclosure(i))
+			end = min(end, sim.enclosure(i))
 		}
 	}
 	for i := from; i < end; i++ {
-		guarded := how == asStranger && (i < aside || i > t.gateway && from == 0)
-		switch s := t.steps[i].(type) {
+		guarded := how == asStranger && (i < aside || i > sim.gateway && from == 0)
+		switch s := sim.steps[i].(type) {
 		case *block:
-			switch v := t.enters(s, how); {
+			switch v := sim.enters(s, how); {
 			case v == yes && s.detour():
 				aside = max(aside, s.end)
 			case v == maybe && how == asStranger && (s.serves || s.refuses) && (guarded || dependsOnPath(s.matchers)):
@@ -98,13 +100,13 @@ func (t *trip) run(from int, how walk) (atGateway bool) {
 				i = s.end - 1
 			}
 		case *rewrite.Rewrite:
-			s.Rewrite(t.request, t.replacer())
+			s.Rewrite(sim.request, sim.replacer())
 		case root:
-			t.root = string(s)
+			sim.root = string(s)
 		case credentials:
-			t.credentials = append(t.credentials, s...)
+			sim.credentials = append(sim.credentials, s...)
 		case *server:
-			if t.arrive(s); !s.passesOn {
+			if sim.arrive(s); !s.passesOn {
 				return false
 			}
 		case guard:
@@ -113,23 +115,23 @@ func (t *trip) run(from int, how walk) (atGateway bool) {
 			}
 			mayAnswer(i)
 		case stop:
-			return i == t.gateway
+			return i == sim.gateway
 		}
 	}
 	return false
 }
 
-func (t *trip) enters(b *block, how walk) verdict {
-	if slices.Contains(t.groups, b.group) || how == toGateway && b.serves && !b.gateway {
+func (sim *simulation) enters(b *block, how walk) verdict {
+	if slices.Contains(sim.groups, b.group) || how == toGateway && b.serves && !b.gateway {
 		return no
 	}
 	unknown := maybe
 	if b.gateway { // the caller is one whom the gateway is meant for
 		unknown = yes
 	}
-	v := t.judge(b.matchers, unknown)
+	v := sim.evaluate(b.matchers, unknown)
 	if v == yes && b.group != "" {
-		t.groups = append(t.groups, b.group)
+		sim.groups = append(sim.groups, b.group)
 	}
 	return v
 }
