@@ -33,6 +33,7 @@ func init() {
 //		merchant      <name>
 //		public_url    <url>
 //		max_in_flight <count>
+//		max_memory    <size>
 //		journal       <store> ...
 //		pass          <matcher>...
 //		exempt        <matcher>...
@@ -56,6 +57,7 @@ func parseDirective(helper httpcaddyfile.Helper) ([]httpcaddyfile.ConfigValue, e
 		"merchant":      prose(&h.Merchant),
 		"public_url":    settings.Strings(&h.PublicURL),
 		"max_in_flight": settings.Int(&h.MaxInFlight, 1),
+		"max_memory":    settings.Size(&h.MaxMemory),
 		"pass":          p.matchers(&h.PassRaw),
 		"exempt":        p.matchers(&h.ExemptRaw),
 		"adapter":       p.namedGuest(&h.AdaptersRaw),

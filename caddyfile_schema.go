@@ -10,7 +10,7 @@ import (
 	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/config/shorthand"
-	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/input/jsonvalue"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/route"
 )
 
@@ -27,7 +27,7 @@ func parseSchema(d *caddyfile.Dispenser, inline *json.RawMessage, file *string) 
 		}
 	case len(args) == 1:
 		text := []byte(shorthand.Restore(args[0]))
-		if _, err := pipeline.ParseJSON(text); err != nil {
+		if _, err := jsonvalue.Parse(text); err != nil {
 			return d.Errf("%s is not valid JSON: %v", key, err)
 		}
 		if *inline = text; longNumber.Match(text) {

@@ -62,13 +62,18 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request, next caddyht
 	if endpoint.Capability != nil {
 		replacer.Set(backend.CapabilityPlaceholder, endpoint.Capability.ID)
 	}
-	caller := &pipeline.Caller{HTTP: r, Parameters: parameters, BaseURL: h.baseURL(r), Next: next}
-	caller.IP, _ = caddyhttp.GetVar(r.Context(), caddyhttp.ClientIPVarKey).(string)
+	caller := &pipeline.Caller{HTTP: r, Parameters: parameters, IP: clientIP(r), BaseURL: h.baseURL(r), Next: next}
 	caller.User, _ = replacer.GetString("http.auth.user.id")
 	replacer.Map(telemetry.Placeholders(caller))
-	defer caller.EndTurn()
+	end := h.pipeline.Begin(w, caller)
+	defer end()
 	endpoint.Serve(w, caller)
 	return nil
+}
+
+func clientIP(r *http.Request) string {
+	address, _ := caddyhttp.GetVar(r.Context(), caddyhttp.ClientIPVarKey).(string)
+	return address
 }
 
 func pathTooLong() *pipeline.Problem {

@@ -22,7 +22,10 @@ func (h *Handler) forward(w http.ResponseWriter, r *http.Request, next caddyhttp
 	if stopProbe(w, r) {
 		return nil
 	}
-	if problem := h.pipeline.Screen(r); problem != nil {
+	caller := &pipeline.Caller{HTTP: r, IP: clientIP(r)}
+	end := h.pipeline.Begin(w, caller)
+	defer end()
+	if problem := h.pipeline.Screen(caller); problem != nil {
 		problem.Write(w)
 		return nil
 	}

@@ -16,8 +16,9 @@ import (
 	_ "github.com/caddyagentcommerce/caddy-agent-commerce/modifiers/quantity"
 	_ "github.com/caddyagentcommerce/caddy-agent-commerce/rails/credit"
 	_ "github.com/caddyagentcommerce/caddy-agent-commerce/rails/mpp"
-	_ "github.com/caddyagentcommerce/caddy-agent-commerce/rails/stripe"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/rails/stripe"
 	_ "github.com/caddyagentcommerce/caddy-agent-commerce/rails/x402"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/services/checkout"
 	_ "github.com/caddyagentcommerce/caddy-agent-commerce/services/console"
 	_ "github.com/caddyagentcommerce/caddy-agent-commerce/services/discovery"
 	_ "github.com/caddyagentcommerce/caddy-agent-commerce/services/ratelimit"
@@ -37,3 +38,6 @@ var defaultServices = []string{
 	"signing",
 	"telemetry",
 }
+
+// A checkout finds its rail by name, so nothing else would notice if the two drifted apart.
+var _ checkout.Cards = (*stripe.Rail)(nil)

@@ -24,6 +24,7 @@ import (
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/host/placement"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/host/private"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/host/siteheader"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/memory"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/route"
@@ -51,6 +52,9 @@ type Handler struct {
 	// MaxInFlight is how many paid calls the site works on at once; more get 503
 	// before payment. The default is 10000.
 	MaxInFlight int64 `json:"max_in_flight,omitempty"`
+	// MaxMemory bounds request bodies and held results, in bytes. The sites of one process share
+	// one budget, which is the largest that any of them sets. The default is 384 MiB.
+	MaxMemory int64 `json:"max_memory,omitempty"`
 
 	// JournalRaw is where records are kept. The default is a SQLite file under Caddy's data directory.
 	JournalRaw json.RawMessage `json:"journal,omitempty" caddy:"namespace=http.agent_commerce.journals inline_key=store"`
@@ -87,7 +91,7 @@ func (Handler) CaddyModule() caddy.ModuleInfo {
 
 // Provision builds and checks the whole site, without touching the journal or the network.
 func (h *Handler) Provision(ctx caddy.Context) (err error) {
-	h.site = new(app.Site)
+	h.site = &app.Site{MaxMemory: h.MaxMemory}
 	if h.Site != "" {
 		h.site.Definition = string(caddyconfig.JSON(h, nil))
 	}
@@ -112,8 +116,7 @@ func (h *Handler) Provision(ctx caddy.Context) (err error) {
 	if err := placement.Check(ctx, &placement.Site{Identity: identity, Server: server, Pipeline: h.pipeline, Pass: h.pass}); err != nil {
 		return err
 	}
-	// Whoever has a receipt's id can read the receipt.
-	if err := accesslog.Redact(server, append(slices.Clone(h.pipeline.SecretHeaders()), pipeline.ReceiptHeader)); err != nil {
+	if err := accesslog.Redact(server, h.pipeline.UnloggedHeaders()); err != nil {
 		return err
 	}
 
@@ -198,11 +201,14 @@ func (h *Handler) pipelineConfig(ctx caddy.Context, server *caddyhttp.Server) (c
 	if h.MaxInFlight < 0 {
 		return config, errors.New("max_in_flight must be above zero")
 	}
+	if h.MaxMemory != 0 && h.MaxMemory < memory.MinLimit {
+		return config, fmt.Errorf("max_memory must be at least %d MiB", memory.MinLimit>>20)
+	}
 	site := cmp.Or(h.Site, public.Hostname(), defaultSite)
 	config = pipeline.Config{
 		Site: site, Merchant: cmp.Or(h.Merchant, site), PublicURL: public.String(), MaxInFlight: h.MaxInFlight,
 		Backend: &backend.Backend{Server: server, Gateway: h, Host: cmp.Or(public.Host, site), Exempt: h.exemptMatchers},
-		Logger:  ctx.Logger(),
+		Logger:  ctx.Logger(), Memory: app.Memory,
 	}
 	config.Defaults.Prices = h.Prices
 	new(Settings).resolve(&config.Defaults, &h.Settings)

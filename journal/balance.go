@@ -26,6 +26,9 @@ type Balance struct {
 	Revoked bool `json:"revoked"`
 }
 
+// NewBalance stands for the id of a balance that a payment is about to open.
+const NewBalance = "new"
+
 // NewBalanceID returns an id that sorts by time. It is no secret.
 func NewBalanceID(now time.Time) string { return "bal_" + NewID(now) }
 
@@ -46,6 +49,8 @@ type BalanceChange struct {
 	Revoke bool
 	// After is set by a successful commit to what the balance then held.
 	After money.Amount
+	// Committed, if set, is told the same. It serves a guest whose change is committed along with others.
+	Committed func(after money.Amount)
 
 	// refund takes back what a payment funded.
 	refund bool
@@ -90,6 +95,31 @@ func (t *Transaction) funding() (change BalanceChange, changed bool) {
 		change.Amount, change.refund = -change.Amount, true
 	}
 	return change, true
+}
+
+// ErrSpent refuses the refund of a payment whose credit is no longer all there.
+var ErrSpent error = spentError{}
+
+// spentError is the ErrInsufficient of a refund.
+type spentError struct{}
+
+func (spentError) Error() string {
+	return `some of the credit that it bought is spent: pay back what is left with "credit refund"`
+}
+
+func (spentError) Unwrap() error { return ErrInsufficient }
+
+// CheckUnspent returns ErrSpent if a refund of the transaction would, so that the
+// operator can know before sending any money. The refund's commit is what enforces it.
+func (j *Journal) CheckUnspent(ctx context.Context, t *Transaction) error {
+	if t.Payment.Funds == "" || t.Payment.Refunding {
+		return nil
+	}
+	balance, err := j.Balance(ctx, t.Payment.Funds)
+	if err == nil && balance.Amount < t.Payment.Price.Amount {
+		return ErrSpent
+	}
+	return err
 }
 
 const selectBalances = "SELECT id, site, mode, currency, amount, granted, repaid, revoked FROM balances WHERE "

@@ -44,6 +44,13 @@ type Change struct {
 	Effects
 }
 
+// Unmark removes the mark by which the payer's retry would find the transaction.
+func (c *Change) Unmark(t *Transaction) {
+	if key := t.RetryKey(); key != nil {
+		c.Unmarks = append(c.Unmarks, Mark{Key: key, TransactionID: t.ID})
+	}
+}
+
 // Effects are the writes that guests ask for. They commit atomically with a
 // state transition, or alone.
 type Effects struct {

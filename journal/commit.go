@@ -2,6 +2,7 @@ package journal
 
 import (
 	"context"
+	"errors"
 	"strings"
 	"time"
 
@@ -28,6 +29,9 @@ func (j *Journal) Commit(ctx context.Context, c Change) error {
 	if t := c.Transaction; t != nil {
 		t.unsaved = err != nil && (t.Version > 0 || !isRefusal(err))
 	}
+	if funding, changed := c.Transaction.funding(); changed && funding.refund && errors.Is(err, ErrInsufficient) {
+		return ErrSpent
+	}
 	if err != nil {
 		return err
 	}
@@ -37,6 +41,11 @@ func (j *Journal) Commit(ctx context.Context, c Change) error {
 	}
 	for _, d := range c.Documents {
 		d.Version++
+	}
+	for _, b := range c.Balances {
+		if b.Committed != nil {
+			b.Committed(b.After)
+		}
 	}
 	return nil
 }

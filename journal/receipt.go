@@ -12,23 +12,29 @@ import (
 
 // Receipt is a transaction as buyers and bookkeepers see it.
 type Receipt struct {
-	ID         string         `json:"id"`
-	RequestID  string         `json:"requestId"`
-	ResourceID string         `json:"resourceId"`
-	Protocol   string         `json:"protocol"`
-	Site       string         `json:"site"`
-	CreatedAt  time.Time      `json:"createdAt"`
-	Payment    ReceiptPayment `json:"payment"`
-	Execution  struct {
-		Status ExecutionStatus `json:"status"`
-		Runs   int             `json:"runs"`
-	} `json:"execution"`
-	Delivery struct {
-		Status DeliveryStatus `json:"status"`
-	} `json:"delivery"`
-	DeliveredAt   time.Time `json:"deliveredAt,omitzero"`
-	BackendStatus int       `json:"backendStatus,omitzero"`
-	DurationMs    int64     `json:"durationMs"`
+	ID            string           `json:"id"`
+	RequestID     string           `json:"requestId"`
+	ResourceID    string           `json:"resourceId"`
+	Protocol      string           `json:"protocol"`
+	Site          string           `json:"site"`
+	CreatedAt     time.Time        `json:"createdAt"`
+	Payment       ReceiptPayment   `json:"payment"`
+	Execution     ReceiptExecution `json:"execution"`
+	Delivery      ReceiptDelivery  `json:"delivery"`
+	DeliveredAt   time.Time        `json:"deliveredAt,omitzero"`
+	BackendStatus int              `json:"backendStatus,omitzero"`
+	DurationMs    int64            `json:"durationMs"`
+}
+
+// ReceiptExecution is the backend's work on a Receipt.
+type ReceiptExecution struct {
+	Status ExecutionStatus `json:"status"`
+	Runs   int             `json:"runs"`
+}
+
+// ReceiptDelivery is the delivery on a Receipt.
+type ReceiptDelivery struct {
+	Status DeliveryStatus `json:"status"`
 }
 
 // ReceiptPayment is the money on a Receipt.
@@ -47,16 +53,16 @@ type ReceiptPayment struct {
 // Receipt returns the transaction's receipt.
 func (t *Transaction) Receipt() Receipt {
 	p := &t.Payment
-	r := Receipt{
+	return Receipt{
 		ID: t.ID, RequestID: t.RequestID, ResourceID: t.Capability, Protocol: t.Channel, Site: t.Site, CreatedAt: t.CreatedAt,
 		Payment: ReceiptPayment{
 			Status: p.Status, Provider: p.Rail, ExternalReference: p.Reference, RefundReference: p.RefundReference,
 			Amount: p.Price.Amount, Currency: p.Price.Currency, Network: p.Network, Payer: p.Payer, Mode: t.Mode,
 		},
+		Execution:   ReceiptExecution{Status: t.Execution.Status, Runs: t.Execution.Runs},
+		Delivery:    ReceiptDelivery{Status: t.Delivery.Status},
 		DeliveredAt: t.Delivery.At, BackendStatus: t.Execution.BackendStatus, DurationMs: t.Execution.Duration.Milliseconds(),
 	}
-	r.Execution.Status, r.Execution.Runs, r.Delivery.Status = t.Execution.Status, t.Execution.Runs, t.Delivery.Status
-	return r
 }
 
 // Timeline returns what happened to a transaction, in order: its stored events,

@@ -3,12 +3,6 @@
 package journal
 
 import (
-	"crypto/rand"
-	"crypto/sha256"
-	"encoding/base32"
-	"encoding/binary"
-	"fmt"
-	"slices"
 	"time"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/money"
@@ -94,35 +88,12 @@ type Payment struct {
 	RefundReference string
 }
 
-// PaymentStatus is the state of the money.
-type PaymentStatus string
-
-// The states of a payment.
-const (
-	// Reserved: verified, and not yet sent to settle.
-	Reserved PaymentStatus = "reserved"
-	// Unknown: possibly sent to settle, with no answer on disk. It is written
-	// before settling, so a crash needs no guess.
-	Unknown PaymentStatus = "unknown"
-	// Settled: the merchant has the money.
-	Settled PaymentStatus = "settled"
-	// Released: never sent to settle.
-	Released PaymentStatus = "released"
-	// Refused: sent to settle, and declined or proved unpaid.
-	Refused PaymentStatus = "refused"
-	// Refunded: settled, then given back.
-	Refunded PaymentStatus = "refunded"
-)
-
-// transitions lists where each state may lead. A released or refused proof can
-// be tried again, or be submitted by someone else and land after all.
-var transitions = map[PaymentStatus][]PaymentStatus{
-	"":       {Reserved, Unknown, Settled},
-	Reserved: {Unknown, Released},
-	Unknown:  {Settled, Refused, Released},
-	Released: {Reserved, Unknown, Settled},
-	Refused:  {Reserved, Unknown, Settled},
-	Settled:  {Refunded},
+// Captured is the amount that was taken from the payer, which a refund may since have returned.
+func (p *Payment) Captured() money.Amount {
+	if p.Status != Settled && p.Status != Refunded {
+		return 0
+	}
+	return p.Price.Amount
 }
 
 // Execution is what is known about the backend's work.
@@ -140,37 +111,11 @@ type Execution struct {
 	ResultDigest []byte
 }
 
-// ExecutionStatus is the state of the last backend run.
-type ExecutionStatus string
-
-// The states of an execution.
-const (
-	NotStarted ExecutionStatus = "pending"
-	Running    ExecutionStatus = "running"
-	Succeeded  ExecutionStatus = "succeeded"
-	// Declined: the backend answered 4xx.
-	Declined ExecutionStatus = "declined"
-	// Failed: it answered 3xx or 5xx, or could not be reached.
-	Failed ExecutionStatus = "failed"
-	// Interrupted: it timed out or broke off, or we died, so it may have done the work.
-	Interrupted ExecutionStatus = "unknown"
-)
-
 // Delivery is what is known about the buyer getting the result.
 type Delivery struct {
 	Status DeliveryStatus
 	At     time.Time
 }
-
-// DeliveryStatus is the state of the delivery.
-type DeliveryStatus string
-
-// The states of a delivery.
-const (
-	Pending     DeliveryStatus = "pending"
-	Delivered   DeliveryStatus = "delivered"
-	Undelivered DeliveryStatus = "undelivered"
-)
 
 // Open reports whether a node is working on the transaction.
 func (t *Transaction) Open() bool { return t.Owner != "" }
@@ -191,23 +136,25 @@ func (t *Transaction) Unpaid() bool {
 	return !t.Open() && (s == Released || s == Refused || s == Refunded)
 }
 
+// NewlySettled reports whether the next commit is the one that records the payment as settled.
+func (t *Transaction) NewlySettled() bool { return t.Payment.Status == Settled && t.stored != Settled }
+
+// KeepsClaims reports whether a transaction, if there is one, keeps its proof and its consent from
+// another purchase. A refund frees neither, unless it only undid the debit for a call that failed.
+func (t *Transaction) KeepsClaims() bool {
+	if t == nil {
+		return false
+	}
+	if !t.Unpaid() {
+		return true
+	}
+	debitUndone := t.Payment.Prepaid && t.Delivery.Status != Delivered
+	return t.Payment.Status == Refunded && !debitUndone
+}
+
 // unfinished selects the few transactions that anything still has to look at.
 func (t *Transaction) unfinished() bool {
 	return t.Open() || t.Owed() || t.Unresolved() || !t.CheckAt.IsZero()
-}
-
-// check enforces the state machine and the promises that follow from it.
-func (t *Transaction) check() error {
-	status := t.Payment.Status
-	switch {
-	case status != t.stored && !slices.Contains(transitions[t.stored], status):
-		return fmt.Errorf("%w: payment cannot go from %q to %q", ErrInvariant, t.stored, status)
-	case t.Delivery.Status == Delivered && status != Settled && status != Refunded:
-		return fmt.Errorf("%w: delivered while the payment is %s", ErrInvariant, status)
-	case t.Execution.Status == Running && !t.Open(), status == Reserved && !t.Open():
-		return fmt.Errorf("%w: in progress without an owner", ErrInvariant)
-	}
-	return nil
 }
 
 // RetryKey is the key of the Mark by which the same payer's next identical
@@ -217,77 +164,4 @@ func (t *Transaction) RetryKey() []byte {
 		return nil
 	}
 	return Key("retry", t.Payment.Payer, string(t.Fingerprint))
-}
-
-// unpaidRetryWindow is how long a retry continues an unpaid purchase whose
-// execution is known to have ended.
-const unpaidRetryWindow = 24 * time.Hour
-
-// Conclude gives up ownership, classifies whatever was still in progress, and
-// returns the change that records it. Live calls and crash recovery both end here.
-func (t *Transaction) Conclude(now time.Time) Change {
-	t.Owner = ""
-	if t.Payment.Status == Reserved {
-		t.Payment.Status = Released
-	}
-	if t.Execution.Status == Running {
-		t.Execution.Status = Interrupted
-	}
-	t.CheckAt = time.Time{}
-	stillPayable := t.Unpaid() && t.Payment.Status != Refunded && !t.Payment.PayableUntil.IsZero()
-	if t.Unresolved() || stillPayable {
-		t.CheckAt = now
-	}
-
-	change := Change{Transaction: t}
-	if t.Delivery.Status == Delivered {
-		return change
-	}
-	t.Delivery.Status = Undelivered
-	mark := Mark{Key: t.RetryKey(), TransactionID: t.ID}
-	if t.Unpaid() && t.Execution.Status != Interrupted {
-		mark.ExpiresAt = now.Add(unpaidRetryWindow)
-	}
-	// A retry must find a backend key to continue, and a refusal that may have been paid all the same.
-	matters := t.Execution.Key != "" || stillPayable && t.Payment.Status == Refused
-	switch {
-	case mark.Key == nil:
-	case t.Unpaid() && (!matters || t.ContinuedBy != ""):
-		change.Unmarks = []Mark{mark}
-	default:
-		change.Marks = []Mark{mark}
-	}
-	return change
-}
-
-var idEncoding = base32.NewEncoding("0123456789abcdefghijklmnopqrstuv").WithPadding(base32.NoPadding)
-
-// NewID returns 48 bits of time and 112 random bits. Time comes first so that
-// inserts touch the same few pages however large the journal grows.
-func NewID(now time.Time) string {
-	id := idFloor(now)
-	_, _ = rand.Read(id[6:]) // never fails
-	return idEncoding.EncodeToString(id[:])
-}
-
-func idFloor(t time.Time) (id [20]byte) {
-	binary.BigEndian.PutUint64(id[:], uint64(max(t.UnixMilli(), 0))<<16)
-	return id
-}
-
-// FirstID sorts before the id of every transaction created at or after t.
-func FirstID(t time.Time) string {
-	id := idFloor(t)
-	return idEncoding.EncodeToString(id[:])
-}
-
-// Key digests its parts, unambiguously, into a key for a Claim or a Mark. The
-// first part names the kind of key.
-func Key(parts ...string) []byte {
-	text := make([]byte, 0, 512)
-	for _, part := range parts {
-		text = append(binary.AppendUvarint(text, uint64(len(part))), part...)
-	}
-	sum := sha256.Sum256(text)
-	return sum[:]
 }

@@ -16,6 +16,9 @@ const Scale = 9
 // Unit is one whole unit of a currency: a dollar, a USDC.
 const Unit Amount = 1e9
 
+// Max is the largest amount.
+const Max Amount = math.MaxInt64
+
 // Amount counts billionths of a currency's unit. That is fine enough for a
 // price per language-model token and lets SQL do exact arithmetic.
 type Amount int64

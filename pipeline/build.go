@@ -13,8 +13,8 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/memory"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
-	"github.com/caddyagentcommerce/caddy-agent-commerce/money"
 )
 
 // New starts building a pipeline, and binds its rails.
@@ -25,12 +25,14 @@ func New(config Config) (*Pipeline, error) {
 	if config.Now == nil {
 		config.Now = time.Now
 	}
+	if config.Memory == nil {
+		config.Memory = memory.NewBudget(memory.DefaultLimit)
+	}
 	p := &Pipeline{config: config, byID: map[string]*Capability{}, adapters: map[string]Adapter{}}
 	for _, r := range config.Rails {
-		p.rails = append(p.rails, rail{r, r.Info()})
+		p.rails = append(p.rails, &rail{r, r.Info()})
 	}
-	for i := range p.rails {
-		r := &p.rails[i]
+	for _, r := range p.rails {
 		if p.rail(r.Name) != r {
 			return nil, fmt.Errorf("rail %s is declared twice: merge the two blocks", r.Name)
 		}
@@ -38,6 +40,9 @@ func New(config Config) (*Pipeline, error) {
 			return nil, fmt.Errorf("rail %s: %w", r.Name, err)
 		}
 		r.RailInfo = r.Info()
+		if r.Tender == nil {
+			r.Tender = providerTender{site: p, rail: r.Rail}
+		}
 		p.addSecretHeaders(r.SecretHeaders)
 		if r.Mode != "" && p.mode != "" && r.Mode != p.mode {
 			return nil, fmt.Errorf("rail %s takes %s money and an earlier rail takes %s money, so test money would buy what real money buys: put the test rail on another site", r.Name, r.Mode, p.mode)
@@ -51,7 +56,8 @@ func New(config Config) (*Pipeline, error) {
 
 func (p *Pipeline) addSecretHeaders(names []string) {
 	for _, name := range names {
-		if name = http.CanonicalHeaderKey(name); !slices.Contains(p.secretHeaders, name) {
+		name = http.CanonicalHeaderKey(name)
+		if !slices.Contains(p.secretHeaders, name) {
 			p.secretHeaders = append(p.secretHeaders, name)
 		}
 	}
@@ -60,18 +66,12 @@ func (p *Pipeline) addSecretHeaders(names []string) {
 // Bind adds a guest to the site. If it is a Guard, it guards every capability.
 func (p *Pipeline) Bind(guest any) error {
 	p.guests = append(p.guests, guest)
-	if guard, ok := guest.(Guard); ok {
-		p.guards = append(p.guards, guard)
-	}
-	if pacer, ok := guest.(Pacer); ok {
-		p.pacers = append(p.pacers, pacer)
-	}
-	if observer, ok := guest.(Observer); ok {
-		p.observers = append(p.observers, observer)
-	}
-	if scrubber, ok := guest.(Scrubber); ok {
-		p.scrubbers = append(p.scrubbers, scrubber)
-	}
+	p.guards = appendIfIs(p.guards, guest)
+	p.bodyGuards = appendIfIs(p.bodyGuards, guest)
+	p.pacers = appendIfIs(p.pacers, guest)
+	p.screens = appendIfIs(p.screens, guest)
+	p.observers = appendIfIs(p.observers, guest)
+	p.scrubbers = appendIfIs(p.scrubbers, guest)
 	if keeper, ok := guest.(SecretKeeper); ok {
 		p.addSecretHeaders(keeper.SecretHeaders())
 	}
@@ -79,6 +79,13 @@ func (p *Pipeline) Bind(guest any) error {
 		return binder.Bind(p)
 	}
 	return nil
+}
+
+func appendIfIs[T any](list []T, guest any) []T {
+	if t, ok := guest.(T); ok {
+		return append(list, t)
+	}
+	return list
 }
 
 // BindAdapter adds a channel to the site.
@@ -162,83 +169,6 @@ func (p *Pipeline) Seal() error {
 func givesAway(free, priced *Capability) bool {
 	return free.Free() && !priced.Free() &&
 		(free.Input == nil || bytes.Equal(free.Input, priced.Input) || free.Route.Shape() == priced.Route.Shape())
-}
-
-// chooseRails settles which rails sell c. Every price needs a rail, and every
-// rail that is named needs a price.
-func (p *Pipeline) chooseRails(c *Capability) (err error) {
-	if c.Free() || c.Granted {
-		return nil
-	}
-	named := c.Payments != nil
-	if !named {
-		for _, r := range p.rails {
-			if !r.Prepaid || !c.CashOnly {
-				c.Payments = append(c.Payments, r.Name)
-			}
-		}
-	}
-	if len(c.Payments) == 0 {
-		return errors.New(`it has a price and the site has no rail to take it: add "rail x402 { … }"`)
-	}
-	refusals := map[money.Price][]string{}
-	for i, name := range c.Payments {
-		r := p.rail(name)
-		if r == nil || slices.Contains(c.Payments[:i], name) {
-			return fmt.Errorf("payments names %s twice, or there is no such rail: declare it with \"rail %s\"", name, name)
-		}
-		var reasons []string
-		for _, price := range c.Prices {
-			if err := r.CanCharge(price); err != nil {
-				reasons = append(reasons, fmt.Sprintf("rail %s cannot charge %s: %v", name, price, err))
-				refusals[price] = append(refusals[price], reasons[len(reasons)-1])
-			}
-		}
-		if named && len(reasons) > 0 && len(reasons) == len(c.Prices) {
-			return errors.New(strings.Join(reasons, "; "))
-		}
-	}
-	for _, price := range c.Prices {
-		if len(refusals[price]) == len(c.Payments) {
-			return errors.New(strings.Join(refusals[price], "; "))
-		}
-	}
-	c.offers, err = p.offer(c, c.Prices)
-	return err
-}
-
-// railOffer is one rail's offer, with the terms that the pipeline enforces.
-type railOffer struct {
-	rail  *rail
-	offer Offer
-	terms Terms
-}
-
-// challengeGrace is the time that a buyer has to answer a challenge.
-const challengeGrace = 3 * time.Minute
-
-// offer asks each of c's rails for its offer at the prices that it can charge.
-func (p *Pipeline) offer(c *Capability, prices []money.Price) ([]railOffer, error) {
-	var offers []railOffer
-	for _, name := range c.Payments {
-		r := p.rail(name)
-		terms := Terms{Capability: c, Flow: cmp.Or(c.Flow, r.Flow), Needed: c.Timeout + r.SettleTimeout}
-		terms.Lifetime = terms.Needed + challengeGrace
-		for _, price := range prices {
-			if r.CanCharge(price) == nil {
-				terms.Prices = append(terms.Prices, price)
-			}
-		}
-		if terms.Prices == nil {
-			continue
-		}
-		offer, err := r.Offer(terms)
-		if err != nil {
-			return nil, fmt.Errorf("rail %s: %w", name, err)
-		}
-		offers = append(offers, railOffer{r, offer, terms})
-	}
-	return offers, nil
 }
 
 func (p *Pipeline) mount() error {

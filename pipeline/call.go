@@ -5,159 +5,130 @@ import (
 	"errors"
 	"maps"
 	"net/http"
-	"slices"
 	"time"
 
 	"go.uber.org/zap"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/money"
 )
-
-// call is one request's way through the pipeline.
-type call struct {
-	*Pipeline
-	req    *Request
-	out    Outcome
-	report Report
-	offers []railOffer
-	sale   *sale // nil unless the request carries a proof
-}
 
 // Call takes a request as far as its answer. The adapter must Finish the outcome.
 func (p *Pipeline) Call(req *Request) *Outcome {
 	c := p.newCall(req)
-	c.guarded(c.run)
-	return &c.out
+	return c.complete(c.run)
+}
+
+// call is one request's way through the pipeline, whether or not it becomes a sale.
+type call struct {
+	site *Pipeline
+	req  *Request
+	// offers are those at this call's prices.
+	offers []railOffer
+	report Report
+	// sale is nil unless the request carries a proof.
+	sale *sale
 }
 
 func (p *Pipeline) newCall(req *Request) *call {
-	c := &call{Pipeline: p, req: req, offers: req.Capability.offers}
-	c.out.call, c.report.Request = c, req
 	req.Prices = req.Capability.Prices
-	return c
+	return &call{site: p, req: req, offers: req.Capability.offers, report: Report{Request: req}}
 }
 
-// guarded runs the steps and completes the outcome. A guest's panic stops this
-// sale, not the process that other sites share.
-func (c *call) guarded(steps func() *Problem) {
+// run does what comes before a sale, and costs nothing: it admits, validates and prices the request.
+func (c *call) run() Outcome {
+	req, capability := c.req, c.req.Capability
+	if c.site.waiting.Load() && !capability.isPlainProxy() {
+		return Outcome{Problem: waitingForJournal()}
+	}
+	malformed := c.decodeProof()
+	if problem := c.site.admit(req); problem != nil {
+		return Outcome{Problem: problem}
+	}
+
+	free := capability.Free() || req.Entitlement != nil
+	problem := c.site.validate(req)
+	if problem == nil && !free {
+		problem = c.price()
+	}
+	req.Caller.checked(&req.Input)
+	isProbe := !free && req.Input.Absent && req.Rail == "" // as a directory asks for the price
+	switch {
+	case problem != nil && !isProbe:
+		return Outcome{Problem: problem}
+	case free:
+		return c.runFree()
+	case req.Rail == "":
+		return Outcome{Problem: paymentRequired()}
+	}
+
+	c.sale = c.site.newSale(req, c.offers, &c.report)
+	if malformed != nil {
+		return c.sale.limits.around(func() Outcome {
+			c.sale.limits.reserved(malformed)
+			return Outcome{Problem: malformed}
+		})
+	}
+	return c.sale.limits.around(c.sale.run)
+}
+
+// complete runs the steps, and readies their outcome for the adapter.
+func (c *call) complete(steps func() Outcome) *Outcome {
+	out := c.recovering(func() Outcome {
+		out := steps()
+		if out.Problem != nil && out.Problem.Status == http.StatusPaymentRequired {
+			c.challenge(&out)
+		}
+		return out
+	})
+	c.report.show(&out)
+	out.test = c.site.mode == journal.Test
+
+	if out.Result != nil && !out.Streamed {
+		c.req.Caller.watchDownload(len(out.Result.Body))
+	}
+	// This is read now, because a buyer who has the whole answer may hang up before Finish.
+	buyerLeft := c.req.Context().Err() != nil
+	out.finish = func(err error) {
+		if c.sale == nil {
+			c.site.observe(&c.report)
+			return
+		}
+		c.sale.finish(out.Streamed || err == nil && !buyerLeft)
+	}
+	return &out
+}
+
+// recovering lets a guest's panic stop this call, and not the process that other sites share.
+func (c *call) recovering(steps func() Outcome) (out Outcome) {
 	defer func() {
-		if cause := recover(); cause != nil {
-			c.config.Logger.Error("call stopped by a panic", zap.Any("cause", cause), zap.Stack("stack"))
-			c.out.Problem = NewProblem(Unavailable, "The gateway failed. Send the same request again.")
-			if c.sale != nil && c.sale.tx != nil {
-				c.out.Problem = c.sale.abandon(errors.New("panic"))
-			}
+		cause := recover()
+		if cause == nil {
+			return
+		}
+		c.site.Logger().Error("call stopped by a panic", zap.Any("cause", cause), zap.Stack("stack"))
+		out = Outcome{Problem: NewProblem(Unavailable, "The gateway failed. Send the same request again."), Streamed: c.req.streaming}
+		if c.sale != nil && c.sale.record.owned() {
+			out.Problem = c.sale.record.abandon(errors.New("panic"))
 		}
 	}()
-	c.out.Problem = steps()
-	if c.sale != nil {
-		c.sale.answer()
-	}
-	if c.out.Problem != nil && c.out.Problem.Status == http.StatusPaymentRequired {
-		c.challenge()
-	}
-	c.preview()
+	return steps()
 }
 
-// preview shows the call to Caddy's other handlers, in time for the answer's headers.
-func (c *call) preview() {
-	if caller := c.req.Caller; caller != nil {
-		caller.Report = c.currentReport()
-	}
-}
-
-func (c *call) currentReport() *Report {
-	c.report.Problem, c.report.Replayed = c.out.Problem, c.out.Replayed
-	c.report.Declined = c.out.Result != nil && c.out.Result.Declined
-	return &c.report
-}
-
-func (c *call) run() *Problem {
-	req, capability := c.req, c.req.Capability
-	if _, plain := capability.Executor.(backendExecutor); c.waiting.Load() && (!plain || !capability.Free()) {
-		return waitingForJournal()
-	}
-	var proof Proof
-	var malformed *Problem
-	if !capability.Free() {
-		proof, malformed = c.decode()
-		req.Proof = proof
-	}
-	for _, guards := range [][]Guard{c.guards, capability.Guards} {
+// admit asks the site's guards, and then the capability's.
+func (p *Pipeline) admit(req *Request) *Problem {
+	for _, guards := range [][]Guard{p.guards, req.Capability.Guards} {
 		for _, guard := range guards {
 			if problem := guard.Admit(req); problem != nil {
 				return problem
 			}
 		}
 	}
-
-	free := capability.Free() || req.PaidBy != ""
-	problem := c.validate(req)
-	if problem == nil && !free {
-		problem = c.price()
-	}
-	req.Caller.EndTurn()
-	if problem != nil {
-		if probe := req.Input.Absent && req.Rail == ""; free || !probe {
-			return problem
-		}
-		return paymentRequired()
-	}
-	if free {
-		return c.runFree()
-	}
-	switch {
-	case malformed != nil:
-		for _, pacer := range c.pacers {
-			if judged, refusal := pacer.Pace(req); refusal != nil {
-				return refusal
-			} else if judged != nil {
-				judged(malformed)
-			}
-		}
-		return malformed
-	case proof == nil:
-		return paymentRequired()
-	}
-
-	defer c.inFlight.Add(-1)
-	if c.inFlight.Add(1) > c.config.MaxInFlight {
-		return NewProblem(Unavailable, "The gateway is at its limit of %d paid calls at once. Nothing was charged.", c.config.MaxInFlight)
-	}
-	c.sale = newSale(c, proof)
-	return c.sale.run()
+	return nil
 }
 
 func paymentRequired() *Problem {
-	return &Problem{Code: PaymentRequired, Status: http.StatusPaymentRequired, Detail: "This call needs payment."}
-}
-
-// decode finds the request's proof, which picks the rail for good. A standing
-// prepaid token yields to a proof made for this call, and counts only where it can pay.
-func (c *call) decode() (proof Proof, malformed *Problem) {
-	for _, prepaid := range []bool{false, true} {
-		for i := range c.rails {
-			r := &c.rails[i]
-			if r.Prepaid != prepaid || prepaid && !slices.ContainsFunc(c.offers, func(o railOffer) bool { return o.rail == r }) {
-				continue
-			}
-			found, err := r.Decode(c.req)
-			if found == nil && err == nil {
-				continue
-			}
-			if c.req.Rail != "" {
-				return nil, NewProblem(PaymentInvalid, "The request carries proofs for both %s and %s. Send one.", c.req.Rail, r.Name)
-			}
-			c.req.Rail, proof = r.Name, found
-			if err != nil {
-				return nil, invalidPayment(err)
-			}
-		}
-		if proof != nil {
-			break
-		}
-	}
-	return proof, nil
+	return NewProblem(PaymentRequired, "This call needs payment.")
 }
 
 func invalidPayment(cause error) *Problem {
@@ -166,100 +137,135 @@ func invalidPayment(cause error) *Problem {
 	return problem
 }
 
-// price asks the capability's Pricer, if it has one, and the rails for offers to match.
-func (c *call) price() (problem *Problem) {
+// decodeProof sets the request's Proof and its Rail, which is then picked for good. A standing
+// credential yields to a proof that was made for this call, and counts only where it can pay.
+func (c *call) decodeProof() (malformed *Problem) {
+	if c.req.Capability.Free() {
+		return nil
+	}
+	malformed = c.decodeAmong(func(r *rail) bool { return !r.Standing })
+	if c.req.Rail != "" {
+		return malformed
+	}
+	return c.decodeAmong(func(r *rail) bool { return r.Standing && offerOf(c.offers, r.Name) != nil })
+}
+
+func (c *call) decodeAmong(wanted func(*rail) bool) (malformed *Problem) {
+	req := c.req
+	for _, r := range c.site.rails {
+		if !wanted(r) {
+			continue
+		}
+		proof, err := r.Decode(req)
+		switch {
+		case proof == nil && err == nil:
+			continue
+		case req.Rail != "":
+			req.Proof = nil
+			return NewProblem(PaymentInvalid, "The request carries proofs for both %s and %s. Send one.", req.Rail, r.Name)
+		}
+		req.Rail = r.Name
+		if err != nil {
+			return invalidPayment(err)
+		}
+		req.Proof = proof
+	}
+	return nil
+}
+
+// price makes offers at this call's own prices, if a Pricer or a Guard has given it any.
+func (c *call) price() *Problem {
 	capability, prices := c.req.Capability, c.req.Prices
+	if capability.Pricer == nil && len(prices) == len(capability.Prices) {
+		return nil
+	}
 	if capability.Pricer != nil {
+		var problem *Problem
 		if prices, problem = capability.Pricer.Price(c.req); problem != nil {
 			return problem
 		}
-	} else if len(prices) == len(capability.Prices) {
-		return nil
 	}
+	return c.offerAt(prices)
+}
+
+func (c *call) offerAt(prices []money.Price) *Problem {
 	for _, price := range prices {
 		if err := price.Validate(); err != nil {
 			return InvalidInput(FieldError{Message: "it has no price above zero"})
 		}
 	}
-	offers, err := c.offer(capability, prices)
+	offers, err := c.site.offer(c.req.Capability, prices)
 	if err != nil {
-		return c.unavailable("preparing offers", err)
+		return c.site.unavailable(c.req, "preparing offers", err)
 	}
 	if offers == nil {
 		return NewProblem(InputInvalid, "No payment method of this site can charge %v.", prices)
 	}
-	c.req.Prices, c.offers = prices, offers
+	c.req.Prices = prices
+	c.offers = offers
 	return nil
 }
 
-// challenge adds the offers to a 402. After a refused settlement only that rail
-// is asked, since clients pay whatever challenge they see. A prepaid rail's offer
-// stays: it only says where credit is sold.
-func (c *call) challenge() {
+// challenge adds the offers to a 402. After a refused settlement only that rail is asked, since clients
+// pay whatever challenge they see. A standing credential's offer stays, because no client can pay it blindly.
+func (c *call) challenge(out *Outcome) {
 	var lifetime time.Duration
 	for _, o := range c.offers {
 		lifetime = max(lifetime, o.terms.Lifetime)
 	}
-	challenge := Challenge{Ticket: newTicket(c.Now().Add(lifetime)), Problem: c.out.Problem, Extensions: c.req.Extensions}
-	refused := c.out.Problem.Code == PaymentRefused
+	challenge := Challenge{Ticket: newTicket(c.site.Now().Add(lifetime)), Problem: out.Problem, Extensions: c.req.Extensions}
+	refused := out.Problem.Code == PaymentRefused
 	for _, o := range c.offers {
-		if !refused || o.rail.Prepaid || o.rail.Name == c.req.Rail {
-			o.offer.Challenge(c.req, challenge, &c.out.Wire)
+		if !refused || o.rail.Standing || o.rail.Name == c.req.Rail {
+			o.offer.Challenge(c.req, challenge, &out.Wire)
 		}
 	}
 	if authorizer := c.req.Capability.Authorizer; authorizer != nil && !refused {
-		authorizer.Challenge(c.req, &c.out.Wire)
+		authorizer.Challenge(c.req, &out.Wire)
 	}
 }
 
-// runFree runs a call that nobody pays for now. Over HTTP it is a plain proxy
-// request, with whatever headers and answer.
-func (c *call) runFree() *Problem {
+// runFree runs a call that nobody pays for now. Over HTTP it is a plain proxy request, with whatever answer.
+func (c *call) runFree() Outcome {
 	req := c.req
-	run := &Run{Request: req}
 	proxied := req.Input.Verbatim != nil && req.Stream != nil
-	if proxied && req.PaidBy == "" {
-		run.Header = maps.Clone(c.Scrub(req.Caller.HTTP.Header))
+	run := &Run{Request: req, Header: c.freeHeader(proxied)}
+	done := c.site.runExecutor(req.Context(), run, &c.report, answerRules{proxied: proxied})
+
+	out := Outcome{Problem: done.problem, Result: done.result, Streamed: done.streamed}
+	if done.problem != nil || run.Effects.Empty() {
+		return out
+	}
+	if err := c.site.journal.Commit(context.WithoutCancel(req.Context()), journal.Change{Effects: run.Effects}); err != nil {
+		out.Problem = c.site.unavailable(req, "recording a free call's effects", err)
+	}
+	return out
+}
+
+func (c *call) freeHeader(proxied bool) http.Header {
+	req, entitlement := c.req, c.req.Entitlement
+	var header http.Header
+	if proxied && entitlement == nil {
+		header = maps.Clone(c.site.Scrub(req.Caller.HTTP.Header))
 	} else {
-		run.Header, _ = c.forwarded(req)
+		header = c.site.forwarded(req)
 	}
-	if proxied && req.PaidBy != "" {
-		for _, name := range resumingHeaders {
-			if values, ok := req.Caller.HTTP.Header[name]; ok {
-				run.Header[name] = values
-			}
-		}
+	if proxied && entitlement != nil {
+		maps.Copy(header, entitlement.Header)
 	}
-	maps.Copy(run.Header, req.Capability.BackendHeader)
-	if req.PaidBy != "" {
-		run.Header[payerHeader] = []string{req.PaidBy}
+	maps.Copy(header, req.Capability.BackendHeader)
+	if entitlement != nil {
+		c.site.describePayment(header, entitlement.Payer)
 	}
-	e := c.execute(req.Context(), run, proxied, nil)
-	if e.problem == nil && !run.Effects.Empty() {
-		if err := c.journal.Commit(context.WithoutCancel(req.Context()), journal.Change{Effects: run.Effects}); err != nil {
-			return c.unavailable("recording a free call's effects", err)
-		}
-	}
-	return e.problem
+	return header
 }
 
 // unavailable logs a failure of ours, and tells the buyer nothing of its cause.
-func (c *call) unavailable(step string, err error) *Problem {
-	if c.req.Context().Err() == nil {
-		c.config.Logger.Error(step, zap.String("capability", c.req.Capability.ID), zap.Error(err))
+func (p *Pipeline) unavailable(req *Request, step string, err error) *Problem {
+	if req.Context().Err() == nil {
+		p.Logger().Error(step, zap.String("capability", req.Capability.ID), zap.Error(err))
 	}
 	return NewProblem(Unavailable, "The gateway cannot take payments at the moment. Send the same request again shortly.")
-}
-
-func (c *call) finish(err error) {
-	var record func()
-	if c.sale != nil {
-		record = c.sale.finish(err)
-	}
-	c.observe(c.currentReport())
-	if record != nil {
-		go record()
-	}
 }
 
 func (p *Pipeline) observe(report *Report) {

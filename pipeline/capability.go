@@ -56,24 +56,24 @@ type Capability struct {
 	// Prices has one entry per currency. With a Pricer they are the most that a call can cost.
 	Prices []money.Price
 	Pricer Pricer
-	// Metered says that its Executor may charge a prepaid payer less than the price.
+	// Metered says that its Executor may charge less than the price.
 	Metered bool
-	// Granted says that it is not for sale, and runs only when a Guard sets Request.PaidBy.
+	// Granted says that it is not for sale, and runs only when a Guard sets Request.Entitlement.
 	Granted bool
 	// Expose names its channels.
 	Expose []string
 	// Payments names its rails, in order of preference. By default they are all that can charge a price.
 	Payments []string
-	// CashOnly keeps prepaid rails out of that default.
-	CashOnly bool
+	// ExceptPayments names rails to leave out of that default.
+	ExceptPayments []string
 	// Flow is empty for each rail's own.
 	Flow       Flow
 	Authorizer Authorizer
 	Guards     []Guard
 
 	// Executor does the work. By default it calls Backend.
-	Executor Executor
-	Encloser Encloser
+	Executor   Executor
+	Decorators []Decorator
 	// Timeout bounds a run until its answer is complete or begins to flow;
 	// IdleTimeout bounds each pause after that.
 	Timeout, IdleTimeout time.Duration
@@ -90,8 +90,6 @@ type Capability struct {
 	// merchant, so that it may run any number of times for one payment. That
 	// includes redelivery when no result is stored.
 	Repeatable bool
-	// RefundDeclined refunds a settled payment when the Executor answers 4xx.
-	RefundDeclined bool
 
 	schema *schema.Schema
 	offers []railOffer // at Prices
@@ -105,12 +103,11 @@ type Pricer interface {
 	Price(*Request) ([]money.Price, *Problem)
 }
 
-// Encloser adds something that is never stored, such as a token, to each
-// delivery of a paid result.
-type Encloser interface {
-	// Enclose runs once the payment is settled, and may see only the result's
+// Decorator adds something that is never stored, such as a token, to each delivery of a paid result.
+type Decorator interface {
+	// Decorate runs once the payment is settled, and may see only the result's
 	// head. After an error the result is withheld, for the buyer's retry.
-	Enclose(req *Request, tx *journal.Transaction, result *Result, to *Wire) error
+	Decorate(req *Request, tx *journal.Transaction, result *Result, to *Wire) error
 }
 
 // Executor does a capability's work.
@@ -142,12 +139,20 @@ type Run struct {
 	// whatever its outcome, and before a held answer is delivered. Only in the
 	// upfront flow is the payment settled by then.
 	Effects journal.Effects
-	// Charge, which the Executor may set, lowers what a prepaid payer pays.
+	// Charge, which the Executor may set, lowers what is captured, if the rail has PartialCapture.
 	Charge *money.Amount
+	// Refund, which the Executor may set when it declines, gives back a payment that has settled already.
+	Refund bool
 }
 
 // Free reports whether calls need no payment.
 func (c *Capability) Free() bool { return len(c.Prices) == 0 && c.Pricer == nil && !c.Granted }
+
+// isPlainProxy reports whether its calls need nothing of the journal.
+func (c *Capability) isPlainProxy() bool {
+	_, callsBackend := c.Executor.(backendExecutor)
+	return callsBackend && c.Free()
+}
 
 // Exposed reports whether the capability is sold on the channel.
 func (c *Capability) Exposed(channel string) bool {

@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/input/jsonvalue"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/input/schema"
 )
 
@@ -174,9 +175,9 @@ func (c *Capability) encodeBody(fields map[string]any) (body []byte, contentType
 	}
 	// An object may well have a text field called "body"; only an array is surely the whole.
 	if _, isArray := whole.([]any); isArray && len(fields) == 1 {
-		return AppendJSON(nil, whole), c.BodyType, nil
+		return jsonvalue.Append(nil, whole), c.BodyType, nil
 	}
-	return AppendJSON(nil, fields), c.BodyType, nil
+	return jsonvalue.Append(nil, fields), c.BodyType, nil
 }
 
 func (c *Capability) encodeMultipart(fields map[string]any) (body []byte, contentType string, err error) {

@@ -82,8 +82,10 @@ type SecretKeeper interface {
 	SecretHeaders() []string
 }
 
-// Scrubber is a guest whose credentials can be in Authorization. Every Rail is one.
+// Scrubber is a guest whose credentials share a header with the backend's, such as one scheme of Authorization.
 type Scrubber interface {
+	// Scrub deletes them. It runs on a copy of the headers, for each request that has an
+	// Authorization header, and on each backend answer to a paid call that has WWW-Authenticate.
 	Scrub(http.Header)
 }
 
@@ -99,62 +101,6 @@ type Consent struct {
 	// Effects commit with the reservation.
 	Effects journal.Effects
 }
-
-// Observer is a guest that hears of every finished call, and of every later
-// change to a transaction. Observe must return at once and keep nothing of the report.
-type Observer interface {
-	Observe(*Report)
-}
-
-// Report tells an Observer what happened.
-type Report struct {
-	// Request is nil for a change that no call made.
-	Request *Request
-	// Problem is nil when the buyer got the backend's answer.
-	Problem *Problem
-	// Transaction is the one that was changed, if any.
-	Transaction *journal.Transaction
-	// Charged is true in the one report in which the payment became settled.
-	Charged  bool
-	Replayed bool
-	// Declined says that the buyer got an error of the backend's.
-	Declined bool
-	// Change says what happened when no call did it: the kind of a journal.Event, or RefundUnknown.
-	Change string
-	// The time that each step took; zero if it did not run.
-	Verify, Journal, Execute, Settle time.Duration
-}
-
-// The changes that a refund through a rail reports while its outcome is open.
-const (
-	RefundBegun   = "refunding"
-	RefundUnknown = "refund_unknown"
-)
-
-// Checker is a guest that contributes to the doctor command.
-type Checker interface {
-	// Check probes whatever the guest depends on, with no side effect.
-	Check(ctx context.Context) []Check
-}
-
-// Check is one line of the doctor's report.
-type Check struct {
-	Name   string `json:"name"`
-	Result Health `json:"result"`
-	Detail string `json:"detail"`
-	// Remedy says what to do about a warning or a failure.
-	Remedy string `json:"remedy,omitempty"`
-}
-
-// Health is a check's result.
-type Health string
-
-// The results of a check.
-const (
-	Pass Health = "pass"
-	Warn Health = "warn"
-	Fail Health = "fail"
-)
 
 // Endpoint is a route that the gateway answers itself.
 type Endpoint struct {

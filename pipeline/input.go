@@ -6,6 +6,8 @@ import (
 	"net/url"
 	"slices"
 	"strings"
+
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/input/jsonvalue"
 )
 
 // BodyField is the field that holds a body that is neither a JSON object nor a form.
@@ -13,7 +15,7 @@ const BodyField = "body"
 
 // Input is a call's path parameters, query and body as one object.
 type Input struct {
-	// Fields holds values as ParseJSON returns them. Their shape is the
+	// Fields holds values as jsonvalue.Parse returns them. Their shape is the
 	// merchant's to declare, so they can have no Go type.
 	Fields map[string]any
 	// Verbatim is what the caller sent over HTTP. Without it, Fields are encoded for the backend.
@@ -38,7 +40,7 @@ func JSONInput(text []byte) Input {
 	if len(text) == 0 || string(text) == "null" {
 		return Input{Fields: map[string]any{}, Absent: true}
 	}
-	value, err := ParseJSON(text)
+	value, err := jsonvalue.Parse(text)
 	fields, isObject := value.(map[string]any)
 	switch {
 	case err != nil:
@@ -55,7 +57,7 @@ func (in *Input) Digest() []byte {
 		if in.Verbatim != nil {
 			in.size = len(in.Verbatim.Body) + len(in.Verbatim.Query)
 		}
-		sum := sha256.Sum256(AppendJSON(slices.Grow(make([]byte, 0, 256), in.size), in.Fields))
+		sum := sha256.Sum256(jsonvalue.Append(slices.Grow(make([]byte, 0, 256), in.size), in.Fields))
 		in.digest = sum[:]
 	}
 	return in.digest
@@ -80,7 +82,7 @@ func Text(value any) string {
 	case string:
 		return v
 	}
-	return string(AppendJSON(nil, value))
+	return string(jsonvalue.Append(nil, value))
 }
 
 // InvalidInput is the problem for fields that are wrong.

@@ -10,6 +10,7 @@ import (
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/money"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/rails/credit"
 )
 
 const (
@@ -21,7 +22,7 @@ const (
 // TestModelOfCredit is TestModel for payments from a balance, where the journal itself holds the money.
 func TestModelOfCredit(t *testing.T) {
 	eachSeed(t, func(t *testing.T, seed uint64) {
-		m := newModel(t, seed, func(w *world) pipeline.Rail { return prepaid{w} })
+		m := newModel(t, seed, func(w *world) pipeline.Rail { return &prepaid{world: w} })
 		m.calm = true
 		for i := range balances {
 			grant := journal.BalanceChange{ID: fmt.Sprint("balance", i), Site: "model", Mode: journal.Test, Currency: "USDC", Amount: granted, ByOperator: true}
@@ -37,18 +38,27 @@ func TestModelOfCredit(t *testing.T) {
 }
 
 // prepaid is the world as a credit rail. Each request gets a proof, which only names its order and its balance.
-type prepaid struct{ *world }
-
-func (prepaid) Info() pipeline.RailInfo {
-	return pipeline.RailInfo{Name: "model", Mode: journal.Test, Flow: pipeline.Upfront, Prepaid: true}
+type prepaid struct {
+	*world
+	tender credit.Tender
 }
-func (r prepaid) Offer(pipeline.Terms) (pipeline.Offer, error) { return r, nil }
 
-func (r prepaid) Decode(req *pipeline.Request) (pipeline.Proof, error) {
+func (r *prepaid) Bind(p *pipeline.Pipeline) error {
+	r.tender.Pipeline = p
+	return nil
+}
+
+func (r *prepaid) Info() pipeline.RailInfo {
+	return pipeline.RailInfo{Name: "model", Mode: journal.Test, Flow: pipeline.Upfront, Tender: r.tender, Standing: true}
+}
+
+func (r *prepaid) Offer(pipeline.Terms) (pipeline.Offer, error) { return r, nil }
+
+func (r *prepaid) Decode(req *pipeline.Request) (pipeline.Proof, error) {
 	return token{presented{proof: r.proofs[req.Wire.Header.Get("Nonce")]}}, nil
 }
 
-func (prepaid) Verify(_ context.Context, req *pipeline.Request, given pipeline.Proof) (journal.Payment, error) {
+func (*prepaid) Verify(_ context.Context, req *pipeline.Request, given pipeline.Proof) (journal.Payment, error) {
 	p := given.(token)
 	return journal.Payment{Payer: p.payer, Price: req.Prices[0], Evidence: []byte(p.nonce)}, nil
 }

@@ -29,7 +29,9 @@ type Outcome struct {
 	// Problem is set too, it broke off, and the adapter must not end it cleanly.
 	Streamed bool
 
-	call *call
+	// test says that the site takes test money.
+	test   bool
+	finish func(error)
 }
 
 // Result is a backend's answer.
@@ -43,7 +45,7 @@ type Result struct {
 
 // Finish records whether the answer reached the buyer; err is from sending it.
 // An adapter calls it exactly once for every outcome, before its HTTP handler returns.
-func (o *Outcome) Finish(err error) { o.call.finish(err) }
+func (o *Outcome) Finish(err error) { o.finish(err) }
 
 // SetHeaders adds the outcome's challenges, receipts and own headers to an HTTP answer.
 func (o *Outcome) SetHeaders(h http.Header) {
@@ -56,7 +58,7 @@ func (o *Outcome) SetHeaders(h http.Header) {
 	if o.Replayed {
 		h[ReplayedHeader] = []string{"true"}
 	}
-	if o.Problem != nil && o.Problem.Status == http.StatusPaymentRequired && o.call.mode == journal.Test {
+	if o.Problem != nil && o.Problem.Status == http.StatusPaymentRequired && o.test {
 		h[ModeHeader] = []string{string(journal.Test)}
 	}
 }

@@ -1,17 +1,19 @@
 // Package pipeline is the order of steps that every call follows, and the
 // interfaces that guests implement. It knows no protocol, chain or SQL.
 //
-//	authorization: validate, price, verify, authorize, reserve, execute, settle, deliver
-//	upfront:       validate, price, verify, authorize, reserve, settle, execute, deliver
+// Start with sale.go, which lists the steps of a sale. decide.go has the table that
+// says which purchase a request is, and tender.go the interface that moves money.
 package pipeline
 
 import (
 	"net/http"
+	"slices"
 	"sync/atomic"
 	"time"
 
 	"go.uber.org/zap"
 
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/memory"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/route"
 )
@@ -34,6 +36,8 @@ type Config struct {
 	// Defaults holds the site's prices and settings, for a guest to copy into a capability of the merchant's.
 	Defaults    Capability
 	MaxInFlight int64
+	// Memory bounds bodies and held results. The sites of one process share it.
+	Memory *memory.Budget
 
 	Rails   []Rail
 	Backend Backend
@@ -52,28 +56,32 @@ type Pipeline struct {
 	mode   journal.Mode
 	scope  string
 
-	rails        []rail
+	rails        []*rail
 	capabilities []*Capability
 	byID         map[string]*Capability
 	adapters     map[string]Adapter
 	guests       []any
 	guards       []Guard
+	bodyGuards   []BodyGuard
 	pacers       []Pacer
+	screens      []Screen
 	observers    []Observer
 	scrubbers    []Scrubber
 
-	endpoints     route.Table[*Endpoint]
-	mounting      Mounter                      // the guest whose Mount is running
-	yielding      []*Endpoint                  // mounted last
-	priced        route.Spellings[*Capability] // public and backend paths of what is not free
-	backends      route.Spellings[*Capability] // backend paths of everything
-	secluded      route.Spellings[route.Route] // backend paths that only the gateway calls
-	seclusions    []route.Route
-	secretHeaders []string
+	endpoints       route.Table[*Endpoint]
+	mounting        Mounter                      // the guest whose Mount is running
+	yielding        []*Endpoint                  // mounted last
+	priced          route.Spellings[*Capability] // public and backend paths of what is not free
+	backends        route.Spellings[*Capability] // backend paths of everything
+	secluded        route.Spellings[route.Route] // backend paths that only the gateway calls
+	seclusions      []route.Route
+	secretHeaders   []string
+	unloggedHeaders []string
 
 	journal  *journal.Journal
 	waiting  atomic.Bool
 	inFlight atomic.Int64
+	unpaid   unpaidRuns
 }
 
 // rail is a Rail with its Info at hand.
@@ -137,9 +145,9 @@ func (p *Pipeline) Rail(name string) Rail {
 }
 
 func (p *Pipeline) rail(name string) *rail {
-	for i := range p.rails {
-		if p.rails[i].Name == name {
-			return &p.rails[i]
+	for _, r := range p.rails {
+		if r.Name == name {
+			return r
 		}
 	}
 	return nil
@@ -150,6 +158,16 @@ func (p *Pipeline) Adapters() map[string]Adapter { return p.adapters }
 
 // SecretHeaders lists the headers of every guest.
 func (p *Pipeline) SecretHeaders() []string { return p.secretHeaders }
+
+// KeepOutOfLogs hides request headers from Caddy's logs, while the backend still gets them. A guest calls it in Bind.
+func (p *Pipeline) KeepOutOfLogs(names ...string) {
+	p.unloggedHeaders = append(p.unloggedHeaders, names...)
+}
+
+// UnloggedHeaders lists every header that no log may show. Whoever has a receipt's id can read the receipt.
+func (p *Pipeline) UnloggedHeaders() []string {
+	return slices.Concat(p.secretHeaders, p.unloggedHeaders, []string{ReceiptHeader})
+}
 
 // Guests returns the site's guests that are a T, such as every Checker.
 func Guests[T any](p *Pipeline) []T {

@@ -86,31 +86,33 @@ func NewProblem(code Code, format string, args ...any) *Problem {
 
 func (p *Problem) Error() string { return string(p.Code) + ": " + p.Detail }
 
-// Document renders the problem as RFC 9457 JSON, followed by more members.
-func (p *Problem) Document(more []Member) []byte {
-	size := 128 + len(p.Detail)
-	for _, m := range more {
-		size += len(m.Name) + len(m.Value) + 4
-	}
-	doc := append(make([]byte, 0, size), `{"title":`...)
-	doc = appendString(doc, http.StatusText(p.Status))
-	doc = strconv.AppendInt(append(doc, `,"status":`...), int64(p.Status), 10)
-	doc = appendString(append(doc, `,"code":`...), string(p.Code))
-	doc = appendString(append(doc, `,"detail":`...), p.Detail)
-	if len(p.Fields) > 0 {
-		fields, _ := json.Marshal(p.Fields, jsontext.AllowInvalidUTF8(true)) // strings always encode
-		doc = append(append(doc, `,"fields":`...), fields...)
-	}
-	for _, m := range more {
-		doc = append(append(appendString(append(doc, ','), m.Name), ':'), m.Value...)
-	}
-	return append(doc, '}')
+// document is a problem as RFC 9457 spells it.
+type document struct {
+	Title  string                    `json:"title"`
+	Status int                       `json:"status"`
+	Code   Code                      `json:"code"`
+	Detail string                    `json:"detail"`
+	Fields []FieldError              `json:"fields,omitempty"`
+	More   map[string]jsontext.Value `json:",embed"`
 }
 
-// appendString appends a JSON string, in which invalid UTF-8 becomes U+FFFD.
-func appendString(to []byte, text string) []byte {
-	to, _ = jsontext.AppendQuote(to, text)
-	return to
+// anyText lets a detail quote what a buyer sent. Invalid UTF-8 becomes U+FFFD.
+var anyText = json.JoinOptions(jsontext.AllowInvalidUTF8(true), jsontext.AllowDuplicateNames(true), json.Deterministic(true))
+
+// Document renders the problem as RFC 9457 JSON, with more members. It leaves those out if one is not valid JSON.
+func (p *Problem) Document(more []Member) []byte {
+	doc := document{Title: http.StatusText(p.Status), Status: p.Status, Code: p.Code, Detail: p.Detail, Fields: p.Fields}
+	if len(more) > 0 {
+		doc.More = make(map[string]jsontext.Value, len(more))
+	}
+	for _, m := range more {
+		doc.More[m.Name] = jsontext.Value(m.Value)
+	}
+	text, err := json.Marshal(doc, anyText)
+	if err != nil {
+		return p.Document(nil)
+	}
+	return text
 }
 
 // AskToWait sets Retry-After, if the problem has one. It returns the same as a

@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"net/http"
 	"time"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
@@ -16,8 +15,7 @@ import (
 // carrier, never on its channel.
 //
 // A paid call goes Rail.Decode, Offer.Verify, Proof.Settle, Proof.Receipt. A
-// rail may also be an Investigator, a Refunder, a RefundChecker, a Linker, a
-// Lister, or any of the kinds in guest.go.
+// rail may also have the optional interfaces below, and those in guest.go.
 type Rail interface {
 	// Info is constant once the rail is provisioned and, if it is a Binder, bound.
 	Info() RailInfo
@@ -34,12 +32,6 @@ type Rail interface {
 	// proof that has expired can still identify a purchase. Its error is shown
 	// to the buyer.
 	Decode(req *Request) (Proof, error)
-
-	// Scrub deletes the rail's credentials that RailInfo.SecretHeaders cannot
-	// name, such as one scheme of Authorization. It runs on a copy of the
-	// headers, for each request that has an Authorization header, and on each
-	// backend answer to a paid call that has WWW-Authenticate.
-	Scrub(http.Header)
 }
 
 // RailInfo describes a rail to the pipeline and to buyers.
@@ -52,10 +44,13 @@ type RailInfo struct {
 	// Flow applies unless the capability names one.
 	Flow          Flow
 	SettleTimeout time.Duration
-	// Prepaid says that the payer is a journal.Balance. The pipeline then debits
-	// it with the reservation and returns the debit when the backend fails, and
-	// never calls Proof.Settle. A proof of any other rail takes precedence.
-	Prepaid bool
+	// Tender is nil for a rail whose money is at a provider, and moves by Proof.Settle.
+	Tender Tender
+	// PartialCapture says that it can take less than was authorized. Proof.Settle then takes tx.Payment.Price.
+	PartialCapture bool
+	// Standing says that its proof is a credential that pays many times, such as a token.
+	// A proof that was made for the call takes precedence.
+	Standing bool
 	// SecretHeaders are the request and response headers that the rail uses.
 	// They reach no backend and no log, and browsers may send and read them.
 	SecretHeaders []string
@@ -79,9 +74,9 @@ type Protocol struct {
 type Flow string
 
 const (
-	// Authorization is verify, reserve, execute, settle, deliver.
+	// Authorization is verify, hold, execute, capture, deliver.
 	Authorization Flow = "authorization"
-	// Upfront is verify, reserve, settle, execute, deliver.
+	// Upfront is verify, hold, capture, execute, deliver.
 	Upfront Flow = "upfront"
 )
 
@@ -211,6 +206,13 @@ type FundsChecker interface {
 	Funds(ctx context.Context, payment *journal.Payment) (money.Amount, error)
 }
 
+// Resender is a rail that stores nothing which can pay, and can send a payment again if its buyer brings the token back.
+type Resender interface {
+	// Resend repeats the settlement of an unknown payment in such a way that it cannot be made twice.
+	// It answers Unknown if the token is not the transaction's own.
+	Resend(ctx context.Context, tx *journal.Transaction, token string) Settlement
+}
+
 // Refunder is a rail that can give money back.
 type Refunder interface {
 	// Refund returns the whole payment. Repeating it never refunds twice.
@@ -228,4 +230,16 @@ type RefundChecker interface {
 type Linker interface {
 	// Link returns the page's URL, or "" if there is none.
 	Link(tx *journal.Transaction) string
+}
+
+// Payee is a rail that can say where its payments go, for consent to name.
+type Payee interface {
+	Destinations(currency string) []Destination
+}
+
+// Destination is an account that a rail pays into.
+type Destination struct {
+	// Network is as in the rail's journal.Payment.
+	Network string `json:"network,omitzero"`
+	Account string `json:"account,omitzero"`
 }

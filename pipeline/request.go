@@ -4,48 +4,11 @@ import (
 	"context"
 	"encoding/json"
 	"net/http"
-	"net/netip"
 
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/memory"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/money"
 )
-
-// Caller is the HTTP request that reached the site, on whatever channel, with
-// what Caddy knows about it.
-type Caller struct {
-	HTTP *http.Request
-	// Body is its body, on a channel whose messages may be signed.
-	Body []byte
-	// Parameters are the decoded path parameters of the endpoint's route.
-	Parameters map[string]string
-	// IP is the client's address, by Caddy's trusted_proxies.
-	IP string
-	// User is the id that Caddy's authentication proved, if any.
-	User string
-	// BaseURL is the site as buyers see it, with no final slash.
-	BaseURL string
-	// Next is the rest of Caddy's handler chain. Guests use Pipeline.Backend instead.
-	Next Handler
-	// Report, set by the pipeline, is of the latest call that has its answer.
-	Report *Report
-
-	endTurn func()
-}
-
-// Client is the address by which the caller is rationed: its own, or its /56 if that is IPv6, as one
-// subscriber often has a whole one. Callers without an address, as on a Unix socket, all get the zero value.
-func (c *Caller) Client() netip.Addr {
-	address, _ := netip.ParseAddr(c.IP)
-	if address = address.Unmap(); address.Is6() {
-		return netip.PrefixFrom(address, 56).Masked().Addr()
-	}
-	return address
-}
-
-// Handler is a link in Caddy's handler chain.
-type Handler interface {
-	ServeHTTP(http.ResponseWriter, *http.Request) error
-}
 
 // Request is a call to a capability, whatever channel it came by.
 type Request struct {
@@ -64,35 +27,23 @@ type Request struct {
 	Wire Wire
 	// Instrument is a payment token that the channel's own protocol carried.
 	Instrument *Instrument
-	// Parsed lets rails that share a proof format parse it once, in Decode.
-	Parsed any
 	// Carrier is how the answer can carry challenges and receipts.
 	Carrier Carrier
 	// IdempotencyKey is the buyer's name for the purchase, if any.
 	IdempotencyKey string
-	// RetryOnly lets the request repeat an earlier purchase, but never begin a
-	// payment: the channel knows that one has been, or may have been, made.
-	RetryOnly bool
 
 	// Subject becomes the transaction's Subject.
 	Subject string
-	// Effects commit with the reservation. If they conflict, nothing is charged.
-	Effects journal.Effects
-	// EffectsFor, if set, returns more of them, for effects that name the
-	// transaction. It is called again for each attempt to reserve.
-	EffectsFor func(transactionID string) journal.Effects
+	// Selector is whatever else, beside the input and the caller, decides what is bought. It is part of the fingerprint.
+	Selector string
 
 	// Stream, if set, lets a result flow instead of being held. The pipeline
 	// calls it at most once, after settlement, with the answer's head, and
 	// writes the body to the writer that it returns.
 	Stream func(*Outcome) http.ResponseWriter
 
-	// PaidBy may be set by a Guard that has proved that this payer's earlier
-	// purchase covers the call, which then runs as a free one.
-	PaidBy string
-	// Funds may be set by a Guard to the id of the balance that the payment goes
-	// into, or to NewBalance. It is part of the fingerprint.
-	Funds string
+	// Entitlement may be set by a Guard that has proved the call to be paid for already. It then runs as a free one.
+	Entitlement *Entitlement
 
 	// Rail, set by the pipeline, names the rail whose proof the request carries.
 	Rail string
@@ -102,14 +53,27 @@ type Request struct {
 	Extensions []Extension
 	// Prices, set by the pipeline, are what this call costs. A Guard may leave some out.
 	Prices []money.Price
-	// Balance, set by the pipeline, is what a prepaid payer has left, if the call has seen it.
-	Balance *money.Price
 
-	backend BackendRequest // the input, encoded
+	backend   BackendRequest // the input, encoded
+	onHold    []func(*journal.Transaction) (journal.Effects, *Problem)
+	stored    *memory.Buffer // has the room of a stored result
+	streaming bool           // Stream has been called
 }
 
-// NewBalance is the Request.Funds that opens a balance, in the currency that is paid.
-const NewBalance = "new"
+// OnHold adds a step to each attempt to hold a payment for the request. The step sees the transaction before
+// it is written, and its effects commit with it; if they conflict, nothing is charged. If it returns
+// a problem, no payment begins, though the request may still repeat an earlier purchase.
+func (r *Request) OnHold(step func(*journal.Transaction) (journal.Effects, *Problem)) {
+	r.onHold = append(r.onHold, step)
+}
+
+// Entitlement is a right to a call that an earlier purchase has paid for.
+type Entitlement struct {
+	// Payer is who paid, for the backend.
+	Payer string
+	// Header is what an HTTP call forwards beyond the headers that a paid one does.
+	Header http.Header
+}
 
 // Context ends when the buyer leaves.
 func (r *Request) Context() context.Context {

@@ -5,16 +5,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 	"time"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
 )
 
-// This file holds what happens to a transaction after its call has ended: on
-// evidence, on the operator's word, or on a guest's own schedule. Each step
-// commits against the version that the caller read, so it fails with
-// journal.ErrStale rather than overwrite a concurrent result.
+// This file holds what happens to a payment after its call has ended: on evidence, or on the
+// operator's word. Each step commits against the version that the caller read, so it fails
+// with journal.ErrStale rather than overwrite a concurrent result.
 
 // Decision is a verdict on a payment, with who gave it.
 type Decision struct {
@@ -32,30 +30,40 @@ var ErrOpen = errors.New("a call is still working on it")
 // Transaction reads one of this site's transactions. It allows a moment for the
 // record of a delivery that has only just been made.
 func (p *Pipeline) Transaction(ctx context.Context, id string) (*journal.Transaction, error) {
-	for wait := 2 * time.Millisecond; ; wait *= 2 {
+	for delay := 2 * time.Millisecond; ; delay *= 2 {
 		tx, err := p.journal.Transaction(ctx, id)
-		switch {
-		case err != nil:
+		if err != nil {
 			return nil, err
-		case tx.Site != p.config.Site:
+		}
+		if tx.Site != p.config.Site {
 			return nil, journal.ErrNotFound
-		case !tx.Open() || tx.Payment.Status != journal.Settled || wait > time.Second/2 || !pause(ctx, wait):
+		}
+		aboutToEnd := tx.Open() && tx.Payment.Status == journal.Settled
+		if !aboutToEnd || delay > time.Second/2 || !pause(ctx, delay) {
 			return tx, nil
 		}
 	}
 }
 
 // railOf returns the rail that took a payment, if the site still has it for the same kind of money.
-func (p *Pipeline) railOf(tx *journal.Transaction) Rail {
+func (p *Pipeline) railOf(tx *journal.Transaction) *rail {
 	if tx.Mode != p.mode {
 		return nil
 	}
-	return p.Rail(tx.Payment.Rail)
+	return p.rail(tx.Payment.Rail)
+}
+
+// railAs returns the rail that took a payment, if the site still has it and it is a T.
+func railAs[T any](p *Pipeline, tx *journal.Transaction) (as T, ok bool) {
+	if r := p.railOf(tx); r != nil {
+		as, ok = r.Rail.(T)
+	}
+	return as, ok
 }
 
 // Investigate asks the transaction's rail for evidence. It changes nothing.
 func (p *Pipeline) Investigate(ctx context.Context, tx *journal.Transaction) (Settlement, error) {
-	investigator, ok := p.railOf(tx).(Investigator)
+	investigator, ok := railAs[Investigator](p, tx)
 	if !ok {
 		return Settlement{}, ErrNoEvidence
 	}
@@ -65,58 +73,72 @@ func (p *Pipeline) Investigate(ctx context.Context, tx *journal.Transaction) (Se
 // Decide records that a payment that was unknown, released or refused is
 // Settled, or is Refused for good and needs no more watching.
 func (p *Pipeline) Decide(ctx context.Context, tx *journal.Transaction, d Decision) error {
-	payment := &tx.Payment
-	switch {
+	reference := cmp.Or(d.Reference, tx.Payment.Reference)
+	switch status := tx.Payment.Status; {
 	case tx.Open():
 		return ErrOpen
-	case payment.Status == journal.Settled || payment.Status == journal.Refunded:
-		return fmt.Errorf("the payment is already %s", payment.Status)
+	case status == journal.Settled || status == journal.Refunded:
+		return fmt.Errorf("the payment is already %s", status)
 	case d.Verdict == Settled:
-		payment.Status, payment.SettledAt = journal.Settled, p.Now()
+		tx.Settle(reference, p.Now())
 	case d.Verdict != Refused:
 		return errors.New("a decision is either settled or refused")
-	case payment.Status == journal.Unknown:
-		payment.Status = journal.Refused
+	case status == journal.Unknown:
+		tx.Refuse(reference)
+	default: // it is unpaid already
+		tx.Payment.Reference = reference
 	}
-	payment.Reference = cmp.Or(d.Reference, payment.Reference)
+
 	change := tx.Conclude(p.Now())
 	tx.CheckAt = time.Time{}
 	if d.Unchecked && d.Verdict == Refused {
 		tx.CheckAt = p.Now()
 	}
-	kind := "evidence"
+	event := journal.Event{Kind: "evidence", Detail: string(tx.Payment.Status) + ": " + d.Reason, By: d.By}
 	if d.By != "" {
-		kind = "resolved"
+		event.Kind = "resolved"
 	}
-	return p.record(ctx, change, journal.Event{Kind: kind, Detail: string(payment.Status) + ": " + d.Reason, By: d.By}, d.Verdict == Settled)
+	return p.commitDecision(ctx, change, event)
 }
 
-func (p *Pipeline) record(ctx context.Context, change journal.Change, event journal.Event, charged bool) error {
+// commitDecision commits a change that no call has made, and tells the observers.
+func (p *Pipeline) commitDecision(ctx context.Context, change journal.Change, event journal.Event) error {
+	charged := change.Transaction.NewlySettled()
 	change.Events = []journal.Event{event}
-	if err := p.journal.Commit(ctx, change); errors.Is(err, journal.ErrInsufficient) {
-		return errSpent
-	} else if err != nil {
+	if err := p.journal.Commit(ctx, change); err != nil {
 		return err
 	}
 	p.observe(&Report{Transaction: change.Transaction, Charged: charged, Change: event.Kind})
 	return nil
 }
 
+// SettleAgain sends a payment whose outcome is unknown to its provider once more, with the instrument
+// that its buyer has brought back, and records the verdict if there is one. It is never paid twice.
+func (p *Pipeline) SettleAgain(ctx context.Context, tx *journal.Transaction, instrument Instrument) (Verdict, error) {
+	resender, ok := railAs[Resender](p, tx)
+	if !ok || tx.Open() || tx.Payment.Status != journal.Unknown {
+		return Unknown, nil
+	}
+	settlement := resender.Resend(ctx, tx, instrument.Token)
+	if settlement.Verdict != Settled && settlement.Verdict != Refused {
+		return Unknown, nil
+	}
+	settlement.Reason = "the buyer's retry sent the charge again under its key"
+	return settlement.Verdict, p.Decide(ctx, tx, Decision{Settlement: settlement})
+}
+
 // Refundable says why Refund would refuse, so that the merchant can know before sending any money.
 func (p *Pipeline) Refundable(ctx context.Context, tx *journal.Transaction) error {
-	payment := &tx.Payment
 	if tx.Open() {
 		return ErrOpen
 	}
-	if payment.Status != journal.Settled {
-		return fmt.Errorf("the payment is %s, and only a settled one can be refunded", payment.Status)
+	if tx.Payment.Status != journal.Settled {
+		return fmt.Errorf("the payment is %s, and only a settled one can be refunded", tx.Payment.Status)
 	}
-	_, isRefunder := p.railOf(tx).(Refunder)
-	_, isChecker := p.railOf(tx).(RefundChecker)
-	if !payment.Prepaid && !isRefunder && !isChecker {
-		return fmt.Errorf("this configuration has no %s rail that can refund %s money", payment.Rail, tx.Mode)
+	if err := p.tenderOf(tx).CanRefund(tx); err != nil {
+		return err
 	}
-	return p.checkUnspent(ctx, payment)
+	return p.journal.CheckUnspent(ctx, tx)
 }
 
 // Refund gives a settled payment back: to its balance, through its rail, or by
@@ -126,81 +148,16 @@ func (p *Pipeline) Refund(ctx context.Context, tx *journal.Transaction, d Decisi
 	if err := p.Refundable(ctx, tx); err != nil {
 		return err
 	}
-	payment := &tx.Payment
-	var effects journal.Effects
-	refunder, isRefunder := p.railOf(tx).(Refunder)
-	switch {
-	case payment.Prepaid:
-		effects.Balances = []journal.BalanceChange{balanceChange(tx, payment.Price.Amount)}
-	case isRefunder:
-		var err error
-		if d.Reference, err = p.refundThrough(ctx, refunder, tx, d); err != nil {
-			return err
-		}
-	case d.Reference == "":
-		return fmt.Errorf("the gateway holds no wallet key: send %s to %s yourself, then name that transfer", payment.Price, payment.Payer)
-	default:
-		if err := p.railOf(tx).(RefundChecker).CheckRefund(ctx, tx, d.Reference); err != nil {
-			return err
-		}
-		// One transfer must not pass for the refund of two equal payments.
-		key := journal.Key("refund", payment.Network, payment.Payer, strings.TrimPrefix(strings.ToLower(d.Reference), "0x"))
-		effects.Claims = []journal.Claim{{Key: key, TransactionID: tx.ID}}
+	reference, effects, err := p.tenderOf(tx).Refund(ctx, tx, d)
+	if err != nil {
+		return err
 	}
-
-	payment.Status, payment.Refunding, payment.RefundReference = journal.Refunded, false, d.Reference
+	tx.Refund(reference)
 	change := tx.Conclude(p.Now())
 	change.Effects = effects
-	err := p.record(ctx, change, journal.Event{Kind: "refunded", Detail: d.Reason, By: d.By}, false)
+	err = p.commitDecision(ctx, change, journal.Event{Kind: "refunded", Detail: d.Reason, By: d.By})
 	if errors.Is(err, journal.ErrClaimed) {
 		return errors.New("that transfer is already recorded as the refund of another payment")
 	}
 	return err
-}
-
-// refundThrough records the intent, which also stops redelivery, then asks the rail.
-func (p *Pipeline) refundThrough(ctx context.Context, refunder Refunder, tx *journal.Transaction, d Decision) (reference string, err error) {
-	first := !tx.Payment.Refunding
-	if first {
-		tx.Payment.Refunding = true
-		if err := p.record(ctx, tx.Conclude(p.Now()), journal.Event{Kind: RefundBegun, Detail: d.Reason, By: d.By}, false); err != nil {
-			return "", err
-		}
-	}
-	refund := refunder.Refund(ctx, tx)
-	switch {
-	case refund.Verdict == Settled:
-		return refund.Reference, nil
-	case refund.Verdict == Refused, refund.Verdict == NotSent && first:
-		tx.Payment.Refunding = false
-		err := p.record(ctx, tx.Conclude(p.Now()), journal.Event{Kind: "refund_failed", Detail: refund.Reason, By: d.By}, false)
-		return "", errors.Join(fmt.Errorf("the refund failed: %s", refund.Reason), err)
-	}
-	if first {
-		p.observe(&Report{Transaction: tx, Change: RefundUnknown})
-	}
-	return "", fmt.Errorf("the refund's outcome is not known yet: %s", refund.Reason)
-}
-
-// Resume runs an owed transaction's Executor again with no buyer waiting, as an
-// order must be after a crash. The Executor finds its input by the
-// transaction's Subject. Finish(nil) on the outcome counts a result as delivered.
-func (p *Pipeline) Resume(tx *journal.Transaction) (*Outcome, error) {
-	capability := p.byID[tx.Capability]
-	switch {
-	case capability == nil || !capability.Repeatable || tx.Site != p.config.Site || tx.Mode != p.mode:
-		return nil, fmt.Errorf("this site cannot resume a purchase of %s", tx.Capability)
-	case !tx.Owed() || tx.Payment.Refunding:
-		return nil, errors.New("only an owed purchase can be resumed")
-	}
-	c := p.newCall(&Request{Capability: capability, Channel: tx.Channel, Subject: tx.Subject})
-	s := newSale(c, nil)
-	c.sale = s
-	s.unmark(tx)
-	s.note("retried", "by the gateway")
-	if err := s.own(tx, s.intendRun); err != nil {
-		return nil, err
-	}
-	c.guarded(s.carryOn)
-	return &c.out, nil
 }

@@ -1,6 +1,9 @@
 package pipeline
 
-import "net/http"
+import (
+	"io"
+	"net/http"
+)
 
 // Screen is a guest that sells something which a path alone does not name.
 type Screen interface {
@@ -9,14 +12,44 @@ type Screen interface {
 	Screen(*http.Request) *Problem
 }
 
-// Screen asks every guest that is one.
-func (p *Pipeline) Screen(r *http.Request) *Problem {
-	for _, guest := range p.guests {
-		if screen, ok := guest.(Screen); ok {
-			if problem := screen.Screen(r); problem != nil {
-				return problem
-			}
+// Screen asks every guest that is one. What they read of the body counts against the memory budget.
+func (p *Pipeline) Screen(caller *Caller) *Problem {
+	if p.screens == nil {
+		return nil
+	}
+	r := caller.HTTP
+	body := &screenedBody{ReadCloser: r.Body, upload: caller.newUpload(caller.writer, r.Body, DefaultMaxBody)}
+	if r.ContentLength != 0 {
+		r.Body = body
+	}
+	defer body.endScreening()
+	for _, screen := range p.screens {
+		problem := screen.Screen(r)
+		if body.upload.problem != nil {
+			return body.upload.problem
+		}
+		if problem != nil {
+			return problem
 		}
 	}
 	return nil
+}
+
+// screenedBody is an upload while it is being screened. What is left of it then flows to the backend, and takes no room.
+type screenedBody struct {
+	io.ReadCloser
+	upload   *upload
+	screened bool
+}
+
+func (b *screenedBody) Read(into []byte) (int, error) {
+	if b.screened {
+		return b.ReadCloser.Read(into)
+	}
+	return b.upload.Read(into)
+}
+
+func (b *screenedBody) endScreening() {
+	b.screened = true
+	b.upload.end(b.upload.read)
 }

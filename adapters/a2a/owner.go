@@ -2,7 +2,6 @@ package a2a
 
 import (
 	"bytes"
-	"strings"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
@@ -21,22 +20,16 @@ func (x *exchange) owns(t *task, tx *journal.Transaction) bool {
 	return tx == nil || x.madePurchase(tx)
 }
 
-// madePurchase identifies the buyer of a task that records no Owner, by its transaction's
-// fingerprint. The fingerprint is spelled out here as it was when such tasks were written.
+// madePurchase identifies the buyer of a task that records no Owner, by its transaction's fingerprint.
 func (x *exchange) madePurchase(tx *journal.Transaction) bool {
 	capability := x.pipeline.Capability(tx.Capability)
 	if capability == nil {
-		capability = new(pipeline.Capability)
+		capability = &pipeline.Capability{ID: tx.Capability}
 	}
-	sent := x.pipeline.Scrub(x.caller.HTTP.Header)
-	for _, funds := range []string{tx.Payment.Funds, pipeline.NewBalance} {
-		parts := []string{"purchase", x.pipeline.Scope(), tx.Capability, string(tx.InputDigest), x.caller.User, funds}
-		for _, name := range capability.IdentityHeaders() {
-			if values, ok := sent[name]; ok {
-				parts = append(parts, name, strings.Join(values, "\n"))
-			}
-		}
-		if bytes.Equal(journal.Key(parts...), tx.Fingerprint) {
+	// A purchase of credit selects the balance that it funds, or a new one.
+	for _, selector := range []string{tx.Payment.Funds, journal.NewBalance} {
+		req := &pipeline.Request{Capability: capability, Caller: x.caller, Selector: selector}
+		if bytes.Equal(x.pipeline.Fingerprint(req, tx.InputDigest), tx.Fingerprint) {
 			return true
 		}
 	}

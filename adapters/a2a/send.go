@@ -117,13 +117,16 @@ func (x *exchange) sell(ctx context.Context, t *task, tx *journal.Transaction, r
 	paying := sync.OnceValue(func() *task { return x.paying(ctx, *t, expires) })
 	var paid task
 	var reserved *journal.Document
-	req.RetryOnly = mayBePaid(tx)
-	req.EffectsFor = func(transactionID string) journal.Effects {
+	retryOnly := mayBePaid(tx)
+	req.OnHold(func(held *journal.Transaction) (journal.Effects, *pipeline.Problem) {
+		if retryOnly {
+			return journal.Effects{}, pipeline.NewProblem(pipeline.PaymentReplayed, "This task has been paid for already.")
+		}
 		paid = *paying()
-		x.tie(&paid, req, transactionID)
+		x.tie(&paid, req, held.ID)
 		reserved = paid.document()
-		return journal.Effects{Documents: []*journal.Document{reserved}}
-	}
+		return journal.Effects{Documents: []*journal.Document{reserved}}, nil
+	})
 	out := x.call(req)
 
 	switch {
@@ -131,11 +134,11 @@ func (x *exchange) sell(ctx context.Context, t *task, tx *journal.Transaction, r
 		x.waiting.leave(&t.doc)
 		paid.doc = *reserved
 		t = &paid
-	case req.RetryOnly && req.Rail == "" && tx.Delivery.Status == journal.Delivered: // only a payment may be repeated
+	case retryOnly && req.Rail == "" && tx.Delivery.Status == journal.Delivered: // only a payment may be repeated
 		return nil, sdk.NewError(sdk.ErrUnsupportedOperation, "The task is complete. GetTask has its result.")
-	case req.RetryOnly && out.Transaction == nil:
+	case retryOnly && out.Transaction == nil:
 		return x.standing(ctx, t, tx) // whatever was wrong with this message, it gets no challenge
-	case out.Transaction != nil && !req.RetryOnly:
+	case out.Transaction != nil && !retryOnly:
 		x.adopt(ctx, t, req, out, expires)
 	case t.stored() && req.Rail != "" && out.Transaction == nil: // another message may have paid or canceled meanwhile
 		if t, tx, err := x.load(ctx, sdk.TaskID(t.doc.ID)); err == nil && (t.Canceled || mayBePaid(tx)) {

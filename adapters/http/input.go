@@ -19,6 +19,7 @@ import (
 
 	"golang.org/x/text/encoding/charmap"
 
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/input/jsonvalue"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/input/schema"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
 )
@@ -124,7 +125,7 @@ func likeJSON(body []byte) bool {
 }
 
 func (in *input) addJSON(text []byte) error {
-	value, err := pipeline.ParseJSON(text)
+	value, err := jsonvalue.Parse(text)
 	if err != nil {
 		return fmt.Errorf("the body is not usable JSON: %w", err)
 	}
@@ -249,7 +250,7 @@ func typed(text string, types []string) any {
 	if len(types) == 0 || allows("string") {
 		return text
 	}
-	value, _ := pipeline.ParseJSON([]byte(text))
+	value, _ := jsonvalue.Parse([]byte(text))
 	switch value.(type) {
 	case json.Number:
 		if allows("number") || allows("integer") {

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/input/jsonvalue"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/route"
 )
@@ -28,14 +29,13 @@ func FuzzReadInput(f *testing.F) {
 		r.URL = &url.URL{Path: "/a", RawQuery: query}
 		r.Header.Set("Content-Type", contentType)
 		caller := &pipeline.Caller{HTTP: r}
-		defer caller.EndTurn()
 		in := readInput(httptest.NewRecorder(), caller, c)
 		if in.Problem != nil {
 			return
 		}
 		c.Schema().Validate(in.Fields)
 		for name, value := range in.Fields {
-			if _, err := pipeline.ParseJSON(pipeline.AppendJSON(nil, value)); err != nil {
+			if _, err := jsonvalue.Parse(jsonvalue.Append(nil, value)); err != nil {
 				t.Errorf("field %q: %v", name, err)
 			}
 		}

@@ -53,6 +53,7 @@ func (g *Gate) exchange(ctx context.Context, req *pipeline.BackendRequest, m *me
 
 	var response []byte
 	held := &heldAnswer{recorder: recorder{header: http.Header{}}}
+	held.makeRoom = func(size int) error { return req.Caller.MakeRoom(ctx, size) }
 	held.events.handle = func(data []byte) {
 		event, _ := parseObject(data) // anything else is not for us
 		switch {
@@ -106,14 +107,19 @@ func (g *Gate) decline(ctx context.Context, during *pipeline.BackendRequest, req
 // heldAnswer keeps a body whole, or splits it into events.
 type heldAnswer struct {
 	recorder
-	events eventReader
-	err    error
+	makeRoom func(size int) error
+	events   eventReader
+	err      error
 }
 
 func (h *heldAnswer) streams() bool { return h.status/100 == 2 && mediaType(h.header) == eventStream }
 
 func (h *heldAnswer) Write(data []byte) (int, error) {
 	h.status = cmp.Or(h.status, http.StatusOK)
+	if err := h.makeRoom(len(h.body) + h.events.held() + len(data)); err != nil {
+		h.err = err
+		return 0, err
+	}
 	if h.streams() {
 		h.events.read(data)
 	} else {

@@ -3,6 +3,7 @@ package mcp
 import (
 	"bufio"
 	"bytes"
+	"errors"
 	"io"
 	"net/http"
 	"slices"
@@ -40,6 +41,9 @@ func encoded(h http.Header) bool {
 // unescaper undoes the JSON escapes of the characters in tools/call.
 var unescaper = strings.NewReplacer(`\/`, "/", `\u002f`, "/", `\u0074`, "t", `\u006f`, "o", `\u006c`, "l", `\u0073`, "s", `\u0063`, "c", `\u0061`, "a")
 
+// longestSpelling is the length of "tools/call", in its quotes, with every character escaped.
+const longestSpelling = 2 + 6*len(methodCall)
+
 // mayCall reads no further than the first character of a body that is not JSON.
 // It does not parse the rest, because servers accept more than any one parser does.
 func mayCall(body io.Reader, limit int64) bool {
@@ -52,11 +56,26 @@ func mayCall(body io.Reader, limit int64) bool {
 		case err != nil:
 			return limited.N == 0
 		case first == '{' || first == '[':
-			rest, err := io.ReadAll(reader)
-			text := unescaper.Replace(strings.ToLower(strings.ReplaceAll(string(rest), "\x00", "")))
-			return err != nil || limited.N == 0 || strings.Contains(text, `"`+methodCall+`"`)
+			return namesCall(reader) || limited.N == 0
 		case strings.IndexByte(padding, first) < 0:
 			return false
 		}
+	}
+}
+
+// namesCall looks for the method's name a piece at a time. A body that breaks off could have held it.
+func namesCall(body io.Reader) bool {
+	piece := make([]byte, 32<<10)
+	var overlap string
+	for {
+		n, err := body.Read(piece)
+		text := overlap + strings.ReplaceAll(string(piece[:n]), "\x00", "")
+		if strings.Contains(unescaper.Replace(strings.ToLower(text)), `"`+methodCall+`"`) {
+			return true
+		}
+		if err != nil {
+			return !errors.Is(err, io.EOF)
+		}
+		overlap = text[max(0, len(text)-longestSpelling):]
 	}
 }

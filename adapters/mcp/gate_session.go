@@ -123,6 +123,9 @@ func (s *sessionWriter) WriteHeader(status int) {
 		return
 	}
 	s.begun = true
+	if len(s.gate.other.BackendHeader) > 0 { // the cookie may be a session of the gateway's own account
+		s.Header().Del("Set-Cookie")
+	}
 	if id := s.Header().Get(sessionHeader); id != "" {
 		s.Header().Set(sessionHeader, s.clientIDFor(id))
 	}

@@ -13,11 +13,9 @@ import (
 
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
-	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 	"golang.org/x/time/rate"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/config/settings"
-	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/host/accesslog"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/route"
@@ -118,9 +116,7 @@ func (a *Adapter) Provision(ctx caddy.Context) error {
 			return fmt.Errorf("platform %s: %w", url, err)
 		}
 	}
-	// Not among the pipeline's secret headers, which a backend's own customers could then not send.
-	// A signature can be replayed, and so can an unproven create by its key, which reveals its session.
-	return accesslog.Redact(ctx.Value(caddyhttp.ServerCtxKey).(*caddyhttp.Server), []string{apiKeyHeader, "Signature", "Idempotency-Key"})
+	return nil
 }
 
 func (p *Platform) provision() error {
@@ -168,6 +164,9 @@ func (*Adapter) Protocol() pipeline.Protocol {
 
 // Bind implements pipeline.Binder.
 func (a *Adapter) Bind(p *pipeline.Pipeline) (err error) {
+	// These are no SecretHeaders, which a backend's own customers could then not send. A signature
+	// can be replayed, and so can an unproven create by its key, which reveals its session.
+	p.KeepOutOfLogs(apiKeyHeader, "Signature", "Idempotency-Key")
 	a.pipeline = p
 	if err := a.resolveKeys(p.Mode()); err != nil {
 		return err

@@ -11,6 +11,7 @@ import (
 
 	"github.com/go-json-experiment/json/jsontext"
 
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/input/jsonvalue"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/input/wire"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/web/rpcanswer"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
@@ -89,7 +90,7 @@ func (t tool) read(req *pipeline.Request, purchaseKey string) (*toolCall, *pipel
 		ID       string         `json:"id"`
 		Checkout jsontext.Value `json:"checkout"`
 	}
-	if err := wire.Unmarshal("the input", pipeline.AppendJSON(nil, req.Input.Fields), &args); err != nil {
+	if err := wire.Unmarshal("the input", jsonvalue.Append(nil, req.Input.Fields), &args); err != nil {
 		return nil, checkout.InvalidRequest(err)
 	}
 	who, problem := t.identify(req.Caller, req.Channel, args.Meta.Agent.Profile)

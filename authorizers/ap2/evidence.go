@@ -49,7 +49,7 @@ func (a *Authorizer) serveEvidence(w http.ResponseWriter, caller *pipeline.Calle
 	ctx := caller.HTTP.Context()
 	var doc *journal.Document
 	tx, err := a.pipeline.Transaction(ctx, caller.Parameters["id"])
-	if err == nil && !tx.Payment.SettledAt.IsZero() && pipeline.KeepsHolds(tx) {
+	if err == nil && !tx.Payment.SettledAt.IsZero() && tx.KeepsClaims() {
 		doc, err = a.pipeline.Journal().Document(ctx, a.pipeline.Scope(), evidenceKind, tx.Subject)
 	}
 	switch {

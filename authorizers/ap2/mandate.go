@@ -39,7 +39,7 @@ type mandate struct {
 	ExecutionDate string `json:"execution_date"`
 
 	RiskData jsontext.Value `json:"risk_data"`
-	// Others are compared as the text that pipeline.AppendJSON gave them.
+	// Others are compared as the text that jsonvalue.Append gave them.
 	Others map[string]jsontext.Value `json:",embed"`
 }
 

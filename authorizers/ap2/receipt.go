@@ -50,7 +50,7 @@ func (a *Authorizer) Receipt(req *pipeline.Request, tx *journal.Transaction, to 
 	case tx.Payment.Status == journal.Settled:
 		ofCheckout = receipt{Status: "Success", OrderID: tx.RequestID}
 		ofPayment = receipt{Status: "Success", PSP: tx.RequestID, Confirmation: cmp.Or(tx.Payment.Reference, tx.RequestID)}
-	case !pipeline.KeepsHolds(tx):
+	case !tx.KeepsClaims():
 		ofCheckout = receipt{Status: "Error", Error: "payment_" + string(tx.Payment.Status), Description: "Nothing was charged."}
 		ofPayment = ofCheckout
 	default:
@@ -69,7 +69,7 @@ func (a *Authorizer) addRefusal(req *pipeline.Request, mandates chain, refused *
 	if mandates == nil {
 		return
 	}
-	if tx, err := a.holder(req.Context(), a.hold("closed", mandates.reference())); err == nil && !pipeline.KeepsHolds(tx) {
+	if tx, err := a.holder(req.Context(), a.hold("closed", mandates.reference())); err == nil && !tx.KeepsClaims() {
 		a.add(req, checkoutReceiptPlace, receipt{Status: "Error", Reference: mandates.reference(), Error: refused.code, Description: refused.reason}, to)
 	}
 }

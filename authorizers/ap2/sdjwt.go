@@ -13,6 +13,7 @@ import (
 	"github.com/go-jose/go-jose/v4/jwt"
 	"github.com/go-json-experiment/json"
 
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/input/jsonvalue"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
 )
 
@@ -73,7 +74,7 @@ func parseToken(text string) (*token, error) {
 	t.keyID = header.KeyID
 	t.typ, _ = header.ExtraHeaders[jose.HeaderType].(string)
 
-	value, _ := pipeline.ParseJSON(t.jws.UnsafePayloadWithoutVerification())
+	value, _ := jsonvalue.Parse(t.jws.UnsafePayloadWithoutVerification())
 	payload, isObject := value.(map[string]any)
 	if !isObject {
 		return nil, badCredential("its payload is not a JSON object")
@@ -84,7 +85,7 @@ func parseToken(text string) (*token, error) {
 	if t.withheld, err = disclose(payload, parts[1:len(parts)-1], t.hash); err != nil {
 		return nil, err
 	}
-	if err := json.Unmarshal(pipeline.AppendJSON(nil, payload), &t.claims); err != nil {
+	if err := json.Unmarshal(jsonvalue.Append(nil, payload), &t.claims); err != nil {
 		return nil, badCredential("a claim has the wrong type")
 	}
 	if len(t.Mandates) != 1 {
@@ -116,7 +117,7 @@ func disclose(payload map[string]any, encoded []string, hash crypto.Hash) (withh
 	d := disclosures{unused: map[string][]any{}, seen: map[string]bool{}}
 	for _, text := range encoded {
 		raw, err := b64.DecodeString(text)
-		value, _ := pipeline.ParseJSON(raw)
+		value, _ := jsonvalue.Parse(raw)
 		disclosure, _ := value.([]any)
 		key := digest(hash, text)
 		if err != nil || len(disclosure) < 2 || d.unused[key] != nil {
@@ -147,7 +148,7 @@ func (d *disclosures) take(reference any, members int) ([]any, error) {
 
 // resolve returns a value with its disclosures in place. name is the claim that holds it.
 func (d *disclosures) resolve(value any, name string, depth int) (_ any, err error) {
-	if depth > pipeline.MaxDepth {
+	if depth > jsonvalue.MaxDepth {
 		return nil, badCredential("its disclosures nest too deeply")
 	}
 	switch value := value.(type) {

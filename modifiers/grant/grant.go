@@ -13,6 +13,7 @@ import (
 	"github.com/go-json-experiment/json"
 	"go.uber.org/zap"
 
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/input/jsonvalue"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/web/bearer"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/web/owner"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
@@ -72,7 +73,7 @@ func (m *Modifier) Modify(p *pipeline.Pipeline, c *pipeline.Capability) error {
 	case !c.Granted && m.Duration <= 0:
 		return errors.New("the duration must be above zero")
 	case !c.Granted:
-		c.Encloser = m
+		c.Decorators = append(c.Decorators, m)
 	}
 	// Repeating anything but a GET would be new work, which is not paid for.
 	if c.Granted || c.Route.Method == http.MethodGet {
@@ -84,8 +85,8 @@ func (m *Modifier) Modify(p *pipeline.Pipeline, c *pipeline.Capability) error {
 	return p.Bind(tokens)
 }
 
-// Enclose implements pipeline.Encloser.
-func (m *Modifier) Enclose(req *pipeline.Request, tx *journal.Transaction, result *pipeline.Result, to *pipeline.Wire) error {
+// Decorate implements pipeline.Decorator.
+func (m *Modifier) Decorate(req *pipeline.Request, tx *journal.Transaction, result *pipeline.Result, to *pipeline.Wire) error {
 	from := m.pipeline.Now()
 	if tx.Delivery.Status == journal.Delivered {
 		from = tx.Delivery.At
@@ -119,7 +120,7 @@ func (m *Modifier) Enclose(req *pipeline.Request, tx *journal.Transaction, resul
 		Expires  string `json:"expires"`
 		Location string `json:"location,omitzero"`
 	}{until, result.Header.Get("Location")})
-	to.SetMeta(tokenKey, pipeline.AppendJSON(nil, token))
+	to.SetMeta(tokenKey, jsonvalue.Append(nil, token))
 	to.SetMeta(termsKey, terms)
 	return err
 }
@@ -132,21 +133,39 @@ func (m *Modifier) Admit(req *pipeline.Request) *pipeline.Problem {
 		wire.Header = req.Caller.HTTP.Header
 	}
 	token := tokens.Find(wire)
+	var payer string
 	var err error
 	if token != "" {
-		req.PaidBy, err = m.payer(req, token)
+		payer, err = m.payer(req, token)
 	}
 	switch {
 	case err != nil && !errors.Is(err, journal.ErrNotFound):
 		m.pipeline.Logger().Error("reading a grant", zap.Error(err))
 		return pipeline.NewProblem(pipeline.Unavailable, "Grants cannot be checked at the moment.")
-	case req.PaidBy != "" || !req.Capability.Granted:
+	case payer != "":
+		req.Entitlement = &pipeline.Entitlement{Payer: payer, Header: resuming(req.Caller.HTTP.Header)}
+		return nil
+	case !req.Capability.Granted:
 		return nil
 	case token == "":
 		return pipeline.NewProblem(pipeline.AuthorizationRequired, "This is open only to an earlier purchase. Send the token that came with it, in the %s header.", tokenHeader)
 	}
 	return pipeline.NewProblem(pipeline.AuthorizationInvalid,
 		"The grant has ended, is for something else, or was bought with other credentials.")
+}
+
+// resumingHeaders let a call that a grant covers fetch a part of what was bought.
+// Any others could get it bytes that the purchase could not.
+var resumingHeaders = []string{"Range", "If-Range", "If-Match", "If-None-Match", "If-Modified-Since", "If-Unmodified-Since", "Last-Event-Id"}
+
+func resuming(sent http.Header) http.Header {
+	header := http.Header{}
+	for _, name := range resumingHeaders {
+		if values, ok := sent[name]; ok {
+			header[name] = values
+		}
+	}
+	return header
 }
 
 // payer returns who paid for the token, if it covers the request and the payment stands.

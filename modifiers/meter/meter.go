@@ -1,4 +1,4 @@
-// Package meter charges a prepaid call for the usage that the backend reports.
+// Package meter charges a call for the usage that the backend reports.
 // The capability's price is held while it runs, and is the most that it costs.
 package meter
 
@@ -29,6 +29,8 @@ type Modifier struct {
 	// Rates add up, within the payer's currency.
 	Rates []Rate `json:"rates"`
 
+	// rails are those that can charge less than they hold.
+	rails  []string
 	next   pipeline.Executor
 	logger *zap.Logger
 }
@@ -82,19 +84,23 @@ func (m *Modifier) Modify(p *pipeline.Pipeline, c *pipeline.Capability) error {
 		return err
 	}
 	// Other rails can charge only the maximum, so they sell it only when named.
-	var prepaid []string
+	var partial []string
 	for _, rail := range p.Config().Rails {
-		if info := rail.Info(); info.Prepaid && (c.Payments == nil || slices.Contains(c.Payments, info.Name)) {
-			prepaid = append(prepaid, info.Name)
+		if info := rail.Info(); info.PartialCapture && (c.Payments == nil || slices.Contains(c.Payments, info.Name)) {
+			partial = append(partial, info.Name)
 		}
 	}
-	if prepaid == nil {
+	if partial == nil {
 		return errors.New(`only credit can be metered: add "rail credit { … }", and name it in "payments" if that is set`)
 	}
 	if c.Payments == nil {
-		c.Payments = prepaid
+		c.Payments = partial
 	}
-	m.next, m.logger, c.Executor, c.Metered = c.Executor, p.Logger(), m, true
+	m.rails = partial
+	m.next = c.Executor
+	m.logger = p.Logger()
+	c.Executor = m
+	c.Metered = true
 	c.StrictPlaces = true // the schema is what keeps usage within the price
 	return nil
 }
@@ -126,7 +132,7 @@ func (m *Modifier) check(prices []money.Price) error {
 // Execute implements pipeline.Executor. Unless the whole usage is known, the
 // charge stays at what was held: leaving a stream early saves the buyer nothing.
 func (m *Modifier) Execute(ctx context.Context, run *pipeline.Run, w http.ResponseWriter) error {
-	if run.Transaction == nil || !run.Transaction.Payment.Prepaid {
+	if run.Transaction == nil || !slices.Contains(m.rails, run.Transaction.Payment.Rail) {
 		return m.next.Execute(ctx, run, w)
 	}
 	held := run.Transaction.Payment.Price

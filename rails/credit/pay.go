@@ -77,7 +77,7 @@ func (o *offer) Challenge(req *pipeline.Request, _ pipeline.Challenge, to *pipel
 
 // Verify implements pipeline.Offer. Whether the balance suffices is the debit's to say.
 func (o *offer) Verify(ctx context.Context, _ *pipeline.Request, p pipeline.Proof) (journal.Payment, error) {
-	payer, err := o.rail.accountOf(ctx, p.(proof).token)
+	payer, err := o.rail.accountOf(ctx, p.(*proof).token)
 	if err != nil {
 		return journal.Payment{}, err
 	}
@@ -92,43 +92,50 @@ func (o *offer) Verify(ctx context.Context, _ *pipeline.Request, p pipeline.Proo
 type proof struct {
 	rail  *Rail
 	token string
+	// balance is what is left, once the call has seen it.
+	balance *money.Price
 }
 
 // Decode implements pipeline.Rail.
 func (r *Rail) Decode(req *pipeline.Request) (pipeline.Proof, error) {
 	if token := tokens.Find(req.Wire); token != "" {
-		return proof{rail: r, token: token}, nil
+		return &proof{rail: r, token: token}, nil
 	}
 	return nil, nil
 }
 
 // Identity implements pipeline.Proof. A token pays many times, so it has no replay key.
-func (p proof) Identity() pipeline.Identity { return pipeline.Identity{Sender: p.sender} }
+func (p *proof) Identity() pipeline.Identity { return pipeline.Identity{Sender: p.sender} }
 
 // sender names the token's balance, if this site has issued the token.
-func (p proof) sender(ctx context.Context) (payer string, authentic bool) {
+func (p *proof) sender(ctx context.Context) (payer string, authentic bool) {
 	owner, err := p.rail.accountOf(ctx, p.token)
 	return owner.Balance, err == nil
 }
 
-// Settle implements pipeline.Proof. The pipeline debits a prepaid rail by itself.
-func (proof) Settle(context.Context, *journal.Transaction) pipeline.Settlement {
+// Settle implements pipeline.Proof. It is never called, since the Tender leaves no payment unknown.
+func (*proof) Settle(context.Context, *journal.Transaction) pipeline.Settlement {
 	return pipeline.Settlement{Verdict: pipeline.NotSent, Reason: "credit is debited with the reservation"}
 }
 
 // Receipt implements pipeline.Proof.
-func (proof) Receipt(req *pipeline.Request, _ *journal.Transaction, to *pipeline.Wire) {
+func (*proof) Receipt(req *pipeline.Request, _ *journal.Transaction, to *pipeline.Wire) {
 	showBalance(req, to)
 }
 
 func showBalance(req *pipeline.Request, to *pipeline.Wire) {
-	if req.Balance == nil {
+	p, ok := req.Proof.(*proof)
+	if !ok || p.balance == nil {
 		return
 	}
 	if req.Carrier&pipeline.Headers != 0 {
-		to.AddHeader(balanceHeader, req.Balance.String())
+		to.AddHeader(balanceHeader, p.balance.String())
 	}
 	if req.Carrier&pipeline.Metadata != 0 {
-		to.SetMeta(balanceKey, fmt.Appendf(nil, `{"balance":%q,"currency":%q}`, req.Balance.Amount, req.Balance.Currency))
+		left, _ := json.Marshal(struct { // an amount and a currency always encode
+			Balance  money.Amount `json:"balance"`
+			Currency string       `json:"currency"`
+		}{p.balance.Amount, p.balance.Currency})
+		to.SetMeta(balanceKey, left)
 	}
 }

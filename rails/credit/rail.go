@@ -102,9 +102,10 @@ func (r *Rail) Bind(p *pipeline.Pipeline) error {
 }
 
 // Info implements pipeline.Rail.
-func (*Rail) Info() pipeline.RailInfo {
+func (r *Rail) Info() pipeline.RailInfo {
 	return pipeline.RailInfo{
-		Name: Name, Protocol: pipeline.Protocol{Name: Name}, Flow: pipeline.Upfront, Prepaid: true,
+		Name: Name, Protocol: pipeline.Protocol{Name: Name}, Flow: pipeline.Upfront,
+		Tender: Tender{Pipeline: r.pipeline}, PartialCapture: true, Standing: true,
 		SecretHeaders: []string{tokenHeader, balanceHeader},
 	}
 }
@@ -119,12 +120,13 @@ func (r *Rail) CanCharge(price money.Price) error {
 	return fmt.Errorf("no pack is sold in %s: add one", price.Currency)
 }
 
-// Scrub implements pipeline.Rail.
+// Scrub implements pipeline.Scrubber.
 func (*Rail) Scrub(header http.Header) { tokens.Scrub(header) }
 
 // Interface guards.
 var (
 	_ pipeline.Rail         = (*Rail)(nil)
+	_ pipeline.Scrubber     = (*Rail)(nil)
 	_ pipeline.Binder       = (*Rail)(nil)
 	_ caddyfile.Unmarshaler = (*Rail)(nil)
 )

@@ -82,7 +82,7 @@ func (r *Rail) registerPack(pack Pack) error {
 		Description: fmt.Sprintf("Buys %s of credit. Later calls pay with the token that it returns, sent as Authorization: Bearer or in the %s header. "+
 			"If this call carries a token, it tops that balance up.", money.Either(pack.Prices), tokenHeader),
 		Route: route.MustParse(http.MethodPost, pack.path()), Input: []byte(noInput), Prices: pack.Prices,
-		Expose: []string{pipeline.EveryChannel}, CashOnly: true, Flow: pipeline.Upfront,
+		Expose: []string{pipeline.EveryChannel}, ExceptPayments: []string{Name}, Flow: pipeline.Upfront,
 		// The result holds a token, so each delivery makes it anew.
 		Repeatable: true, KeepResults: -1,
 		Guards: []pipeline.Guard{packSale{r}}, Executor: packSale{r},
@@ -97,7 +97,7 @@ type packSale struct{ rail *Rail }
 func (s packSale) Admit(req *pipeline.Request) *pipeline.Problem {
 	token := tokens.Find(req.Wire)
 	if token == "" {
-		req.Funds = pipeline.NewBalance
+		s.fund(req, journal.NewBalance)
 		return nil
 	}
 	const remedy = "To open a new balance, leave the token out."
@@ -112,8 +112,24 @@ func (s packSale) Admit(req *pipeline.Request) *pipeline.Problem {
 	if !found {
 		return pipeline.NewProblem(pipeline.InputInvalid, "The token's balance is in %s, and this pack costs %s. %s", balance.Currency, money.Either(req.Prices), remedy)
 	}
-	req.Funds, req.Prices = balance.ID, []money.Price{price}
+	req.Prices = []money.Price{price}
+	s.fund(req, balance.ID)
 	return nil
+}
+
+// fund has the payment go into a balance.
+func (s packSale) fund(req *pipeline.Request, balance string) {
+	req.Selector = balance
+	req.OnHold(func(tx *journal.Transaction) (journal.Effects, *pipeline.Problem) {
+		switch {
+		case tx.Payment.Funds != "": // a proof that is tried again keeps its balance
+		case balance == journal.NewBalance:
+			tx.Payment.Funds = journal.NewBalanceID(tx.CreatedAt)
+		default:
+			tx.Payment.Funds = balance
+		}
+		return journal.Effects{}, nil
+	})
 }
 
 func (s packSale) Execute(ctx context.Context, run *pipeline.Run, w http.ResponseWriter) error {

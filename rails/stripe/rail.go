@@ -190,6 +190,7 @@ var (
 	_ pipeline.Binder       = (*Rail)(nil)
 	_ pipeline.Starter      = (*Rail)(nil)
 	_ pipeline.Investigator = (*Rail)(nil)
+	_ pipeline.Resender     = (*Rail)(nil)
 	_ pipeline.Refunder     = (*Rail)(nil)
 	_ pipeline.Linker       = (*Rail)(nil)
 	_ pipeline.Payee        = (*Rail)(nil)

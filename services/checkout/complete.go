@@ -71,16 +71,18 @@ func (o *operation) pay(session *Session, token string) (Answer, error) {
 	if err != nil {
 		return Answer{}, err
 	}
-	out := o.pipeline.Call(&pipeline.Request{
+	req := &pipeline.Request{
 		Capability: o.purchase, Channel: o.Channel, Caller: o.Caller, URL: o.Caller.BaseURL, Subject: session.ID,
-		Input:      pipeline.Input{Fields: map[string]any{"session": session.ID, "amount": price.Amount.String(), "currency": price.Currency}},
+		Input:      pipeline.JSONInput(Encode(purchaseInput{Session: session.ID, Price: price})),
 		Instrument: &pipeline.Instrument{Type: pipeline.InstrumentSharedToken, Token: token},
-		EffectsFor: func(transactionID string) journal.Effects {
-			completing := *session
-			completing.State, completing.Transaction = Completing, transactionID
-			return journal.Effects{Documents: append(o.record(nil), o.document(&completing), o.watch(transactionID))}
-		},
+	}
+	req.OnHold(func(tx *journal.Transaction) (journal.Effects, *pipeline.Problem) {
+		completing := *session
+		completing.State = Completing
+		completing.Transaction = tx.ID
+		return journal.Effects{Documents: append(o.record(nil), o.document(&completing), o.watch(tx.ID))}, nil
 	})
+	out := o.pipeline.Call(req)
 	out.Finish(nil) // what was bought is the order, whether or not the agent hears of it
 
 	now, err := o.current(context.WithoutCancel(o.context()), session.ID)
@@ -114,16 +116,15 @@ func (o *operation) outcome(session *Session) Answer {
 // a charge never arrived. It returns the session as it then stands.
 func (s *Service) chargeAgain(ctx context.Context, session *Session, token string) (*Session, error) {
 	tx, err := s.pipeline.Journal().Transaction(ctx, session.Transaction)
-	if err != nil || tx.Open() || tx.Payment.Status != journal.Unknown {
-		return session, err
+	if err != nil {
+		return nil, err
 	}
 	ctx = context.WithoutCancel(ctx)
-	settlement := s.cards.Resend(ctx, tx, token)
-	if settlement.Verdict == pipeline.Unknown {
+	verdict, err := s.pipeline.SettleAgain(ctx, tx, pipeline.Instrument{Type: pipeline.InstrumentSharedToken, Token: token})
+	if verdict == pipeline.Unknown {
 		return session, nil
 	}
-	settlement.Reason = "the buyer's retry sent the charge again under its key"
-	if err = s.pipeline.Decide(ctx, tx, pipeline.Decision{Settlement: settlement}); err == nil {
+	if err == nil {
 		_, err = s.advance(ctx, tx.ID)
 	}
 	if err != nil && !errors.Is(err, journal.ErrStale) { // stale: the reconciler or the queue has it, and finds the same
@@ -135,6 +136,12 @@ func (s *Service) chargeAgain(ctx context.Context, session *Session, token strin
 // purchase is the pipeline's view of a completion.
 type purchase struct{ *Service }
 
+// purchaseInput is what a completion buys.
+type purchaseInput struct {
+	Session string `json:"session"`
+	money.Price
+}
+
 // Price implements pipeline.Pricer. Only pay makes the input.
 func (purchase) Price(req *pipeline.Request) ([]money.Price, *pipeline.Problem) {
 	price, err := money.ParsePrice(pipeline.Text(req.Input.Fields["amount"]), pipeline.Text(req.Input.Fields["currency"]))
@@ -144,7 +151,7 @@ func (purchase) Price(req *pipeline.Request) ([]money.Price, *pipeline.Problem) 
 	return []money.Price{price}, nil
 }
 
-// Execute implements pipeline.Executor. It answers 4xx, which refunds the payment, only when the
+// Execute implements pipeline.Executor. It declines, and has the payment refunded, only when the
 // backend guarantees that no order exists.
 func (p purchase) Execute(ctx context.Context, run *pipeline.Run, w http.ResponseWriter) error {
 	tx := run.Transaction
@@ -165,6 +172,7 @@ func (p purchase) Execute(ctx context.Context, run *pipeline.Run, w http.Respons
 		run.Effects.Documents = append(run.Effects.Documents, p.document(session))
 	}
 	if session.State == Open {
+		run.Refund = true
 		w.WriteHeader(http.StatusConflict)
 		return nil
 	}

@@ -5,7 +5,6 @@ package checkout
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"maps"
@@ -19,7 +18,6 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/config/settings"
-	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/money"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/route"
@@ -75,7 +73,7 @@ type Service struct {
 	ToolPayments []string `json:"tool_payments,omitempty"`
 
 	pipeline      *pipeline.Pipeline
-	cards         cards
+	cards         Cards
 	purchase      *pipeline.Capability
 	callbackToken Secret
 	limiter       *ratelimit.Service
@@ -83,12 +81,11 @@ type Service struct {
 	receivers     *receivers
 }
 
-// cards is the rail that charges for orders.
-type cards interface {
+// Cards is what a checkout needs of the rail that charges for its orders.
+type Cards interface {
 	pipeline.Rail
 	ProfileID() string
 	PriceOf(minorUnits int64, currency string) (money.Price, error)
-	Resend(ctx context.Context, tx *journal.Transaction, token string) pipeline.Settlement
 }
 
 // Of returns the site's checkout, for an adapter that is being bound.
@@ -216,7 +213,8 @@ func (s *Service) Bind(p *pipeline.Pipeline) (err error) {
 			return err
 		}
 	}
-	if s.cards, _ = p.Rail(cardRail).(cards); s.cards == nil {
+	s.cards, _ = p.Rail(cardRail).(Cards)
+	if s.cards == nil {
 		return errors.New(`orders are paid by card: add "rail stripe { … }"`)
 	}
 	p.Seclude(s.Quote)
@@ -233,7 +231,7 @@ func (s *Service) Bind(p *pipeline.Pipeline) (err error) {
 	s.purchase = &pipeline.Capability{
 		ID: "checkout.order", Name: "Order", Description: "Pays for a checkout session and places its order.", Source: "checkout",
 		Expose: adapters, Payments: []string{cardRail}, Flow: pipeline.Upfront, Timeout: time.Duration(s.Timeout),
-		Pricer: purchase{s}, Executor: purchase{s}, Repeatable: true, RefundDeclined: true, KeepResults: -1,
+		Pricer: purchase{s}, Executor: purchase{s}, Repeatable: true, KeepResults: -1,
 	}
 	return p.Register(s.purchase)
 }

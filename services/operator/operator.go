@@ -100,11 +100,9 @@ func markDelivered(ctx context.Context, p *pipeline.Pipeline, tx *journal.Transa
 	if !tx.Owed() || tx.Payment.Refunding {
 		return fmt.Errorf("only an owed purchase can be marked as delivered, and this one is %s", StateOf(tx))
 	}
-	tx.Delivery = journal.Delivery{Status: journal.Delivered, At: p.Now()}
+	tx.Deliver(p.Now())
 	change := journal.Change{Transaction: tx, Events: []journal.Event{{Kind: "resolved", Detail: "delivered: " + a.Reason, By: a.By}}}
-	if key := tx.RetryKey(); key != nil {
-		change.Unmarks = []journal.Mark{{Key: key, TransactionID: tx.ID}}
-	}
+	change.Unmark(tx)
 	return p.Journal().Commit(ctx, change)
 }
 

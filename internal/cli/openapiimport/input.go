@@ -12,6 +12,7 @@ import (
 	"github.com/getkin/kin-openapi/openapi3"
 	"github.com/go-json-experiment/json"
 
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/input/jsonvalue"
 	validator "github.com/caddyagentcommerce/caddy-agent-commerce/internal/input/schema"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/route"
@@ -142,7 +143,7 @@ func (in *input) finish() ([]byte, error) {
 
 	compact, err := json.Marshal(root, json.Deterministic(true))
 	if err == nil {
-		_, err = pipeline.ParseJSON(compact)
+		_, err = jsonvalue.Parse(compact)
 	}
 	if err == nil {
 		_, err = validator.Compile(compact)

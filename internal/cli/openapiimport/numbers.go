@@ -9,7 +9,7 @@ import (
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
-	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/input/jsonvalue"
 )
 
 // numbers undoes the rounding of the parser, which reads every number as a
@@ -74,7 +74,7 @@ func (n numbers) written(float float64) (any, bool) {
 	if short, _ := new(big.Rat).SetString(string(text)); seen && short.Cmp(exact) != 0 {
 		text = []byte(decimal(exact))
 	}
-	if len(text) > pipeline.MaxNumberLength {
+	if len(text) > jsonvalue.MaxNumberLength {
 		return nil, false
 	}
 	return jsontext.Value(text), true
@@ -84,7 +84,7 @@ func (n numbers) written(float float64) (any, bool) {
 func decimal(number *big.Rat) string {
 	decimals, _ := number.FloatPrec()
 	full := number.FloatString(decimals)
-	if len(full) <= pipeline.MaxNumberLength {
+	if len(full) <= jsonvalue.MaxNumberLength {
 		return full
 	}
 	digits := strings.Trim(strings.Replace(full, ".", "", 1), "-0")

@@ -78,6 +78,7 @@ func (a *App) Start() error {
 	if err := a.open(ctx); err != nil {
 		return err
 	}
+	limitMemory(a.sites)
 	for _, site := range a.sites {
 		site.journal.hold()
 		go func() {

@@ -19,6 +19,8 @@ type Site struct {
 	Source   journal.Source
 	// Definition is equal for the copies of one named site, and empty for a site without a name.
 	Definition string
+	// MaxMemory is the limit that it asks of Memory, or zero.
+	MaxMemory int64
 
 	// replica is set on each further copy of a site that listens on several ports.
 	replica bool

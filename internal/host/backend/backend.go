@@ -42,7 +42,6 @@ type Backend struct {
 func (b *Backend) Send(ctx context.Context, req *pipeline.BackendRequest, w http.ResponseWriter) (err error) {
 	var next pipeline.Handler
 	if req.Caller != nil {
-		req.Caller.EndTurn()
 		next = req.Caller.Next
 	} else if next = chainAfter(b.Gateway, b.Server.Routes, nothing); next == nil {
 		return fmt.Errorf("%w: agent_commerce is inside a named route", pipeline.ErrNotSent)

@@ -1,4 +1,4 @@
-package pipeline
+package jsonvalue
 
 import (
 	"bytes"
@@ -10,21 +10,21 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 )
 
-// What ParseJSON accepts must be strict JSON, the standard library must read it the same way, and so must its rewritten form.
-func FuzzParseJSON(f *testing.F) {
+// What Parse accepts must be strict JSON, the standard library must read it the same way, and so must its rewritten form.
+func FuzzParse(f *testing.F) {
 	for _, seed := range []string{`{"a":[1,2.50e3,"\u00e9",null,true],"b":{}}`, `{"a":1,"a":2}`, `[{"b":{"a":1,"\u0061":2}}]`, `{"a":[{"a":1}],"b":"\\"}`, "\"\xff\"", `{1:2}`, `[1}`, `1e401`, `[[[`, `"\ud800"`} {
 		f.Add([]byte(seed))
 	}
 	f.Add([]byte("[" + strings.Repeat(`"",{"key":"text"},12.5,"a\nb",`, 500) + `"` + strings.Repeat("long", 2000) + `",1]`))
 	f.Fuzz(func(t *testing.T, text []byte) {
-		value, err := ParseJSON(text)
+		value, err := Parse(text)
 		if err != nil {
 			return
 		}
 		if !jsontext.Value(text).IsValid() {
 			t.Errorf("%q was accepted, with a repeated key or a fault of syntax", text)
 		}
-		for _, form := range [][]byte{text, AppendJSON(nil, value)} {
+		for _, form := range [][]byte{text, Append(nil, value)} {
 			var want any
 			decoder := json.NewDecoder(bytes.NewReader(form))
 			decoder.UseNumber()
@@ -45,10 +45,10 @@ func TestJSONLimitsAreExact(t *testing.T) {
 		"place":  {MaxPlaceLength, func(n int) string { return `{"a":{"` + strings.Repeat("b", n-1) + `":[]}}` }},
 		"number": {MaxNumberLength, func(n int) string { return strings.Repeat("1", n) }},
 	} {
-		if _, err := ParseJSON([]byte(c.text(c.limit + 1))); err == nil {
+		if _, err := Parse([]byte(c.text(c.limit + 1))); err == nil {
 			t.Errorf("%s: accepted past the limit", name)
 		}
-		if _, err := ParseJSON([]byte(c.text(c.limit))); err != nil {
+		if _, err := Parse([]byte(c.text(c.limit))); err != nil {
 			t.Errorf("%s: refused at the limit: %v", name, err)
 		}
 	}

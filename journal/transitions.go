@@ -1,0 +1,233 @@
+package journal
+
+import (
+	"crypto/rand"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/caddyagentcommerce/caddy-agent-commerce/money"
+)
+
+// This file holds a transaction's states and the named transitions between them. Nothing else
+// assigns a status. A transition changes the transaction in memory, and Commit writes it.
+//
+//	         Reserve            BeginCapture           Settle            Refund
+//	(new) ───────────▶ reserved ───────────▶ unknown ─────────▶ settled ───────▶ refunded
+//	                      │                   │   │                ▲
+//	              Release │           Release │   │ Refuse         │ Settle
+//	                      ▼                   │   ▼                │
+//	                   released ◀─────────────┘ refused ───────────┘
+//
+// A released or refused proof can be reserved again. Someone else can also submit it, so either may
+// turn out to be settled after all. A debit from a balance is settled from its first commit.
+
+// PaymentStatus is the state of the money.
+type PaymentStatus string
+
+// The states of a payment.
+const (
+	// Reserved means verified and held, and not yet sent to settle.
+	Reserved PaymentStatus = "reserved"
+	// Unknown means possibly sent to settle, with no answer on disk. It is
+	// written before settling, so a crash needs no guess.
+	Unknown PaymentStatus = "unknown"
+	// Settled means that the merchant has the money.
+	Settled PaymentStatus = "settled"
+	// Released means that it was never sent to settle.
+	Released PaymentStatus = "released"
+	// Refused means that it was sent to settle, and was declined or proved unpaid.
+	Refused PaymentStatus = "refused"
+	// Refunded means that it was settled, and then given back.
+	Refunded PaymentStatus = "refunded"
+)
+
+// successors lists the states that a commit may write over each state on disk.
+// One commit can carry several transitions, such as Reserve and BeginCapture.
+var successors = map[PaymentStatus][]PaymentStatus{
+	"":       {Reserved, Unknown, Settled},
+	Reserved: {Unknown, Released},
+	Unknown:  {Settled, Refused, Released},
+	Released: {Reserved, Unknown, Settled},
+	Refused:  {Reserved, Unknown, Settled},
+	Settled:  {Refunded},
+}
+
+// BeginAttempt readies a new transaction, or one that ended unpaid, for an attempt to pay.
+func (t *Transaction) BeginAttempt() {
+	if t.Execution.Status == "" {
+		t.Execution.Status = NotStarted
+	}
+	t.Delivery.Status = Pending
+	t.CheckAt = time.Time{}
+}
+
+// Reserve holds the whole authorized amount.
+func (t *Transaction) Reserve() {
+	t.Payment.Status = Reserved
+	t.Payment.Price.Amount = t.Payment.Authorized
+}
+
+// BeginCapture is the intent to ask the provider for an amount, which may be less than was authorized.
+func (t *Transaction) BeginCapture(amount money.Amount) {
+	t.Payment.Status = Unknown
+	t.Payment.Price.Amount = amount
+}
+
+// Settle records that the money has moved. reference names the payment at its provider.
+func (t *Transaction) Settle(reference string, now time.Time) {
+	t.Payment.Status = Settled
+	t.Payment.Reference = reference
+	t.Payment.SettledAt = now
+}
+
+// Lower keeps only a part of a debit. The rest must return to its balance in the same commit.
+func (t *Transaction) Lower(amount money.Amount) {
+	t.Payment.Price.Amount = amount
+}
+
+// Refuse records that the provider declined, or that evidence shows that the money can never move.
+func (t *Transaction) Refuse(reference string) {
+	t.Payment.Status = Refused
+	t.Payment.Reference = reference
+}
+
+// Release lets go of a payment that was never sent to settle.
+func (t *Transaction) Release() {
+	t.Payment.Status = Released
+}
+
+// BeginRefund is the intent to refund. From then on the result is not delivered again.
+func (t *Transaction) BeginRefund() {
+	t.Payment.Refunding = true
+}
+
+// CancelRefund records that the refund did not happen, so the payment stands.
+func (t *Transaction) CancelRefund() {
+	t.Payment.Refunding = false
+}
+
+// Refund records that the money has gone back. reference names the refund at the provider.
+func (t *Transaction) Refund(reference string) {
+	t.Payment.Status = Refunded
+	t.Payment.Refunding = false
+	t.Payment.RefundReference = reference
+}
+
+// ExecutionStatus is the state of the last backend run.
+type ExecutionStatus string
+
+// The states of an execution.
+const (
+	NotStarted ExecutionStatus = "pending"
+	Running    ExecutionStatus = "running"
+	Succeeded  ExecutionStatus = "succeeded"
+	// Declined means that the backend answered 4xx.
+	Declined ExecutionStatus = "declined"
+	// Failed means that it answered 3xx or 5xx, or could not be reached.
+	Failed ExecutionStatus = "failed"
+	// Interrupted means that it timed out or broke off, or that we died, so it may have done the work.
+	Interrupted ExecutionStatus = "unknown"
+)
+
+// BeginRun is the intent to run the backend. It reports whether this is the first run under its backend key.
+func (t *Transaction) BeginRun() (firstOfKey bool) {
+	firstOfKey = t.Execution.Key == ""
+	if firstOfKey {
+		t.Execution.Key = rand.Text()
+	}
+	t.Execution.Status = Running
+	t.Execution.Runs++
+	return firstOfKey
+}
+
+// EndRun records how a run ended. backendStatus is zero if the backend gave none.
+func (t *Transaction) EndRun(status ExecutionStatus, backendStatus int, took time.Duration, now time.Time) {
+	t.Execution.Status = status
+	t.Execution.BackendStatus = backendStatus
+	t.Execution.Duration = took
+	t.Execution.EndedAt = now
+}
+
+// DeliveryStatus is the state of the delivery.
+type DeliveryStatus string
+
+// The states of a delivery.
+const (
+	Pending     DeliveryStatus = "pending"
+	Delivered   DeliveryStatus = "delivered"
+	Undelivered DeliveryStatus = "undelivered"
+)
+
+// Deliver records that the buyer has the result. A redelivery keeps the time of the first.
+func (t *Transaction) Deliver(now time.Time) {
+	if t.Delivery.Status != Delivered {
+		t.Delivery = Delivery{Status: Delivered, At: now}
+	}
+}
+
+// Conclude gives up ownership, classifies whatever was still in progress, and
+// returns the change that records it. Live calls and crash recovery both end here.
+func (t *Transaction) Conclude(now time.Time) Change {
+	t.Owner = ""
+	if t.Payment.Status == Reserved {
+		t.Release()
+	}
+	if t.Execution.Status == Running {
+		t.Execution.Status = Interrupted
+	}
+	t.CheckAt = time.Time{}
+	if t.Unresolved() || t.mayYetBePaid() {
+		t.CheckAt = now
+	}
+	if t.Delivery.Status == Delivered {
+		return Change{Transaction: t}
+	}
+	t.Delivery.Status = Undelivered
+	return t.awaitRetry(now)
+}
+
+// mayYetBePaid reports whether the transaction ended unpaid, with a proof that anyone can still submit.
+func (t *Transaction) mayYetBePaid() bool {
+	return t.Unpaid() && t.Payment.Status != Refunded && !t.Payment.PayableUntil.IsZero()
+}
+
+// unpaidRetryWindow is how long a retry continues an unpaid purchase whose execution is known to have ended.
+const unpaidRetryWindow = 24 * time.Hour
+
+// awaitRetry returns the change that lets the payer's retry find an undelivered purchase, if it needs to.
+func (t *Transaction) awaitRetry(now time.Time) Change {
+	change := Change{Transaction: t}
+	mark := Mark{Key: t.RetryKey(), TransactionID: t.ID}
+	if mark.Key == nil {
+		return change
+	}
+	if t.Unpaid() {
+		// The retry of an unpaid purchase must find a backend key to continue,
+		// and a refusal that may have been paid all the same.
+		matters := t.Execution.Key != "" || t.mayYetBePaid() && t.Payment.Status == Refused
+		if !matters || t.ContinuedBy != "" {
+			change.Unmarks = []Mark{mark}
+			return change
+		}
+		if t.Execution.Status != Interrupted {
+			mark.ExpiresAt = now.Add(unpaidRetryWindow)
+		}
+	}
+	change.Marks = []Mark{mark}
+	return change
+}
+
+// check refuses a commit that would break the state machine, or a promise that follows from it.
+func (t *Transaction) check() error {
+	status := t.Payment.Status
+	switch {
+	case status != t.stored && !slices.Contains(successors[t.stored], status):
+		return fmt.Errorf("%w: payment cannot go from %q to %q", ErrInvariant, t.stored, status)
+	case t.Delivery.Status == Delivered && status != Settled && status != Refunded:
+		return fmt.Errorf("%w: delivered while the payment is %s", ErrInvariant, status)
+	case t.Execution.Status == Running && !t.Open(), status == Reserved && !t.Open():
+		return fmt.Errorf("%w: in progress without an owner", ErrInvariant)
+	}
+	return nil
+}

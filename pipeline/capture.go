@@ -1,0 +1,103 @@
+package pipeline
+
+import (
+	"context"
+	"errors"
+	"sync/atomic"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/money"
+)
+
+// capture takes an amount of the held payment, unless it has been taken already.
+// The outcome stays pending, for the next commit.
+func (s *sale) capture(p purchase, amount money.Amount) *Problem {
+	tx, record := p.tx, p.record
+	held := tx.Payment.Status == journal.Reserved
+	record.pending.Add(s.site.tenderOf(tx).Capture(s.req, tx, amount))
+	if tx.Payment.Status != journal.Unknown {
+		return nil
+	}
+	if held { // otherwise hold has written the intent
+		if problem := record.commit(); problem != nil {
+			return problem
+		}
+	}
+
+	start := time.Now()
+	settlement := s.settle(record)
+	s.report.Settle = time.Since(start)
+	s.limits.settled(settlement.Verdict)
+	if held && settlement.Verdict == Refused {
+		s.putOnProbation(record)
+	}
+	return s.applySettlement(record, settlement)
+}
+
+// applySettlement makes the transition that the provider's answer calls for.
+func (s *sale) applySettlement(record *record, settlement Settlement) *Problem {
+	tx := record.tx
+	switch settlement.Verdict {
+	case Settled:
+		tx.Settle(settlement.Reference, s.site.Now())
+		s.report.Charged = true
+		return nil
+	case Refused:
+		tx.Refuse(settlement.Reference)
+		record.note("refused", settlement.Reason)
+		return NewProblem(PaymentRefused, "The payment was refused: %.300s.", settlement.Reason)
+	case NotSent:
+		tx.Payment.Reference = settlement.Reference
+		tx.Release()
+		record.note("not_sent", settlement.Reason)
+		return s.site.unavailable(s.req, "settling a payment", errors.New(settlement.Reason))
+	}
+	tx.Payment.Reference = settlement.Reference
+	record.note("unknown", settlement.Reason)
+	s.site.Logger().Warn("settlement is unknown", zap.String("request_id", tx.RequestID), zap.String("reason", settlement.Reason))
+	return paymentUnknown()
+}
+
+// settle asks the provider for the money. When its answer is slow, settle
+// looks for evidence of the payment too, and takes whichever comes first.
+func (s *sale) settle(record *record) Settlement {
+	rail := s.site.railOf(record.tx)
+	ctx, cancel := context.WithTimeout(s.ctx, rail.SettleTimeout)
+	defer cancel()
+
+	var found atomic.Pointer[Settlement]
+	if investigator, ok := rail.Rail.(Investigator); ok {
+		snapshot := *record.tx // the search may outlast this step
+		patience := s.site.config.Patience
+		search := time.AfterFunc(patience, func() {
+			if payment := awaitEvidence(ctx, investigator, &snapshot, patience/2); payment != nil {
+				found.Store(payment)
+				cancel()
+			}
+		})
+		defer search.Stop()
+	}
+
+	settlement := s.req.Proof.Settle(ctx, record.tx)
+	if payment := found.Load(); payment != nil && settlement.Verdict != Settled {
+		record.note("evidence", "the payment was found while the provider had not answered")
+		return *payment
+	}
+	return settlement
+}
+
+// awaitEvidence asks until it finds the payment. It returns nil once ctx has ended, or if there is nobody to ask.
+func awaitEvidence(ctx context.Context, investigator Investigator, tx *journal.Transaction, interval time.Duration) *Settlement {
+	for {
+		answer, err := investigator.Investigate(ctx, tx)
+		if err == nil && answer.Verdict == Settled {
+			return &answer
+		}
+		if errors.Is(err, ErrNoEvidence) || !pause(ctx, interval) {
+			return nil
+		}
+	}
+}
