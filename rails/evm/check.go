@@ -37,7 +37,8 @@ func (n *Network) checkFacilitator(ctx context.Context, scheme string) []pipelin
 		return []pipeline.Check{pipeline.Checked("facilitator credentials", "", err, credentialsRemedy)}
 	}
 	if err != nil {
-		return []pipeline.Check{pipeline.Checked("facilitator", "", err, "check the facilitator's URL, under which /supported must answer")}
+		return []pipeline.Check{pipeline.Checked("facilitator", "", err,
+			"check the facilitator's URL, under which /supported must answer")}
 	}
 	if !slices.ContainsFunc(kinds, func(kind facilitator.Kind) bool {
 		return kind.Version == 2 && kind.Scheme == scheme && (kind.Network == n.ID || kind.Network == IDPrefix+"*")
@@ -46,7 +47,8 @@ func (n *Network) checkFacilitator(ctx context.Context, scheme string) []pipelin
 	}
 	return []pipeline.Check{
 		pipeline.Checked("facilitator", host+" supports "+n.ID, err, "use a facilitator that does, or remove the network"),
-		pipeline.Checked("facilitator credentials", host+" accepts our requests", n.Facilitator.CheckCredentials(ctx), credentialsRemedy),
+		pipeline.Checked("facilitator credentials", host+" accepts our requests",
+			n.Facilitator.CheckCredentials(ctx), credentialsRemedy),
 	}
 }
 
@@ -62,7 +64,8 @@ func (n *Network) checkNode(ctx context.Context, checkToken TokenCheck) []pipeli
 	if err == nil {
 		head, err = n.Node.Block(ctx, Latest)
 	}
-	chain := pipeline.Checked("rpc chain id", fmt.Sprintf("the node serves chain %d", n.ChainID), err, "point rpc at a working node of "+n.Name)
+	chain := pipeline.Checked("rpc chain id", fmt.Sprintf("the node serves chain %d", n.ChainID), err,
+		"point rpc at a working node of "+n.Name)
 	if err != nil {
 		return []pipeline.Check{chain}
 	}
@@ -70,8 +73,10 @@ func (n *Network) checkNode(ctx context.Context, checkToken TokenCheck) []pipeli
 	_, err = n.Node.Block(ctx, Finalized)
 	return []pipeline.Check{
 		chain,
-		pipeline.Checked("rpc finality", "the node reports final blocks", err, "use a node that knows the finalized tag; without it no payment can be proved unpaid"),
-		pipeline.Checked("token decimals", fmt.Sprintf("%s has %d", n.Token.Currency, n.Token.Decimals), n.checkDecimals(ctx, head),
+		pipeline.Checked("rpc finality", "the node reports final blocks", err,
+			"use a node that knows the finalized tag; without it no payment can be proved unpaid"),
+		pipeline.Checked("token decimals", fmt.Sprintf("%s has %d", n.Token.Currency, n.Token.Decimals),
+			n.checkDecimals(ctx, head),
 			"correct the asset's address or decimals"),
 		checkToken(ctx, n, head),
 		clock,

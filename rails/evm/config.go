@@ -78,11 +78,13 @@ func openNetwork(n mechanism.NetworkConfig, access mechanism.Access, live bool) 
 	case n.Testnet && !chain.test && chain.usdc != "":
 		return nil, errors.New("this is a main network; remove `testnet`")
 	case test && live:
-		return nil, errors.New("a test network's tokens are free, so it cannot be part of a live rail; remove the network, or `live`")
+		return nil, errors.New("a test network's tokens are free, so it cannot be part of a live rail; " +
+			"remove the network, or `live`")
 	case !test && !live && chain.usdc == "":
 		return nil, errors.New("this chain may carry real money; add `live` to the rail, or `testnet` to the network's block")
 	case !test && !live:
-		return nil, errors.New("this network carries real money; add `live` to the rail, or use a test network such as base-sepolia")
+		return nil, errors.New("this network carries real money; add `live` to the rail, " +
+			"or use a test network such as base-sepolia")
 	}
 
 	if access.Confirmations < 0 || access.RPCRate < 0 {
@@ -121,7 +123,8 @@ func openNetwork(n mechanism.NetworkConfig, access mechanism.Access, live bool) 
 
 	if access.RPC == "" {
 		if live {
-			return nil, errors.New("real money needs `rpc URL`: when a settlement's answer is lost, only the chain can tell whether the buyer paid")
+			return nil, errors.New("real money needs `rpc URL`: " +
+				"when a settlement's answer is lost, only the chain can tell whether the buyer paid")
 		}
 		return network, nil
 	}
@@ -136,9 +139,11 @@ func openNetwork(n mechanism.NetworkConfig, access mechanism.Access, live bool) 
 func openToken(a *mechanism.AssetConfig, chain knownChain) (Token, error) {
 	if a == nil {
 		if chain.usdc == "" {
-			return Token{}, errors.New("this chain has no built-in token; add `asset CURRENCY ADDRESS { decimals N; eip712 NAME VERSION }` to the network's block, one setting a line")
+			return Token{}, errors.New("this chain has no built-in token; add `asset CURRENCY ADDRESS { decimals N; eip712 NAME VERSION }` " +
+				"to the network's block, one setting a line")
 		}
-		return Token{Currency: "USDC", Address: common.HexToAddress(chain.usdc), Decimals: 6, Name: chain.usdcName, Version: "2"}, nil
+		usdc := common.HexToAddress(chain.usdc)
+		return Token{Currency: "USDC", Address: usdc, Decimals: 6, Name: chain.usdcName, Version: "2"}, nil
 	}
 	address, err := parseAddress(a.Address)
 	switch {
@@ -149,11 +154,15 @@ func openToken(a *mechanism.AssetConfig, chain knownChain) (Token, error) {
 	case a.Decimals == nil || *a.Decimals < 0 || *a.Decimals > maxDecimals:
 		return Token{}, fmt.Errorf("`decimals` must be from 0 to %d; use what the contract's decimals() returns", maxDecimals)
 	case a.EIP712Name == "" || a.EIP712Version == "" || len(a.EIP712Name)+len(a.EIP712Version) > 64:
-		return Token{}, errors.New("`eip712 NAME VERSION` is required, in at most 64 bytes; use what the contract's name() and version() return")
+		return Token{}, errors.New("`eip712 NAME VERSION` is required, in at most 64 bytes; " +
+			"use what the contract's name() and version() return")
 	case address == common.HexToAddress(chain.usdc) && *a.Decimals != 6:
 		return Token{}, errors.New("this token is USDC, which has 6 decimals; correct `decimals`, or remove `asset`")
 	}
-	return Token{Currency: strings.ToUpper(a.Currency), Address: address, Decimals: *a.Decimals, Name: a.EIP712Name, Version: a.EIP712Version}, nil
+	return Token{
+		Currency: strings.ToUpper(a.Currency), Address: address, Decimals: *a.Decimals,
+		Name: a.EIP712Name, Version: a.EIP712Version,
+	}, nil
 }
 
 func openPayTo(setting string, token Token, live bool) (common.Address, error) {
@@ -171,7 +180,8 @@ func openPayTo(setting string, token Token, live bool) (common.Address, error) {
 	case address == token.Address:
 		return address, errors.New("pay_to is the token's own contract, where money is lost; use your wallet's address")
 	case live && isPlaceholder(address):
-		return address, fmt.Errorf("pay_to: %s is an example or development address, where real money is lost; use your wallet's address", address)
+		return address, fmt.Errorf("pay_to: %s is an example or development address, "+
+			"where real money is lost; use your wallet's address", address)
 	}
 	return address, nil
 }

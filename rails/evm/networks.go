@@ -69,7 +69,8 @@ func findChain(name string) (knownChain, error) {
 		names = append(names, chain.name)
 	}
 	if id == 0 {
-		return knownChain{}, fmt.Errorf("unknown network; use one of %s, or an EVM chain's CAIP-2 id such as eip155:10", strings.Join(names, ", "))
+		return knownChain{}, fmt.Errorf("unknown network; use one of %s, "+
+			"or an EVM chain's CAIP-2 id such as eip155:10", strings.Join(names, ", "))
 	}
 	return knownChain{name: name, id: id, test: id == anvilChainID || id == gethChainID}, nil
 }

@@ -57,7 +57,8 @@ func (f Families[M]) Open(rail string, c Config) (Set[M], error) {
 			return nil, fmt.Errorf("network %s: %w", network.Name, err)
 		}
 		if c.RPC != "" && !f.sameChain(network, c.Networks[0]) {
-			return nil, fmt.Errorf("network %s: one rpc cannot serve several chains; move it into each network's own block", network.Name)
+			return nil, fmt.Errorf("network %s: one rpc cannot serve several chains; "+
+				"move it into each network's own block", network.Name)
 		}
 		if !slices.Contains(used, family) {
 			used = append(used, family)

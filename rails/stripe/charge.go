@@ -149,7 +149,9 @@ func (r *Rail) classifyFailure(err error) pipeline.Settlement {
 	return outcome
 }
 
-var notProcessed = []int{http.StatusBadRequest, http.StatusUnauthorized, http.StatusForbidden, http.StatusNotFound, http.StatusTooManyRequests}
+var notProcessed = []int{
+	http.StatusBadRequest, http.StatusUnauthorized, http.StatusForbidden, http.StatusNotFound, http.StatusTooManyRequests,
+}
 
 // Refund implements pipeline.Refunder. It reads before it writes: Stripe forgets an idempotency
 // key after a day, and until then repeats a pending refund's first answer, not its present state.
@@ -191,7 +193,8 @@ func classifyRefundFailure(err error, otherwise pipeline.Verdict) pipeline.Settl
 	case !answered:
 	case answer.Code == "charge_already_refunded":
 		return pipeline.Settlement{Reason: "another refund was made meanwhile"}
-	case answer.Code == "resource_missing", answer.Status == http.StatusBadRequest && answer.Type == "invalid_request_error" && answer.Code != "rate_limit":
+	case answer.Code == "resource_missing",
+		answer.Status == http.StatusBadRequest && answer.Type == "invalid_request_error" && answer.Code != "rate_limit":
 		otherwise = pipeline.Refused
 	}
 	return pipeline.Settlement{Verdict: otherwise, Reason: err.Error()}

@@ -111,7 +111,7 @@ func (c *client) do(ctx context.Context, result any, call outbound.Request) erro
 		failure.Error.Status = answer.Status
 		return &failure.Error
 	}
-	if json.Unmarshal(answer.Body, result) != nil {
+	if err := json.Unmarshal(answer.Body, result); err != nil {
 		return &apiError{Status: answer.Status, Type: "unreadable answer"}
 	}
 	return nil

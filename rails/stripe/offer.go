@@ -107,9 +107,11 @@ func (p *proof) Receipt(req *pipeline.Request, tx *journal.Transaction, to *pipe
 // Verify implements pipeline.Offer. A token's limits can be read, but only a charge shows
 // whether the card has the money.
 func (o *offer) Verify(ctx context.Context, req *pipeline.Request, decoded pipeline.Proof) (_ journal.Payment, err error) {
-	p, chosen := decoded.(*proof), 0
+	p := decoded.(*proof)
+	chosen := 0
 	if p.credential != nil {
-		if chosen, err = o.Check(req, p.credential); err != nil {
+		chosen, err = o.Check(req, p.credential)
+		if err != nil {
 			return journal.Payment{}, err
 		}
 	}

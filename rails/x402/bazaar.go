@@ -205,22 +205,26 @@ func (s schema) example(root schema, depth int) jsontext.Value {
 	const deepest = 4
 	first := func(keyword string) jsontext.Value {
 		var list []jsontext.Value
-		if json.Unmarshal(s.Keywords[keyword], &list) == nil && len(list) > 0 {
+		if err := json.Unmarshal(s.Keywords[keyword], &list); err == nil && len(list) > 0 {
 			return list[0]
 		}
 		return s.Keywords[keyword]
 	}
-	for _, given := range []jsontext.Value{s.Keywords["const"], first("examples"), s.Keywords["default"], first("enum"), s.Keywords["minimum"]} {
+	candidates := []jsontext.Value{
+		s.Keywords["const"], first("examples"), s.Keywords["default"], first("enum"), s.Keywords["minimum"],
+	}
+	for _, given := range candidates {
 		if given != nil {
 			return given
 		}
 	}
 	var ref string
+	refErr := json.Unmarshal(s.Keywords["$ref"], &ref)
 	kind := string(first("type"))
 	switch {
 	case depth > deepest:
 		return encode(members{})
-	case json.Unmarshal(s.Keywords["$ref"], &ref) == nil:
+	case refErr == nil:
 		target := merged(root.OlderDefs, root.Defs)[ref[strings.LastIndexByte(ref, '/')+1:]]
 		return parseSchema(target).example(root, depth+1)
 	case kind == `"object"` || len(s.Properties) > 0:
@@ -240,6 +244,12 @@ func (l listing) acceptable() bool {
 		return false
 	}
 	compiled, err := jsonschema.Compile(text)
+	if err != nil {
+		return false
+	}
 	var info map[string]any
-	return err == nil && json.Unmarshal(encode(l.Info), &info) == nil && compiled.Validate(info) == nil
+	if err := json.Unmarshal(encode(l.Info), &info); err != nil {
+		return false
+	}
+	return compiled.Validate(info) == nil
 }
