@@ -24,7 +24,7 @@ import (
 func Check(ctx caddy.Context) error {
 	r := httptest.NewRequestWithContext(ctx, http.MethodGet, "/", nil)
 	r = caddyhttp.PrepareRequest(r, caddy.NewReplacer(), httptest.NewRecorder(), new(caddyhttp.Server))
-	return errors.Join(checkRouteGroups(r.Context()), checkNoUpstreams(ctx, r))
+	return errors.Join(checkRouteGroups(r.Context()), checkNoUpstreams(ctx, r), checkTrustedProxies())
 }
 
 func unsupported(task string) error {
@@ -59,6 +59,21 @@ func Loggers(server *caddyhttp.Server) ([]*zap.Logger, error) {
 		}
 	}
 	return loggers, nil
+}
+
+const trustedProxiesField = "trustedProxies"
+
+// TrustedProxies returns where the server gets the addresses of its trusted proxies, or nil.
+func TrustedProxies(server *caddyhttp.Server) caddyhttp.IPRangeSource {
+	source, _ := field[caddyhttp.IPRangeSource](server, trustedProxiesField) // Check has found it
+	return source
+}
+
+func checkTrustedProxies() error {
+	if _, ok := field[caddyhttp.IPRangeSource](new(caddyhttp.Server), trustedProxiesField); !ok {
+		return unsupported("tell whether trusted_proxies is set")
+	}
+	return nil
 }
 
 // field reads a field of the struct that owner points to, if it has one of that name and type.

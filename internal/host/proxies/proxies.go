@@ -6,12 +6,12 @@ import (
 	"net"
 	"net/http"
 	"net/url"
-	"reflect"
 
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/host/backend"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/host/private"
 )
 
 // UnixPeer stands for whatever connects over a Unix socket, which has no address.
@@ -28,9 +28,7 @@ func Trusts(server *caddyhttp.Server, peer string) bool {
 	return trusted
 }
 
-// Configured reports whether the server trusts any proxy. Caddy keeps that in a private field. If
-// another version lacks the field, the answer is true, so that nobody gets a warning without cause.
+// Configured reports whether the server trusts any proxy.
 func Configured(server *caddyhttp.Server) bool {
-	source := reflect.ValueOf(server).Elem().FieldByName("trustedProxies")
-	return server.TrustedProxiesUnix || !source.IsValid() || !source.IsZero()
+	return server.TrustedProxiesUnix || private.TrustedProxies(server) != nil
 }
