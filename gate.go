@@ -11,6 +11,7 @@ import (
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/host/backend"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/route"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/services/discovery"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/services/telemetry"
 )
@@ -94,7 +95,11 @@ func stopProbe(w http.ResponseWriter, r *http.Request) bool {
 
 func (h *Handler) notFound(w http.ResponseWriter, path string) {
 	hint := `If this is your site, "pass" lets other traffic through.`
-	if c := h.pipeline.Priced(path); c != nil && c.Exposed("http") {
+	var c *pipeline.Capability
+	if route.Check(path) == nil {
+		c = h.pipeline.Priced(path)
+	}
+	if c != nil && c.Exposed("http") {
 		hint = "Did you mean " + c.Route.String() + "?"
 	} else if c != nil {
 		hint = "This one is sold over " + strings.Join(c.Expose, " and ") + "."

@@ -60,6 +60,7 @@ func TestPathsThatServersReadDifferentlyGet400(t *testing.T) {
 			"/api//premium":                        "empty segment",
 			"/index.php/api/premium":               "a file or a script",
 			"/report.php/x":                        "a file or a script",
+			"/docs" + strings.Repeat("%2Fa", 129):  "more than 128",
 			"/a.php/b.php/c":                       "two scripts",
 			"http:api/premium":                     "start with a slash",
 		} {

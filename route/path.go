@@ -2,12 +2,16 @@ package route
 
 import (
 	"errors"
+	"fmt"
 	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 	"unicode"
 )
+
+// maxDoubtfulParts bounds the work of reading a path, since each such part adds to its readings.
+const maxDoubtfulParts = 128
 
 // Check returns an error unless every backend keeps the path's segments in
 // their order. Backends disagree about which segments climb to a parent folder
@@ -28,6 +32,15 @@ func Check(escapedPath string) error {
 		return errors.New("it has a dot segment, or a segment of only dots and spaces")
 	}
 	parts := split(escapedPath)
+	doubtful := 0
+	for _, p := range parts {
+		if p.joined || p.name == "" {
+			doubtful++
+		}
+	}
+	if doubtful > maxDoubtfulParts {
+		return fmt.Errorf("it has more than %d escaped slashes and empty segments", maxDoubtfulParts)
+	}
 	if first := scriptIndex(parts); first >= 0 && scriptIndex(parts[first+1:]) >= 0 {
 		return errors.New("it goes on after the names of two scripts")
 	}

@@ -84,7 +84,7 @@ func (s *Spellings[T]) ReadingsOf(r Route, escapedPath string) [][]T {
 }
 
 // read follows the parts through the tree of routes. It keeps every place that
-// some backend could have reached, so its work grows only with the path's length.
+// some backend could have reached, instead of trying each backend's way in turn.
 func (s *Spellings[T]) read(parts []part, keepSuffix bool) [][]T {
 	var readings [][]T
 	endAt := func(at places[T]) {

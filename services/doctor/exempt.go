@@ -69,7 +69,8 @@ func checkExempt(ctx context.Context, p *pipeline.Pipeline, c *client) []pipelin
 		case err != nil:
 			doubt = fmt.Sprintf("not checked: %s: %v", call, err)
 		case res.status/100 == 2:
-			return []pipeline.Check{pipeline.Checked(name, "", fmt.Errorf("the backend served %s for a made-up key, unpaid", call), remedy)}
+			served := fmt.Errorf("the backend served %s for a made-up key, unpaid", call)
+			return []pipeline.Check{pipeline.Checked(name, "", served, remedy)}
 		case res.status == http.StatusUnauthorized || res.status == http.StatusForbidden:
 			refused++
 		default:
@@ -80,7 +81,8 @@ func checkExempt(ctx context.Context, p *pipeline.Pipeline, c *client) []pipelin
 		return []pipeline.Check{warning(name, doubt, remedy)}
 	}
 	if refused > 0 {
-		return []pipeline.Check{pipeline.Checked(name, fmt.Sprintf("the backend refuses made-up keys (%d tried)", refused), nil, "")}
+		detail := fmt.Sprintf("the backend refuses made-up keys (%d tried)", refused)
+		return []pipeline.Check{pipeline.Checked(name, detail, nil, "")}
 	}
 	return nil
 }

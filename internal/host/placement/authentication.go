@@ -1,7 +1,6 @@
 package placement
 
 import (
-	"fmt"
 	"maps"
 	"net/http"
 	"net/url"
@@ -197,7 +196,7 @@ func (a authCheck) remedy(c *pipeline.Capability, channel string, endpoints []*p
 		}
 		patterns = append(patterns, pattern)
 	}
-	remedy := fmt.Sprintf("have the same authentication match %s under every method", strings.Join(slices.Compact(patterns), " and "))
+	remedy := "have the same authentication match " + strings.Join(slices.Compact(patterns), " and ") + " under every method"
 	if slices.Contains(c.Expose, pipeline.EveryChannel) {
 		remedy += ", or have it leave out " + a.prefix + c.Route.Path + ", which is offered on every channel"
 	} else {

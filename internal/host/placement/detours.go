@@ -171,7 +171,8 @@ func (sim *simulation) throughGateway() (way, remedy string) {
 	p, path := sim.site.Pipeline, sim.request.URL.EscapedPath()
 	closed := func(path string) bool { return route.Check(path) != nil || p.Priced(path) != nil || p.Secluded(path) }
 	endpoint, parameters, found := p.Endpoint(sim.request.Method, path)
-	if (!found || endpoint.Yields) && sim.site.Pass != nil && sim.evaluate(sim.site.Pass, maybe) == yes && !closed(path) && p.Priced(sim.call.path) == nil {
+	passes := (!found || endpoint.Yields) && sim.site.Pass != nil && sim.evaluate(sim.site.Pass, maybe) == yes
+	if passes && !closed(path) && p.Priced(sim.call.path) == nil {
 		return "is let through by pass", "narrow pass" + rewriteFirst
 	}
 	if !found {

@@ -54,7 +54,9 @@ func (l *layout) simulate(c call, files map[string]bool) *simulation {
 func (sim *simulation) begin(c call) {
 	path, _ := url.PathUnescape(c.path)
 	r := &http.Request{Method: c.method, URL: &url.URL{Path: path, RawPath: c.path}, RequestURI: c.path, Header: c.header}
-	sim.call, sim.groups, sim.request = c, nil, backend.PrepareUnserved(context.Background(), r, caddy.NewReplacer(), nil, sim.site.Server)
+	sim.call = c
+	sim.groups = nil
+	sim.request = backend.PrepareUnserved(context.Background(), r, caddy.NewReplacer(), nil, sim.site.Server)
 }
 
 func (sim *simulation) replacer() *caddy.Replacer {
