@@ -86,5 +86,8 @@ func TestImportRules(t *testing.T) {
 		if slices.Contains(p.imports, "unsafe") {
 			t.Errorf("%s uses unsafe", p.path)
 		}
+		if slices.Contains(p.imports, "reflect") && !isUnder(p.path, "./internal/host") {
+			t.Errorf("%s uses reflect, which is only for Caddy's private parts, under internal/host", p.path)
+		}
 	}
 }
