@@ -128,3 +128,11 @@ func TestPostgresKeepsItsPasswordToItself(t *testing.T) {
 		t.Errorf("beside the key %s, it said %s", right.Key(), said)
 	}
 }
+
+func TestPostgresOnNeonNeedsNoFsync(t *testing.T) {
+	t.Parallel()
+	server := pgtest.New(t, "fsync = off", "neon.safekeepers = 'safekeeper-1:5454,safekeeper-2:5454,safekeeper-3:5454'")
+	if _, err := firstUse(t, postgresSource(t, server.URL)); err != nil {
+		t.Error(err)
+	}
+}

@@ -33,6 +33,10 @@ ALTER TABLE transactions SET (fillfactor = 80, autovacuum_vacuum_scale_factor = 
 // synchronous makes the transaction's commit wait for the disk, and for more if the server asks for that.
 const synchronous = "set_config('synchronous_commit', CASE current_setting('synchronous_commit') WHEN 'remote_apply' THEN 'remote_apply' ELSE 'on' END, true)"
 
+// isDurable asks whether a commit survives a crash. Neon runs with fsync off, because a commit there waits for
+// a quorum of its safekeepers instead: https://neon.com/docs/reference/compatibility
+const isDurable = "SELECT current_setting('fsync')::bool OR coalesce(current_setting('neon.safekeepers', true), '') <> ''"
+
 // connect opens a connection for writing, with the schema up to date.
 func connect(ctx context.Context, config *pgx.ConnConfig) (*pgx.Conn, error) {
 	conn, err := pgx.ConnectConfig(ctx, config)
@@ -47,11 +51,11 @@ func connect(ctx context.Context, config *pgx.ConnConfig) (*pgx.Conn, error) {
 }
 
 func makeReady(ctx context.Context, conn *pgx.Conn) error {
-	var fsync bool
-	if err := conn.QueryRow(ctx, "SELECT current_setting('fsync')::bool").Scan(&fsync); err != nil {
+	var durable bool
+	if err := conn.QueryRow(ctx, isDurable).Scan(&durable); err != nil {
 		return err
 	}
-	if !fsync {
+	if !durable {
 		return unfit{errors.New("the server runs with fsync off, so a crash could lose payments: turn it on")}
 	}
 	// Without the lock first, or a node that stalled while connecting would keep all the others out.
