@@ -46,8 +46,9 @@ type Request struct {
 // Answer is a complete response.
 type Answer struct {
 	Status int
-	// RetryAfter is the header of that name.
+	// RetryAfter and Location are the headers of those names.
 	RetryAfter string
+	Location   string
 	Body       []byte
 }
 
@@ -56,7 +57,7 @@ func JSONHeader() http.Header { return http.Header{"Content-Type": {"application
 
 // Do sends the request and reads the whole answer, until ctx ends.
 func Do(ctx context.Context, call Request) (Answer, error) {
-	return call.send(ctx, transportFor(call.URL.Host))
+	return call.send(ctx, transportFor(call.URL))
 }
 
 // send uses the transport directly, since http.Client follows redirects and quotes URLs.
@@ -78,7 +79,9 @@ func (call Request) send(ctx context.Context, transport http.RoundTripper) (Answ
 	if err != nil {
 		return Answer{}, fmt.Errorf("%w: %w", errNoAnswer, safeToLog(ctx, err))
 	}
-	return Answer{Status: resp.StatusCode, RetryAfter: resp.Header.Get("Retry-After"), Body: body}, nil
+	return Answer{
+		Status: resp.StatusCode, RetryAfter: resp.Header.Get("Retry-After"), Location: resp.Header.Get("Location"), Body: body,
+	}, nil
 }
 
 func (call Request) build(ctx context.Context, progress *progress) *http.Request {

@@ -16,7 +16,10 @@ const (
 	// maxConnectionsPerHost is under the 100 that facilitators are known to allow one address.
 	// Further calls wait for a connection.
 	maxConnectionsPerHost = 90
-	maxConnectTime        = 10 * time.Second
+	// maxPlainConnections is for an http:// service. That is the merchant's own, with no edge to limit
+	// it, and each call takes a whole connection for as long as the chain takes to mine a block.
+	maxPlainConnections = 4096
+	maxConnectTime      = 10 * time.Second
 	// maxIdleTime is below the minute at which load balancers commonly hang up: a settlement
 	// written to a closing connection would have an unknown outcome.
 	maxIdleTime = 50 * time.Second
@@ -26,14 +29,19 @@ const (
 	maxHeaderBytes = 64 << 10
 )
 
-// transports holds one for each host. They belong to the process, so connections outlive a reload
+// transports holds one for each origin. They belong to the process, so connections outlive a reload
 // of the configuration.
 var transports sync.Map
 
-func transportFor(host string) *http.Transport {
-	transport, found := transports.Load(host)
+func transportFor(service *url.URL) *http.Transport {
+	origin := service.Scheme + "://" + service.Host
+	transport, found := transports.Load(origin)
 	if !found {
-		transport, _ = transports.LoadOrStore(host, newTransport(maxConnectionsPerHost))
+		limit := maxConnectionsPerHost
+		if service.Scheme == "http" {
+			limit = maxPlainConnections
+		}
+		transport, _ = transports.LoadOrStore(origin, newTransport(limit))
 	}
 	return transport.(*http.Transport)
 }
