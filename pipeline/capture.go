@@ -31,6 +31,7 @@ func (s *sale) capture(p purchase, amount money.Amount) *Problem {
 	settlement := s.settle(record)
 	s.report.Settle = time.Since(start)
 	s.limits.settled(settlement.Verdict)
+	s.site.breakerOf(&tx.Payment).observe(settlement, s.site.Now())
 	if held && settlement.Verdict == Refused {
 		s.putOnProbation(record)
 	}

@@ -8,6 +8,7 @@ package pipeline
 import (
 	"net/http"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -67,6 +68,9 @@ type Pipeline struct {
 	screens      []Screen
 	observers    []Observer
 	scrubbers    []Scrubber
+
+	// breakers holds a *breaker for each breakerKey.
+	breakers sync.Map
 
 	endpoints       route.Table[*Endpoint]
 	mounting        Mounter                      // the guest whose Mount is running

@@ -170,6 +170,9 @@ type Settlement struct {
 	Reference string
 	// Reason is journaled and, for a refusal, shown to the buyer. It holds no secret.
 	Reason string
+	// Outage says that any other payment would have failed too, as when the provider is down or the
+	// merchant's bill is unpaid. Several in a row pause sales, so it must be nothing that a buyer can cause.
+	Outage bool
 }
 
 // Verdict is what is known about an attempt to move money.

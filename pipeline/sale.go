@@ -51,6 +51,9 @@ func (s *sale) reserve(verified verification) (purchase, *Problem) {
 		if !found.action.pays() {
 			return s.repeat(verified, found)
 		}
+		if problem := s.checkBreaker(verified.payment); problem != nil {
+			return purchase{}, problem
+		}
 		consent, refusal, err := s.authorize(verified)
 		if err != nil {
 			return purchase{refusal: refusal}, err
