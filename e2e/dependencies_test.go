@@ -21,6 +21,9 @@ func TestDependenciesOfCaddyAreNotRaised(t *testing.T) {
 	for _, module := range caddy.Require {
 		wanted[module.Path] = module.Version
 	}
+	// Caddy's pgx has known vulnerabilities, and the journal's every query goes through it.
+	delete(wanted, "github.com/jackc/pgx/v5")
+	delete(wanted, "github.com/jackc/puddle/v2") // which that pgx raises
 	shared := 0
 	for _, module := range ours.Require {
 		if want, ok := wanted[module.Path]; ok {

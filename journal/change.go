@@ -37,7 +37,8 @@ type Change struct {
 	// Alone makes a change that takes Transaction fail with ErrTwin while the
 	// payer's identical purchase is open at another node, which may be dead.
 	Alone bool
-	// Result is stored for Transaction, replacing any earlier one.
+	// Result is stored for Transaction, replacing any earlier one. If there
+	// is no room for it, the rest of the change commits all the same.
 	Result *Result
 	// Events join Transaction's timeline.
 	Events []Event

@@ -5,14 +5,19 @@ import (
 	"errors"
 	"strings"
 	"time"
-
-	"github.com/go-json-experiment/json"
-	"github.com/go-json-experiment/json/jsontext"
 )
 
 // Commit writes a change, and returns once it is on disk. An error other than
 // the refusals leaves it unknown whether it was written.
 func (j *Journal) Commit(ctx context.Context, c Change) error {
+	if c.Result != nil {
+		return j.commitWithResult(ctx, c)
+	}
+	return j.commit(ctx, c)
+}
+
+// commit writes a change, but for its result, together with some more statements.
+func (j *Journal) commit(ctx context.Context, c Change, more ...Statement) error {
 	now := j.now()
 	for _, t := range c.transactions() {
 		if t.Payment.Authorized == 0 {
@@ -25,7 +30,10 @@ func (j *Journal) Commit(ctx context.Context, c Change) error {
 			t.UpdatedAt = now
 		}
 	}
-	err := j.write(ctx, &c, c.statements(now))
+	err := j.write(ctx, &c, append(c.statements(now), more...))
+	if errors.Is(err, ErrFull) {
+		j.budget.noteFull(c.Result != nil)
+	}
 	if t := c.Transaction; t != nil {
 		t.unsaved = err != nil && (t.Version > 0 || !isRefusal(err))
 	}
@@ -117,9 +125,6 @@ func (c *Change) unconditional(now time.Time) []Statement {
 			all = append(all, revision{t.ID, t.Version + 1}.note())
 		}
 	}
-	if c.Result != nil {
-		all = append(all, c.Result.statement(t.ID))
-	}
 	for i, e := range c.Events {
 		all = append(all, Statement{
 			SQL:  "INSERT INTO events (transaction_id, version, position, at, kind, detail, actor) VALUES (?, ?, ?, ?, ?, ?, ?)",
@@ -182,18 +187,6 @@ func (d *Document) statement(now time.Time) Statement {
 	}
 	return s
 }
-
-func (r *Result) statement(transactionID string) Statement {
-	header, _ := json.Marshal(r.Header, anyHeader) // strings always encode
-	return Statement{
-		SQL: `INSERT INTO results (transaction_id, expires_at, status, header, body) VALUES (?, ?, ?, ?, ?)
-			ON CONFLICT (transaction_id) DO UPDATE
-			SET expires_at = excluded.expires_at, status = excluded.status, header = excluded.header, body = excluded.body`,
-		Args: []any{transactionID, millis(r.ExpiresAt), int64(r.Status), header, r.Body},
-	}
-}
-
-var anyHeader = json.JoinOptions(jsontext.AllowInvalidUTF8(true), jsontext.AllowDuplicateNames(true))
 
 // storable makes someone else's words valid text for any store.
 func storable(text string) string {

@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"database/sql"
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"regexp"
 	"slices"
@@ -23,6 +24,9 @@ type Snapshotter interface {
 type Verifier interface {
 	Verify(ctx context.Context) error
 }
+
+// ErrTooBusy is the answer of a Verifier that has given up, so as not to harm a journal in heavy use.
+var ErrTooBusy = errors.New("the journal is too busy to be read at one moment")
 
 var createTable = regexp.MustCompile(`(?m)^CREATE TABLE (\w+)`)
 

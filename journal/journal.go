@@ -25,6 +25,8 @@ type Journal struct {
 	// recovery runs before any site has started, and for all of them at once.
 	recovered map[string][]string
 
+	budget resultBudget
+
 	summarizing sync.Mutex // only saves work: other processes do not hold it
 
 	// leased is the store, if this node serves from it under a lease.
@@ -39,6 +41,7 @@ type Journal struct {
 func New(store Store, now func() time.Time) *Journal {
 	j := &Journal{store: store, now: now, node: rand.Text()[:12], working: map[string]int{}, recovered: map[string][]string{}}
 	j.idle = sync.NewCond(&j.mu)
+	j.LimitResults(DefaultMaxResults)
 	return j
 }
 

@@ -18,19 +18,28 @@ type Dialect struct {
 	Clustered string
 }
 
-// Migrations returns the scripts that take a journal from a schema version to
-// the current one, which is version plus their number. An empty journal has version 0.
-func Migrations(version int, d Dialect) ([]string, error) {
-	names, err := fs.Glob(migrationFiles, "migrations/*.sql")
-	if err != nil {
-		return nil, err
+// migrationNames are in the order in which they run. The pattern is well formed, so there is no error.
+var migrationNames, _ = fs.Glob(migrationFiles, "migrations/*.sql")
+
+// Format returns the schema version that this build writes.
+func Format() int { return len(migrationNames) }
+
+// CheckFormat refuses a schema version that is newer than this build's.
+func CheckFormat(version int) error {
+	if version > Format() {
+		return fmt.Errorf("the journal has schema version %d and this build knows only up to %d: use a newer build", version, Format())
 	}
-	if version > len(names) {
-		return nil, fmt.Errorf("the journal has schema version %d and this build knows only up to %d: use a newer build", version, len(names))
+	return nil
+}
+
+// Migrations returns the scripts that take a journal from a schema version to Format. An empty journal has version 0.
+func Migrations(version int, d Dialect) ([]string, error) {
+	if err := CheckFormat(version); err != nil {
+		return nil, err
 	}
 	spell := strings.NewReplacer("{bytes}", d.Bytes, "{id}", d.ID, "{clustered}", d.Clustered)
 	var scripts []string
-	for _, name := range names[version:] {
+	for _, name := range migrationNames[version:] {
 		script, err := migrationFiles.ReadFile(name)
 		if err != nil {
 			return nil, err

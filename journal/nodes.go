@@ -27,11 +27,18 @@ type Shared interface {
 var (
 	// ErrAway says that a store cannot be reached for now. A write may or may not have happened.
 	ErrAway = errors.New("the journal cannot be reached")
+	// ErrFull is the ErrAway of a store that has no space left.
+	ErrFull error = fullError{}
 	// ErrLapsed refuses new work under a lease that has run out.
 	ErrLapsed = errors.New("this node's lease has lapsed")
 	// ErrTwin refuses a Change that must be Alone.
 	ErrTwin = errors.New("the payer's identical purchase is open at another node")
 )
+
+type fullError struct{}
+
+func (fullError) Error() string { return "the journal's disk is full" }
+func (fullError) Unwrap() error { return ErrAway }
 
 // Text is text as any store can hold it: valid UTF-8, without NUL.
 func Text(text string) string { return storable(text) }

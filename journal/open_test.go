@@ -136,3 +136,18 @@ func TestPostgresOnNeonNeedsNoFsync(t *testing.T) {
 		t.Error(err)
 	}
 }
+
+func TestARunningNodeStopsAtANewerJournal(t *testing.T) {
+	onEachStore(t, func(t *testing.T, source journal.Source) {
+		n := openNode(t, source).serving()
+		n.commit(balances(credit("b", 1)), nil)
+		administer(t, source, "PRAGMA user_version = 99", "UPDATE journal_version SET version = 99")
+		err := n.Commit(t.Context(), balances(credit("b", 1)))
+		if err == nil || errors.Is(err, journal.ErrAway) || !strings.Contains(err.Error(), "use a newer build") {
+			t.Errorf("a write got %v", err)
+		}
+		if err := n.Health(t.Context()); err == nil {
+			t.Error("the node says that it is healthy")
+		}
+	})
+}

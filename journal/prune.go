@@ -41,12 +41,27 @@ func andFinished(table string) string {
 	return " AND NOT EXISTS (SELECT 1 FROM transactions t WHERE t.id BETWEEN " + id + " AND " + id + " AND t.unfinished = 1)"
 }
 
-var prunables = []prunable{
-	{"results", []string{"transaction_id"}, expired + andFinished("results"), 0, "coalesce(length(body), 0)"},
-	{"documents", []string{"scope", "kind", "id"}, expired, 0, "coalesce(length(data), 0)"},
-	{"marks", []string{"key", "transaction_id"}, expired + andFinished("marks"), 0, "0"},
-	{"claims", []string{"key"}, expired + andFinished("claims"), 0, "0"},
-	{"events", []string{"transaction_id", "version", "position"}, "actor = '' AND at < ?" + andFinished("events"), KeepEvents, "0"},
+// personal are the tables that hold buyers' data, and bookkeeping the rest.
+var (
+	personal = []prunable{
+		{"results", []string{"transaction_id"}, expired + andFinished("results"), 0, "coalesce(length(body), 0)"},
+		{"documents", []string{"scope", "kind", "id"}, expired, 0, "coalesce(length(data), 0)"},
+	}
+	bookkeeping = []prunable{
+		{"marks", []string{"key", "transaction_id"}, expired + andFinished("marks"), 0, "0"},
+		{"claims", []string{"key"}, expired + andFinished("claims"), 0, "0"},
+		{"events", []string{"transaction_id", "version", "position"}, "actor = '' AND at < ?" + andFinished("events"), KeepEvents, "0"},
+	}
+)
+
+// Sweep is the part of Prune that should not wait an hour: it deletes expired results and
+// documents, and has the store erase them. It also counts the results that are left.
+func (j *Journal) Sweep(ctx context.Context) error {
+	if _, err := j.prune(ctx, personal); err != nil {
+		// A full disk can fail pruning, and TrimResults needs the count to free it.
+		return errors.Join(err, j.countResults(ctx))
+	}
+	return errors.Join(j.countResults(ctx), j.reclaim(ctx))
 }
 
 // Prune deletes expired results, documents, marks and claims, and old events,
@@ -56,7 +71,11 @@ var prunables = []prunable{
 // An index by expiry would tax every sale, so it walks each table by primary
 // key instead, in small steps, and rests for as long as each took.
 func (j *Journal) Prune(ctx context.Context) (pruned int, err error) {
-	for _, p := range prunables {
+	return j.prune(ctx, slices.Concat(personal, bookkeeping))
+}
+
+func (j *Journal) prune(ctx context.Context, tables []prunable) (pruned int, err error) {
+	for _, p := range tables {
 		for walk := (pruning{Journal: j, prunable: p, span: pruneRows}); !walk.done; {
 			start := time.Now()
 			found, err := walk.step(ctx)

@@ -2,7 +2,6 @@ package journal
 
 import (
 	"errors"
-	"runtime"
 	"sync"
 	"time"
 )
@@ -35,8 +34,9 @@ func (w *Write) Answer(err error) {
 	w.done.Done()
 }
 
-func (w *Write) size() (bytes int) {
-	for _, s := range w.Statements {
+// Size is the length of the statements' binary arguments, which is nearly all that a large write holds.
+func Size(statements []Statement) (bytes int) {
+	for _, s := range statements {
 		for _, arg := range s.Args {
 			data, _ := arg.([]byte)
 			bytes += len(data)
@@ -55,41 +55,17 @@ func NewQueue(maxBatch int, commit func(batch []*Write)) *Queue {
 		defer close(q.stopped)
 		batch := make([]*Write, 0, maxBatch)
 		for first := range q.writes {
-			q.gather(len(batch))
 			batch = append(batch[:0], first)
-			for bytes := first.size(); len(batch) < maxBatch && bytes < maxBatchBytes && len(q.writes) > 0; {
+			for bytes := Size(first.Statements); len(batch) < maxBatch && bytes < maxBatchBytes && len(q.writes) > 0; {
 				next := <-q.writes
-				batch, bytes = append(batch, next), bytes+next.size()
+				batch = append(batch, next)
+				bytes += Size(next.Statements)
 			}
 			commit(batch)
 			clear(batch)
 		}
 	}()
 	return q
-}
-
-// A busy gateway pauses once before a small batch. Much of a commit's cost is the same whatever it holds,
-// and the pause costs no throughput, as there are calls to work on meanwhile.
-const (
-	busyBatch  = 8
-	smallBatch = 32
-	pause      = 100 * time.Microsecond
-)
-
-// gather lets more writes join the batch that follows one of the given size.
-func (q *Queue) gather(last int) {
-	if q.yield(); last >= busyBatch && len(q.writes) < smallBatch {
-		time.Sleep(pause)
-		q.yield()
-	}
-}
-
-// yield lets the calls that are ready to run go first, for as long as some of them write.
-func (q *Queue) yield() {
-	for queued := -1; queued < len(q.writes); {
-		queued = len(q.writes)
-		runtime.Gosched()
-	}
 }
 
 // Write is Store.Write.

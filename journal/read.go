@@ -4,8 +4,6 @@ import (
 	"context"
 	"database/sql"
 	"time"
-
-	"github.com/go-json-experiment/json"
 )
 
 // Transaction returns the transaction with the id, or ErrNotFound.
@@ -24,22 +22,6 @@ func (j *Journal) Claim(ctx context.Context, key []byte) (*Claim, error) {
 // Marked returns the ids of the transactions that the key marks, oldest first.
 func (j *Journal) Marked(ctx context.Context, key []byte) ([]string, error) {
 	return queryAll(ctx, j, scanValue[string], "SELECT transaction_id FROM marks WHERE key = ? AND "+live+" ORDER BY transaction_id LIMIT 100", key, millis(j.now()))
-}
-
-// Result returns a transaction's stored result, or ErrNotFound. The result of a
-// transaction that is unresolved or owed does not expire.
-func (j *Journal) Result(ctx context.Context, t *Transaction) (*Result, error) {
-	r, err := queryOne(ctx, j, func(rows *sql.Rows) (*Result, error) {
-		r, header := new(Result), []byte(nil)
-		if err := rows.Scan(instant{&r.ExpiresAt}, &r.Status, &header, &r.Body); err != nil {
-			return nil, err
-		}
-		return r, json.Unmarshal(header, &r.Header)
-	}, "SELECT expires_at, status, header, body FROM results WHERE transaction_id = ?", t.ID)
-	if err == nil && !t.Owed() && !t.Unresolved() && j.now().After(r.ExpiresAt) {
-		return nil, ErrNotFound
-	}
-	return r, err
 }
 
 const selectDocuments = "SELECT scope, kind, id, version, group_key, due_at, expires_at, data FROM documents WHERE scope = ? AND kind = ? AND " + live
@@ -65,10 +47,4 @@ func (j *Journal) Grouped(ctx context.Context, scope, kind, group string, limit 
 func (j *Journal) Due(ctx context.Context, scope, kind string, by time.Time, limit int) ([]*Document, error) {
 	return queryAll(ctx, j, scanDocument, selectDocuments+" AND due_at > 0 AND due_at <= ? ORDER BY due_at LIMIT ?",
 		scope, kind, millis(j.now()), millis(by), int64(limit))
-}
-
-// ResultSize returns the length of a transaction's stored result, or ErrNotFound.
-// It lets a caller find room in memory before it reads the result.
-func (j *Journal) ResultSize(ctx context.Context, t *Transaction) (int64, error) {
-	return queryOne(ctx, j, scanValue[int64], "SELECT coalesce(length(body), 0) FROM results WHERE transaction_id = ?", t.ID)
 }

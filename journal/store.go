@@ -42,6 +42,21 @@ type Store interface {
 	Close() error
 }
 
+// Disk is a Store that looks after the space that it takes.
+type Disk interface {
+	Space(ctx context.Context) (Space, error)
+	// Reclaim makes the space of deleted rows usable again, and erases what it can of them.
+	Reclaim(ctx context.Context) error
+}
+
+// Space is what a Disk has left.
+type Space struct {
+	// Free is how many more bytes the store can hold. It is vast if the store cannot tell.
+	Free int64
+	// Full says that writes are about to fail.
+	Full bool
+}
+
 // Statement is one step of a write.
 type Statement struct {
 	SQL  string

@@ -38,6 +38,7 @@ type Source struct {
 	// MaxConnections is how many connections a node opens at most: one to
 	// write, and the rest to read. The default is 8.
 	MaxConnections int `json:"max_connections,omitempty"`
+	journal.Budget
 
 	config *pgx.ConnConfig
 	logger *zap.Logger
@@ -53,13 +54,18 @@ func (Source) CaddyModule() caddy.ModuleInfo {
 //	journal postgres <url> {
 //		lease           <duration>
 //		max_connections <count>
+//		max_results     <size>
 //	}
 func (s *Source) UnmarshalCaddyfile(d *caddyfile.Dispenser) error {
 	d.Next()
 	if err := settings.Args(d, &s.URL); err != nil {
 		return err
 	}
-	return settings.Block{"lease": settings.Duration(&s.Lease), "max_connections": settings.Int(&s.MaxConnections, 2)}.Parse(d)
+	return settings.Block{
+		"lease":           settings.Duration(&s.Lease),
+		"max_connections": settings.Int(&s.MaxConnections, 2),
+		"max_results":     settings.Size(&s.MaxResults),
+	}.Parse(d)
 }
 
 // Provision reads the connection string without connecting.

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -32,6 +33,9 @@ type Store struct {
 	lease   time.Duration
 	node    string // empty unless it serves
 	renewed time.Time
+
+	// unvacuumed counts the bytes written since the last VACUUM.
+	unvacuumed atomic.Int64
 }
 
 func open(config *pgx.ConnConfig, lease time.Duration, connections int, logger *zap.Logger) *Store {
@@ -44,7 +48,9 @@ func open(config *pgx.ConnConfig, lease time.Duration, connections int, logger *
 
 // Write implements journal.Store.
 func (s *Store) Write(_ context.Context, statements []journal.Statement) error {
-	return s.writer.Write(statements)
+	err := s.writer.Write(statements)
+	s.noteWrite(statements, err)
+	return err
 }
 
 // ready must precede a read: connecting brings the schema up to date, and settles what became of a lost write.
@@ -101,9 +107,14 @@ func numbered(query string) string {
 // unfit is a database that no amount of waiting will make usable.
 type unfit struct{ error }
 
+func (u unfit) Unwrap() error { return u.error }
+
 // classify names the journal in an error, and marks those that time may mend.
 func classify(config *pgx.ConnConfig, err error) error {
 	state := sqlState(err)
+	if state == diskFull {
+		return fmt.Errorf("%w at %s: %w", journal.ErrFull, place(config), err)
+	}
 	// The classes are connection, resources and shutdown. A read-only server has become a standby.
 	away := state == "" || slices.Contains([]string{"08", "53", "57"}, state[:2]) || state == readOnly || state == lockTimeout
 	if away && !errors.As(err, new(unfit)) {
@@ -115,6 +126,7 @@ func classify(config *pgx.ConnConfig, err error) error {
 // The SQLSTATE codes that the store acts on.
 const (
 	refused     = "AC001" // raised by journal_refuse
+	diskFull    = "53100"
 	deadlock    = "40P01"
 	lockTimeout = "55P03"
 	readOnly    = "25006"

@@ -90,6 +90,9 @@ func migrate(ctx context.Context, conn *pgx.Conn) error {
 	stamp := fmt.Sprintf("UPDATE journal_version SET version = %d", version+len(scripts))
 	if version == 0 {
 		scripts = append(scripts, additions)
+	} else {
+		// Every batch reads this table, so none that an older node has begun can commit after the migration.
+		scripts = append([]string{"LOCK journal_version"}, scripts...)
 	}
 	for _, script := range append(scripts, stamp) {
 		if _, err := conn.Exec(ctx, script); err != nil {

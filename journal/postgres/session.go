@@ -89,6 +89,8 @@ func (s *session) prologue(batch []*journal.Write) []journal.Statement {
 		// Writes find rows by key. A plan made while a table was small must not scan it once it is large.
 		{SQL: "SELECT " + synchronous + `, set_config('lock_timeout', '2s', true), set_config('plan_cache_mode', 'force_generic_plan', true),
 			set_config('enable_seqscan', 'off', true), set_config('enable_bitmapscan', 'off', true), set_config('jit', 'off', true)`},
+		// A newer node may have migrated the journal since this session began.
+		{SQL: "SELECT 1 FROM journal_version WHERE version > ?", Args: []any{int64(journal.Format())}, Expect: journal.FindsNothing},
 		// All nodes lock a batch's rows in one order, so two batches cannot deadlock.
 		{SQL: "SELECT count(pg_advisory_xact_lock(key)) FROM unnest(CAST(? AS BIGINT[])) key", Args: []any{s.locks(batch)}},
 		{SQL: "SELECT 1 FROM journal_fences WHERE session = ?", Args: []any{s.id}, Expect: journal.FindsNothing},

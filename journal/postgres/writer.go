@@ -83,6 +83,9 @@ func (w *writer) commit(batch []*journal.Write) (whole bool) {
 		case state == deadlock: // with a statement that names no row, as pruning's
 		case state == lockTimeout:
 			w.session.evictStalled()
+		case culprit < 0 && state == refused:
+			// The prologue has refused the session, and connecting again says why.
+			w.disconnect()
 		case culprit < 0:
 			answer(classify(w.config, err), batch...)
 		default:

@@ -50,21 +50,55 @@ func Backup(ctx context.Context, store journal.Store, path string) (transactions
 	return transactions, syncDirectory(filepath.Dir(path))
 }
 
+// unsynced are the pragmas of a copy in progress. It is synced when it is whole, and is deleted if it never is.
+var unsynced = []string{"journal_mode(MEMORY)", "synchronous(OFF)", "cache_size(-65536)"}
+
 // snapshot fills an empty file.
 func snapshot(ctx context.Context, store journal.Store, path string) error {
 	switch store := store.(type) {
-	case *Store: // whose readers cannot do this, since SQLite counts it as a write
-		return withDatabase(dsn(store.path), func(db *sql.DB) error {
-			_, err := db.ExecContext(ctx, "VACUUM INTO ?", path)
-			return err
-		})
+	case *Store:
+		return store.copyTo(ctx, path)
 	case journal.Snapshotter:
-		// The file is synced when it is whole, and is deleted if it never is.
-		return withDatabase(dsn(path, "journal_mode(MEMORY)", "synchronous(OFF)", "cache_size(-65536)"), func(db *sql.DB) error {
+		return withDatabase(dsn(path, append([]string{shrinkable}, unsynced...)...), func(db *sql.DB) error {
 			return store.Snapshot(ctx, func(from journal.Read) error { return fill(ctx, db, from) })
 		})
 	}
 	return errors.New("its store cannot be read as of one moment: back it up with that store's own tools")
+}
+
+// copyTo fills an empty file with a copy that has no free pages, and that can shrink.
+func (s *Store) copyTo(ctx context.Context, path string) error {
+	if err := s.ready(ctx); err != nil {
+		return err
+	}
+	file, err := readLayout(ctx, s.readers)
+	if err != nil {
+		return err
+	}
+	if file.shrinkable {
+		return copyAndRun(ctx, s.path, path, "PRAGMA incremental_vacuum")
+	}
+	// Only rebuilding a file gives it the means to shrink, and that takes a second one.
+	pages, err := os.CreateTemp(filepath.Dir(path), filepath.Base(path)+".*.partial")
+	if err != nil {
+		return err
+	}
+	defer os.Remove(pages.Name())
+	if err := pages.Close(); err != nil {
+		return err
+	}
+	return copyAndRun(ctx, s.path, pages.Name(), "PRAGMA "+shrinkable+"; VACUUM INTO ?", path)
+}
+
+// copyAndRun copies a database's pages over an empty file, and then runs a statement on the copy.
+func copyAndRun(ctx context.Context, source, target, statement string, args ...any) error {
+	if err := copyPages(ctx, source, target); err != nil {
+		return err
+	}
+	return withDatabase(dsn(target, unsynced...), func(db *sql.DB) error {
+		_, err := db.ExecContext(ctx, statement, args...)
+		return err
+	})
 }
 
 func fill(ctx context.Context, db *sql.DB, from journal.Read) error {
@@ -101,17 +135,6 @@ func insertAll(ctx context.Context, tx *sql.Tx, rows *journal.Rows) error {
 	return nil
 }
 
-// Verify implements journal.Verifier.
-func (s *Store) Verify(ctx context.Context) error { return verify(ctx, s.readers, "quick_check") }
-
-func verify(ctx context.Context, db *sql.DB, pragma string) error {
-	var verdict string
-	if err := db.QueryRowContext(ctx, "PRAGMA "+pragma+"(1)").Scan(&verdict); err != nil || verdict == "ok" {
-		return err
-	}
-	return fmt.Errorf("the file is damaged: %s", verdict)
-}
-
 func withDatabase(dsn string, use func(*sql.DB) error) error {
 	db, err := sql.Open("sqlite", dsn)
 	if err != nil {
@@ -130,5 +153,3 @@ func syncDirectory(path string) error {
 	}
 	return errors.Join(directory.Sync(), directory.Close())
 }
-
-var _ journal.Verifier = (*Store)(nil)

@@ -10,6 +10,7 @@ import (
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
 
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/config/settings"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
 )
 
@@ -20,6 +21,7 @@ type Source struct {
 	// Path is the file, on a local disk. The default is
 	// agent_commerce/journal.db under Caddy's data directory.
 	Path string `json:"path,omitempty"`
+	journal.Budget
 }
 
 // CaddyModule implements caddy.Module.
@@ -29,14 +31,16 @@ func (Source) CaddyModule() caddy.ModuleInfo {
 
 // UnmarshalCaddyfile reads:
 //
-//	journal sqlite [<path>]
+//	journal sqlite [<path>] {
+//		max_results <size>
+//	}
 func (s *Source) UnmarshalCaddyfile(d *caddyfile.Dispenser) error {
 	d.Next()
 	d.Args(&s.Path)
-	if d.NextArg() || d.NextBlock(0) {
+	if d.NextArg() {
 		return d.Err("write: journal sqlite PATH")
 	}
-	return nil
+	return settings.Block{"max_results": settings.Size(&s.MaxResults)}.Parse(d)
 }
 
 // Provision resolves the path without opening it.

@@ -10,10 +10,11 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/gofrs/flock"
-	_ "modernc.org/sqlite" // registers the driver
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
 )
@@ -27,6 +28,9 @@ const lockWait = 500 * time.Millisecond
 
 const busyTimeout = "busy_timeout(10000)"
 
+// shrinkable lets a file give its free pages back to the disk. It works only on an empty file, or before a VACUUM.
+const shrinkable = "auto_vacuum(INCREMENTAL)"
+
 // durable are the pragmas of every connection that commits to the journal.
 var durable = []string{"synchronous(FULL)", "fullfsync(ON)"}
 
@@ -34,40 +38,93 @@ var dialect = journal.Dialect{Bytes: "BLOB", ID: "TEXT", Clustered: "WITHOUT ROW
 
 // Store is a journal.Store on SQLite, in WAL mode with an fsync for every commit.
 type Store struct {
-	path    string
-	readers *sql.DB
-	writer  *writer
-	serving *flock.Flock
+	// mu guards the fields below it until prepared is set. After that only Serve and Close change any.
+	mu       sync.Mutex
+	prepared atomic.Bool
+	path     string
+	readers  *sql.DB
+	writer   *writer
+	serving  *flock.Flock
+	// node is the node that has yet to be announced as serving, if any.
+	node   string
+	closed bool
+
+	reclaiming sync.Mutex
 }
 
-// Open opens the journal at path, creating it if need be.
+// querier is a database or one of its connections.
+type querier interface {
+	QueryRowContext(ctx context.Context, query string, args ...any) *sql.Row
+}
+
+// Open opens the journal at path, creating it if need be. A full disk does not fail it: the
+// store then answers journal.ErrFull, and finishes opening by itself once there is space.
 func Open(ctx context.Context, path string) (*Store, error) {
-	s, err := open(ctx, path)
-	if err != nil {
-		return nil, fmt.Errorf("opening the journal %s: %w", path, err)
+	s := &Store{path: path}
+	if err := s.ready(ctx); err != nil && !errors.Is(err, journal.ErrFull) {
+		return nil, err
 	}
 	return s, nil
 }
 
-func open(ctx context.Context, path string) (*Store, error) {
-	path, err := create(path)
+// ready must precede any use of the store. It does whatever Open and Serve have not yet been able to.
+func (s *Store) ready(ctx context.Context) error {
+	if s.prepared.Load() {
+		return nil
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.closed {
+		return errors.New("the journal is closed")
+	}
+	if s.writer == nil {
+		if err := s.connect(ctx); err != nil {
+			return fmt.Errorf("opening the journal %s: %w", s.path, classify(err))
+		}
+	}
+	if s.node != "" {
+		if err := s.announce(ctx); err != nil {
+			return classify(err)
+		}
+		s.node = ""
+	}
+	s.prepared.Store(true)
+	return nil
+}
+
+func (s *Store) connect(ctx context.Context) error {
+	path, err := create(s.path)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	s := &Store{path: path, serving: flock.New(path + ".lock")}
-	err = withDatabase(dsn(path, append([]string{"journal_mode(WAL)"}, durable...)...), func(db *sql.DB) error { return migrate(ctx, db) })
+	s.path = path
+	s.releaseReserveIfFull()
+	info, err := os.Stat(path)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	if s.writer, err = newWriter(path); err != nil {
-		return nil, err
+	pragmas := append([]string{"journal_mode(WAL)"}, durable...)
+	if info.Size() == 0 {
+		pragmas = append([]string{shrinkable}, pragmas...)
 	}
-	if s.readers, err = sql.Open("sqlite", dsn(path, "query_only(ON)")); err != nil {
-		return nil, errors.Join(err, s.writer.close())
+	if err := withDatabase(dsn(path, pragmas...), func(db *sql.DB) error { return migrate(ctx, db) }); err != nil {
+		return err
 	}
-	s.readers.SetMaxOpenConns(8)
-	s.readers.SetMaxIdleConns(8)
-	return s, nil
+
+	readers, err := sql.Open("sqlite", dsn(path, "query_only(ON)"))
+	if err != nil {
+		return err
+	}
+	readers.SetMaxOpenConns(8)
+	readers.SetMaxIdleConns(8)
+	writer, err := newWriter(ctx, path)
+	if err != nil {
+		return errors.Join(err, readers.Close())
+	}
+	s.readers = readers
+	s.writer = writer
+	s.serving = flock.New(path + ".lock")
+	return nil
 }
 
 // create makes the file private before SQLite sees it; its WAL then gets the
@@ -124,33 +181,62 @@ func migrate(ctx context.Context, db *sql.DB) error {
 }
 
 // Write implements journal.Store.
-func (s *Store) Write(_ context.Context, statements []journal.Statement) error {
+func (s *Store) Write(ctx context.Context, statements []journal.Statement) error {
+	if err := s.ready(ctx); err != nil {
+		return err
+	}
 	return s.writer.Write(statements)
 }
 
 // Query implements journal.Store.
 func (s *Store) Query(ctx context.Context, query string, args ...any) (*sql.Rows, error) {
+	if err := s.ready(ctx); err != nil {
+		return nil, err
+	}
 	return s.readers.QueryContext(ctx, query, args...)
 }
 
-// Serve implements journal.Store. The role is a lock that ends with the
-// process, however that ends.
+// Serve implements journal.Store.
 func (s *Store) Serve(ctx context.Context, node string) error {
+	s.setUnannounced(node)
+	err := s.ready(ctx)
+	if err != nil && !errors.Is(err, journal.ErrFull) {
+		s.setUnannounced("")
+	}
+	return err
+}
+
+func (s *Store) setUnannounced(node string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.node = node
+	s.prepared.Store(false)
+}
+
+// announce takes the serving role, which is a lock that ends with the process, however that ends.
+func (s *Store) announce(ctx context.Context) error {
 	wait, cancel := context.WithTimeout(ctx, lockWait)
 	defer cancel()
-	if _, err := s.serving.TryLockContext(wait, 20*time.Millisecond); errors.Is(err, context.DeadlineExceeded) {
-		return fmt.Errorf("another process is serving from the journal %s: stop it, give this one a file of its own, or share a PostgreSQL journal", s.path)
-	} else if err != nil {
+	_, err := s.serving.TryLockContext(wait, 20*time.Millisecond)
+	if errors.Is(err, context.DeadlineExceeded) {
+		return fmt.Errorf("another process is serving from the journal %s: "+
+			"stop it, give this one a file of its own, or share a PostgreSQL journal", s.path)
+	}
+	if err != nil {
 		return fmt.Errorf("locking the journal: %w", err)
 	}
-	return s.Write(ctx, []journal.Statement{
+	s.releaseReserveIfFull()
+	return s.writer.Write([]journal.Statement{
 		{SQL: "DELETE FROM nodes"},
-		{SQL: "INSERT INTO nodes (id, lease_until) VALUES (?, 0)", Args: []any{node}},
+		{SQL: "INSERT INTO nodes (id, lease_until) VALUES (?, 0)", Args: []any{s.node}},
 	})
 }
 
 // Serving implements journal.Store.
 func (s *Store) Serving(ctx context.Context) ([]string, error) {
+	if err := s.ready(ctx); err != nil {
+		return nil, err
+	}
 	if !s.serving.Locked() {
 		probe := flock.New(s.serving.Path())
 		if free, err := probe.TryRLock(); free || err != nil {
@@ -164,5 +250,11 @@ func (s *Store) Serving(ctx context.Context) ([]string, error) {
 
 // Close implements journal.Store.
 func (s *Store) Close() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.closed = true
+	if s.writer == nil {
+		return nil
+	}
 	return errors.Join(s.readers.Close(), s.writer.close(), s.serving.Close())
 }

@@ -1,63 +1,133 @@
 package sqlite
 
 import (
-	"cmp"
+	"context"
+	"database/sql"
 	"errors"
+	"fmt"
+	"slices"
+	"sync"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
 )
 
 const maxBatch = 1024
 
+// writerPragmas tune the one connection that records sales.
+var writerPragmas = []string{
+	"cache_size(-16384)",
+	"temp_store(MEMORY)",
+	"wal_autocheckpoint(2048)",     // pages, which is 8 MiB
+	"journal_size_limit(16777216)", // what a WAL that has had to grow is cut back to
+	"secure_delete(ON)",            // deleted rows hold buyers' data, so they are overwritten
+}
+
 // writer commits a journal.Queue's batches, each with one fsync.
 type writer struct {
 	*journal.Queue
-	conn *conn
+	db *sql.DB
+
+	// mu is held for each batch, and for each step of upkeep between two.
+	mu       sync.Mutex
+	conn     *sql.Conn
+	prepared map[string]*sql.Stmt
+	// unerased says that rows were deleted without being overwritten, so that free pages may hold them.
+	unerased bool
 }
 
-func newWriter(path string) (*writer, error) {
-	conn, err := connect(path)
+func newWriter(ctx context.Context, path string) (*writer, error) {
+	db, err := sql.Open("sqlite", dsn(path, slices.Concat(writerPragmas, durable)...))
 	if err != nil {
 		return nil, err
 	}
-	w := &writer{conn: conn}
-	tuning := []string{busyTimeout, "cache_size(-16384)", "wal_autocheckpoint(4096)", "journal_size_limit(67108864)", "temp_store(MEMORY)"}
-	for _, pragma := range append(tuning, durable...) {
-		if err := w.exec("PRAGMA " + pragma); err != nil {
-			return nil, errors.Join(err, conn.close())
-		}
+	conn, err := db.Conn(ctx)
+	if err != nil {
+		return nil, errors.Join(err, db.Close())
 	}
-	w.Queue = journal.NewQueue(maxBatch, w.commit)
+	w := &writer{db: db, conn: conn, prepared: map[string]*sql.Stmt{}}
+	w.Queue = journal.NewQueue(maxBatch, func(batch []*journal.Write) {
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		w.commit(batch)
+	})
 	return w, nil
 }
 
 func (w *writer) close() error {
 	w.Close()
-	return w.conn.close()
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	var errs []error
+	for _, statement := range w.prepared {
+		errs = append(errs, statement.Close())
+	}
+	return errors.Join(append(errs, w.conn.Close(), w.db.Close())...)
 }
 
-// commit writes a batch in one transaction. If a statement fails, rather than
-// being refused, the others are tried without it.
+// statementError is the failure of one write's statement, for which the rest of its batch is not to blame.
+type statementError struct{ error }
+
+func (e statementError) Unwrap() error { return e.error }
+
+// commit writes a batch in one transaction, and answers each of its writes. If
+// one of them fails or is too large for the disk, the others are tried without it.
 func (w *writer) commit(batch []*journal.Write) {
-	refusals := make([]error, len(batch))
-	err := w.exec("BEGIN IMMEDIATE")
-	for i := 0; err == nil && i < len(batch); i++ {
-		if refusals[i], err = w.apply(batch[i].Statements); err != nil && len(batch) > 1 {
-			_ = w.exec("ROLLBACK") // some failures have rolled back already
-			w.commit(batch[:len(batch)/2])
-			w.commit(batch[len(batch)/2:])
-			return
-		}
+	refusals, err := w.transact(batch)
+	_, oneFailed := errors.AsType[statementError](err)
+	if len(batch) > 1 && (oneFailed || isFull(err)) {
+		w.commit(batch[:len(batch)/2])
+		w.commit(batch[len(batch)/2:])
+		return
 	}
-	if err == nil {
-		err = w.exec("COMMIT")
-	}
-	if err != nil {
-		_ = w.exec("ROLLBACK")
+	if isFull(err) {
+		refusals, err = w.transactInLessSpace(batch)
 	}
 	for i, write := range batch {
-		write.Answer(cmp.Or(err, refusals[i]))
+		if err != nil {
+			write.Answer(classify(err))
+		} else {
+			write.Answer(refusals[i])
+		}
 	}
+}
+
+// transact runs one transaction, and returns each write's refusal, or nil for those that it has committed.
+func (w *writer) transact(batch []*journal.Write) (refusals []error, err error) {
+	if err := w.exec("BEGIN IMMEDIATE"); err != nil {
+		return nil, err
+	}
+	defer func() {
+		if err != nil {
+			_ = w.exec("ROLLBACK") // some failures have rolled back already
+		}
+	}()
+	// A newer build's command may have migrated the file under this process.
+	var version int
+	if _, err := w.queryValue(&version, "PRAGMA user_version"); err != nil {
+		return nil, err
+	}
+	if err := journal.CheckFormat(version); err != nil {
+		return nil, err
+	}
+	refusals = make([]error, len(batch))
+	for i, write := range batch {
+		if refusals[i], err = w.apply(write.Statements); err != nil {
+			return nil, statementError{err}
+		}
+	}
+	return refusals, w.exec("COMMIT")
+}
+
+// transactInLessSpace is transact for a full disk. It empties the WAL first, and does not
+// overwrite the pages that it frees, since that takes as much space as they hold.
+func (w *writer) transactInLessSpace(batch []*journal.Write) (refusals []error, err error) {
+	_ = w.emptyWAL() // the transaction may fit even if this fails
+	if err := w.pragma("secure_delete = FAST"); err != nil {
+		return nil, err
+	}
+	defer func() { _ = w.pragma("secure_delete = ON") }() // it only sets a flag
+	w.unerased = true
+	return w.transact(batch)
 }
 
 // apply runs one write's statements, and undoes them if one is refused.
@@ -69,25 +139,24 @@ func (w *writer) apply(statements []journal.Statement) (refusal, err error) {
 		}
 	}
 	for _, s := range statements {
-		result, err := w.conn.run(s.SQL, s.Args...)
+		met, err := w.run(s)
 		if err != nil {
 			return nil, err
 		}
-		if s.Expect == journal.ChangesARow && !result.changed || s.Expect == journal.FindsNothing && result.found {
+		if !met {
 			refusal = s.Refusal
 			break
 		}
-		if s.Into != nil {
-			*s.Into = result.value
+	}
+	if !undoable {
+		return refusal, nil
+	}
+	if refusal != nil {
+		if err := w.exec("ROLLBACK TO write"); err != nil {
+			return nil, err
 		}
 	}
-	if undoable && refusal != nil {
-		err = w.exec("ROLLBACK TO write")
-	}
-	if undoable && err == nil {
-		err = w.exec("RELEASE write")
-	}
-	return refusal, err
+	return refusal, w.exec("RELEASE write")
 }
 
 // needsSavepoint reports whether a refusal could come after something was
@@ -103,7 +172,61 @@ func needsSavepoint(statements []journal.Statement) bool {
 	return false
 }
 
-func (w *writer) exec(sql string) error {
-	_, err := w.conn.run(sql)
+// run runs a statement, and reports whether its expectation was met.
+func (w *writer) run(s journal.Statement) (met bool, err error) {
+	switch {
+	case s.Into != nil:
+		_, err := w.queryValue(s.Into, s.SQL, s.Args...)
+		return true, err
+	case s.Expect == journal.FindsNothing:
+		found, err := w.queryValue(new(any), s.SQL, s.Args...)
+		return !found, err
+	}
+	statement, err := w.prepare(s.SQL)
+	if err != nil {
+		return false, err
+	}
+	result, err := statement.ExecContext(context.Background(), s.Args...)
+	if err != nil {
+		return false, err
+	}
+	changed, err := result.RowsAffected()
+	return s.Expect != journal.ChangesARow || changed > 0, err
+}
+
+func (w *writer) exec(query string) error {
+	_, err := w.run(journal.Statement{SQL: query})
+	return err
+}
+
+// queryValue reads the one column of a query's first row, if it has a row.
+func (w *writer) queryValue(into any, query string, args ...any) (found bool, err error) {
+	statement, err := w.prepare(query)
+	if err != nil {
+		return false, err
+	}
+	err = statement.QueryRowContext(context.Background(), args...).Scan(into)
+	if errors.Is(err, sql.ErrNoRows) {
+		return false, nil
+	}
+	return err == nil, err
+}
+
+// prepare keeps every statement that it has seen. The journal has only a few dozen.
+func (w *writer) prepare(query string) (*sql.Stmt, error) {
+	if statement := w.prepared[query]; statement != nil {
+		return statement, nil
+	}
+	statement, err := w.conn.PrepareContext(context.Background(), query)
+	if err != nil {
+		return nil, err
+	}
+	w.prepared[query] = statement
+	return statement, nil
+}
+
+// pragma does not keep its statement, because many pragmas take effect when they are prepared.
+func (w *writer) pragma(format string, args ...any) error {
+	_, err := w.conn.ExecContext(context.Background(), "PRAGMA "+fmt.Sprintf(format, args...))
 	return err
 }

@@ -12,13 +12,17 @@ import (
 
 const healthTimeout = 2 * time.Second
 
-// health is ready when the journal answers a read. It asks no provider, whose
-// outage would take every node out of a load balancer at once.
+// health is ready when the journal answers a read and has space for a sale. It asks no
+// provider, whose outage would take every node out of a load balancer at once.
 func (s *Service) health(w http.ResponseWriter, caller *pipeline.Caller) {
 	ctx, cancel := context.WithTimeout(caller.HTTP.Context(), healthTimeout)
 	defer cancel()
 	w.Header().Set("Access-Control-Allow-Origin", "*")
-	if _, err := s.pipeline.Journal().Transaction(ctx, ""); !errors.Is(err, journal.ErrNotFound) {
+	switch err := s.pipeline.Journal().Health(ctx); {
+	case errors.Is(err, journal.ErrFull):
+		pipeline.NewProblem(pipeline.Unavailable, "The journal's disk is full.").Write(w)
+		return
+	case err != nil:
 		pipeline.NewProblem(pipeline.Unavailable, "The journal does not answer.").Write(w)
 		return
 	}

@@ -20,6 +20,9 @@ func checkJournal(ctx context.Context, p *pipeline.Pipeline, options Options) []
 	j := p.Journal()
 	// A document that has expired already: nobody reads it, and pruning removes it.
 	written := j.Save(ctx, &journal.Document{Kind: "doctor", ID: rand.Text(), ExpiresAt: p.Now().Add(-time.Second)})
+	if written == nil {
+		written = j.Health(ctx) // a disk that is all but full still takes so small a write
+	}
 	checks := []pipeline.Check{pipeline.Checked("journal writable", "a write reached the disk", written, "free some disk space, and check the journal's permissions")}
 	checks = append(checks, checkUnfinished(ctx, p)...)
 	checks = append(checks, checkStranded(ctx, j, append([]*pipeline.Pipeline{p}, options.Neighbours...))...)
@@ -35,6 +38,8 @@ func checkSound(ctx context.Context, store journal.Verifier) pipeline.Check {
 	switch {
 	case ctx.Err() != nil:
 		return warning(name, "not checked: it is too large to read in "+patience.String(), "take a backup, which reads all of it")
+	case errors.Is(err, journal.ErrTooBusy):
+		return warning(name, "not checked: "+err.Error(), "take a backup, which checks its copy")
 	case errors.Is(err, journal.ErrAway):
 		return warning(name, "not checked: "+err.Error(), "run doctor again when it can be reached")
 	}

@@ -15,6 +15,11 @@ const (
 	pruneEvery = time.Hour
 	// pruneTick is how often a node asks whether pruning is due.
 	pruneTick = time.Minute
+
+	// Sweeps are minSweepPause apart, or sweepRest times as long as one takes on a large journal.
+	minSweepPause = 5 * time.Second
+	maxSweepPause = 10 * time.Minute
+	sweepRest     = 50
 )
 
 // keepers holds the journals that some site of this process is looking after.
@@ -34,10 +39,33 @@ func (s *Service) keepJournal(ctx context.Context) {
 			s.repeat(ctx, tick, "recovering open transactions", func() error { return s.recoverOrphans(ctx) })
 		})
 		work.Go(func() {
+			s.repeat(ctx, tick, "keeping stored results within their limit", func() error { return j.TrimResults(ctx) })
+		})
+		work.Go(func() { s.keepErasing(ctx) })
+		work.Go(func() {
 			s.repeat(ctx, pruneTick, "pruning and summarizing the journal", func() error { return s.pruneIfDue(ctx) })
 		})
 		work.Wait()
 		return nil
+	})
+}
+
+// keepErasing erases buyers' data soon after it expires.
+func (s *Service) keepErasing(ctx context.Context) {
+	var next time.Time
+	var lastErr error
+	s.repeat(ctx, tick, "erasing expired results and documents", func() error {
+		began := time.Now()
+		if began.Before(next) {
+			return lastErr
+		}
+		lastErr = s.pipeline.Journal().Sweep(ctx)
+		pause := min(max(sweepRest*time.Since(began), minSweepPause), maxSweepPause)
+		if lastErr != nil { // it may have spent its time waiting for the store
+			pause = minSweepPause
+		}
+		next = time.Now().Add(pause)
+		return lastErr
 	})
 }
 

@@ -43,7 +43,7 @@ Test money and real money are never exported together.`,
 }
 
 func (s *session) entries(filter journal.Filter) iter.Seq2[*operator.Entry, error] {
-	return fromJournals(s, filter, operator.Entries)
+	return fromJournals(s, filter, operator.Entries, func(e *operator.Entry) string { return e.Site })
 }
 
 // onlyMode returns the one kind of money that the filter selects.

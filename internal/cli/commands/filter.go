@@ -17,43 +17,74 @@ import (
 )
 
 func (s *session) transactions(filter journal.Filter) iter.Seq2[*journal.Transaction, error] {
-	return fromJournals(s, filter, func(ctx context.Context, j *journal.Journal, f journal.Filter) iter.Seq2[*journal.Transaction, error] {
+	each := func(ctx context.Context, j *journal.Journal, f journal.Filter) iter.Seq2[*journal.Transaction, error] {
 		return j.Each(ctx, f)
-	})
+	}
+	return fromJournals(s, filter, each, func(tx *journal.Transaction) string { return tx.Site })
 }
 
-// fromJournals yields the records that the filter selects, a journal at a time.
-// Without --site that includes sites that the configuration no longer has.
-func fromJournals[T any](s *session, filter journal.Filter, read func(context.Context, *journal.Journal, journal.Filter) iter.Seq2[T, error]) iter.Seq2[T, error] {
-	filter.Site = s.siteName
+// reader yields the records of one journal that a filter selects.
+type reader[T any] func(context.Context, *journal.Journal, journal.Filter) iter.Seq2[T, error]
+
+// fromJournals yields the records that the filter selects, a journal at a time. It leaves out those
+// of any site that is not among the session's, since other configurations may share a journal.
+func fromJournals[T any](s *session, filter journal.Filter, read reader[T], siteOf func(T) string) iter.Seq2[T, error] {
 	return func(yield func(T, error) bool) {
-		for _, site := range s.journals() {
-			for record, err := range read(s.ctx, site.Pipeline.Journal(), filter) {
-				if !yield(record, err) || err != nil {
+		for _, first := range s.journals() {
+			names := s.namesOnJournalOf(first)
+			query := filter
+			if len(names) == 1 {
+				query.Site = names[0]
+			} else {
+				query.Limit = 0 // other sites' records must not count towards it
+			}
+			yielded := 0
+			for record, err := range read(s.ctx, first.Pipeline.Journal(), query) {
+				if err != nil {
+					yield(record, err)
 					return
+				}
+				if !slices.Contains(names, siteOf(record)) {
+					continue
+				}
+				if !yield(record, nil) {
+					return
+				}
+				yielded++
+				if yielded == filter.Limit {
+					break
 				}
 			}
 		}
 	}
 }
 
-// find returns a transaction and its site or, if the configuration no longer has that, another on its journal.
-func (s *session) find(id string) (site *app.Site, tx *journal.Transaction, err error) {
-	for _, candidate := range s.sites {
-		switch found, err := candidate.Pipeline.Journal().Transaction(s.ctx, strings.TrimSpace(id)); {
+// namesOnJournalOf names the session's sites that share a site's journal, including that one.
+func (s *session) namesOnJournalOf(site *app.Site) []string {
+	var names []string
+	for _, other := range s.sites {
+		if other.Source.Key() == site.Source.Key() {
+			names = append(names, other.Name())
+		}
+	}
+	return names
+}
+
+// find returns a transaction of one of the session's sites, and that site.
+func (s *session) find(id string) (*app.Site, *journal.Transaction, error) {
+	missing := fmt.Errorf("there is no transaction %q in %s", id, siteNames(s.sites))
+	for _, site := range s.sites {
+		switch tx, err := site.Pipeline.Journal().Transaction(s.ctx, strings.TrimSpace(id)); {
 		case errors.Is(err, journal.ErrNotFound):
 		case err != nil:
 			return nil, nil, err
-		case found.Site == candidate.Name():
-			return candidate, found, nil
+		case tx.Site == site.Name():
+			return site, tx, nil
 		case s.siteName == "":
-			site, tx = candidate, found
+			missing = fmt.Errorf("the transaction belongs to site %q, which this configuration does not have: use one that does", tx.Site)
 		}
 	}
-	if tx == nil {
-		return nil, nil, fmt.Errorf("there is no transaction %q in %s", id, siteNames(s.sites))
-	}
-	return site, tx, nil
+	return nil, nil, missing
 }
 
 func addFilterFlags(cmd *cobra.Command, filter *journal.Filter) {

@@ -2,7 +2,6 @@ package commands
 
 import (
 	"errors"
-	"fmt"
 
 	"github.com/spf13/cobra"
 
@@ -61,9 +60,6 @@ func onTransaction(cmd *cobra.Command, referenceUsage string, act func(*session,
 		site, tx, err := s.find(args[0])
 		if err != nil {
 			return err
-		}
-		if tx.Site != site.Name() {
-			return fmt.Errorf("the transaction belongs to site %q, which this configuration does not have: use one that does", tx.Site)
 		}
 		if action.ID = tx.ID; action.By == "" {
 			action.By = operatorName()

@@ -13,6 +13,7 @@ import (
 	"github.com/caddyserver/caddy/v2"
 	"go.uber.org/zap"
 
+	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
 )
 
@@ -47,7 +48,13 @@ func (a *App) Provision(ctx caddy.Context) error {
 // listens on, so equal definitions may share a name.
 func (a *App) Add(site *Site) error {
 	for _, other := range a.sites {
-		if other.Name() != site.Name() || other.Source.Key() != site.Source.Key() {
+		if other.Source.Key() != site.Source.Key() {
+			continue
+		}
+		if journal.ResultLimit(other.Source) != journal.ResultLimit(site.Source) {
+			return fmt.Errorf("sites %q and %q share a journal: give both the same max_results", other.Name(), site.Name())
+		}
+		if other.Name() != site.Name() {
 			continue
 		}
 		if site.Definition == "" || other.Definition != site.Definition {

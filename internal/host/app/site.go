@@ -58,6 +58,7 @@ func (s *Site) open(ctx context.Context, serve bool) (err error) {
 	if s.journal, err = share(ctx, s.Source, serve); err != nil {
 		return err
 	}
+	s.journal.LimitResults(journal.ResultLimit(s.Source))
 	s.Pipeline.Attach(s.journal.Journal)
 	s.unstarted = pipeline.Guests[pipeline.Starter](s.Pipeline)
 	// A database that is away must not keep other sites, or free calls, from being served.
@@ -82,7 +83,8 @@ func (s *Site) awaitJournal(ctx context.Context) bool {
 			s.Pipeline.SetWaiting(false)
 			return true
 		}
-		if !errors.Is(err, journal.ErrAway) && ctx.Err() == nil && err.Error() != logged {
+		storeLogsIt := errors.Is(err, journal.ErrAway) && !errors.Is(err, journal.ErrFull)
+		if !storeLogsIt && ctx.Err() == nil && err.Error() != logged {
 			logged = err.Error()
 			s.Pipeline.Logger().Error("paid calls get 503 until this is mended", zap.Error(err))
 		}

@@ -178,3 +178,11 @@ func check(t testing.TB, err error) {
 		t.Fatal(err)
 	}
 }
+
+// OwnFolder makes a folder that belongs to the server's user, as a tablespace needs, and returns its path.
+func (s *Server) OwnFolder(t testing.TB, parent string) string {
+	t.Helper()
+	path := filepath.Join(parent, "tablespace")
+	check(t, s.command("mkdir", path).Run())
+	return path
+}
