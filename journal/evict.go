@@ -214,29 +214,30 @@ func (j *Journal) evictUnfinished(ctx context.Context, wanted, expiringBy int64)
 // countResults corrects the budget's account, which knows nothing of other nodes, of pruning, or of earlier runs.
 func (j *Journal) countResults(ctx context.Context) error {
 	accounted := j.budget.usage().stored
-	// Results that are stored during the count come after this one, and are in the account already.
-	newest, err := queryOne(ctx, j, scanValue[string], "SELECT coalesce(max(transaction_id), '') FROM results")
-	if err != nil {
-		return err
+	// Results that are stored during the count are put in the account as they come, so it stops short of them.
+	before := FirstID(j.now().Add(time.Millisecond))
+	type page struct {
+		last        string
+		rows, bytes int64
 	}
-	scan := func(rows *sql.Rows) (page storedResult, err error) {
-		err = rows.Scan(&page.id, &page.size)
-		return page, err
+	scan := func(rows *sql.Rows) (p page, err error) {
+		err = rows.Scan(&p.last, &p.rows, &p.bytes)
+		return p, err
 	}
-	query := "SELECT coalesce(max(transaction_id), ''), coalesce(sum(size), 0) FROM (SELECT transaction_id, " + resultSize +
-		" AS size FROM results WHERE transaction_id > ? AND transaction_id <= ? ORDER BY transaction_id LIMIT ?) page"
+	query := "SELECT coalesce(max(transaction_id), ''), count(*), coalesce(sum(size), 0) " +
+		"FROM (SELECT transaction_id, " + resultSize + " AS size FROM results " +
+		"WHERE transaction_id > ? AND transaction_id < ? ORDER BY transaction_id LIMIT ?) page"
 	var counted int64
-	for after := ""; after < newest; {
-		page, err := queryOne(ctx, j, scan, query, after, newest, int64(pruneSpan))
+	for after := ""; ; {
+		p, err := queryOne(ctx, j, scan, query, after, before, int64(pruneSpan))
 		if err != nil {
 			return err
 		}
-		if page.id == "" {
-			break
+		counted += p.bytes
+		if p.rows < pruneSpan {
+			j.budget.correct(counted - accounted)
+			return nil
 		}
-		counted += page.size
-		after = page.id
+		after = p.last
 	}
-	j.budget.correct(counted - accounted)
-	return nil
 }

@@ -24,7 +24,7 @@ const (
 	DefaultKeepResults = 24 * time.Hour
 	DefaultMaxBody     = 32 << 20
 	// MaxRuns is the number of backend runs that one payment allows.
-	MaxRuns = 3
+	MaxRuns = journal.MaxRuns
 	// MaxDescription is in characters. A major facilitator refuses payments above it.
 	MaxDescription = 500
 )

@@ -23,6 +23,7 @@ type Caddy struct {
 	AdminURL  string
 	Config    string // the path of its Caddyfile
 	Home      string // holds its data and configuration directories
+	Program   string // if set, another build of Caddy to run instead of the test binary
 
 	bed     *Bed
 	process *os.Process
@@ -186,6 +187,9 @@ func (c *Caddy) command(ctx context.Context, role string, args ...string) *exec.
 	c.bed.t.Helper()
 	self, err := os.Executable()
 	check(c.bed.t, err)
+	if c.Program != "" {
+		self = c.Program
+	}
 	env := map[string]string{
 		roleVariable:      role,
 		"SITE":            c.URL,

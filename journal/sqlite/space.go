@@ -80,7 +80,11 @@ func (s *Store) Space(ctx context.Context) (journal.Space, error) {
 		return journal.Space{}, err
 	}
 	free := s.diskFree()
-	return journal.Space{Free: free + file.unused, Full: free < fullBelow}, nil
+	space := journal.Space{Free: free + file.unused, Full: free < fullBelow}
+	if !s.hasReserve() { // so that results make way for it
+		space.Free = max(space.Free-reserveSize, 0)
+	}
+	return space, nil
 }
 
 // Reclaim implements journal.Disk. Deleted rows are overwritten in the file, but
@@ -166,6 +170,11 @@ func (s *Store) diskFree() int64 { return freeSpace(filepath.Dir(s.path)) }
 
 func (s *Store) reservePath() string { return s.path + ".reserve" }
 
+func (s *Store) hasReserve() bool {
+	info, err := os.Stat(s.reservePath())
+	return err == nil && info.Size() == reserveSize
+}
+
 func (s *Store) releaseReserveIfFull() {
 	if s.diskFree() < fullBelow {
 		_ = os.Remove(s.reservePath()) // it may be gone already
@@ -174,8 +183,7 @@ func (s *Store) releaseReserveIfFull() {
 
 // keepReserve writes the reserve if it is missing and the disk can spare it.
 func (s *Store) keepReserve() {
-	info, err := os.Stat(s.reservePath())
-	if err == nil && info.Size() == reserveSize || s.diskFree() < 2*reserveSize {
+	if s.hasReserve() || s.diskFree() < reserveSize+2*fullBelow {
 		return
 	}
 	file, err := os.OpenFile(s.reservePath(), os.O_CREATE|os.O_TRUNC|os.O_WRONLY, 0o600)

@@ -58,7 +58,7 @@ func verify(ctx context.Context, db querier, pragma string) error {
 		return err
 	}
 	if verdict != "ok" {
-		return fmt.Errorf("the file is damaged: %s", verdict)
+		return fmt.Errorf("the file is damaged, and its database is malformed: %s", verdict)
 	}
 	return nil
 }
