@@ -6,6 +6,8 @@ import (
 	"cmp"
 	"fmt"
 	"net/http"
+	"slices"
+	"strings"
 	"sync"
 
 	"github.com/caddyserver/caddy/v2"
@@ -48,7 +50,7 @@ type Adapter struct {
 
 	pipeline *pipeline.Pipeline
 	origins  origins
-	tools    map[string]*tool
+	tools    map[string]*tool // by each name that they can be called by
 	ownTools func() toolList
 	server   *server
 	maxBody  int64
@@ -124,26 +126,63 @@ func (a *Adapter) mount(p *pipeline.Pipeline) (err error) {
 		if _, gated := c.Executor.(gatedTool); gated {
 			continue
 		}
-		t := newTool(c, p)
-		if a.Gate != nil && a.Gate.listed[t.Name] != nil {
-			return c.Errorf("the gate has a tool %s too: rename the capability", t.Name)
-		}
-		if other := a.tools[t.Name]; other != nil {
-			return c.Errorf("it and capability %s would both be the tool %s: rename one", other.capability.ID, t.Name)
-		}
-		if err := a.server.add(t); err != nil {
+		if err := a.addTool(newTool(c, p)); err != nil {
 			return c.Errorf("%w", err)
 		}
-		a.tools[t.Name] = t
 	}
 	a.ownTools = sync.OnceValue(a.encodeTools)
+	return a.handlePath()
+}
+
+// addTool makes a tool callable by its listed name, and by its full one if that was too long to list.
+func (a *Adapter) addTool(t *tool) error {
+	for _, name := range slices.Compact([]string{t.Name, fullName(t.capability)}) {
+		if a.Gate != nil && a.Gate.listed[name] != nil {
+			return fmt.Errorf("the gate has a tool %s too: rename the capability", name)
+		}
+		if other := a.tools[name]; other != nil {
+			return fmt.Errorf("it and capability %s would both be the tool %s: rename one", other.capability.ID, name)
+		}
+		if err := a.server.add(name, t.Tool); err != nil {
+			return err
+		}
+		a.tools[name] = t
+	}
+	return nil
+}
+
+func (a *Adapter) handlePath() error {
 	// POST is named too, so that a capability on the same route is an error and not a rival.
 	for _, method := range []string{http.MethodPost, route.AnyMethod} {
-		if err := p.Handle(pipeline.Endpoint{Route: route.MustParse(method, a.Path), Serve: a.serve, Early: true}); err != nil {
+		endpoint := pipeline.Endpoint{Route: route.MustParse(method, a.Path), Serve: a.serve, Early: true}
+		if err := a.pipeline.Handle(endpoint); err != nil {
 			return fmt.Errorf(`%w: move one of them, such as with "adapter mcp { path /tools }"`, err)
 		}
 	}
-	return nil
+	if a.Path == "/" {
+		return nil
+	}
+	misspelled, hadSlash := strings.CutSuffix(a.Path, "/")
+	if !hadSlash {
+		misspelled += "/"
+	}
+	return a.pipeline.Handle(pipeline.Endpoint{
+		Route: route.MustParse(route.AnyMethod, misspelled), Serve: a.redirect, Early: true, Yields: true,
+	})
+}
+
+// redirect answers a client that has a final slash too many or too few. Serving it there would
+// get round authentication that Caddy applies to the exact path.
+func (a *Adapter) redirect(w http.ResponseWriter, caller *pipeline.Caller) {
+	if !a.origins.admit(w, caller) {
+		return
+	}
+	address := caller.BaseURL + a.Path
+	if query := caller.HTTP.URL.RawQuery; query != "" {
+		address += "?" + query
+	}
+	w.Header().Set("Location", address)
+	w.WriteHeader(http.StatusTemporaryRedirect)
 }
 
 func (a *Adapter) serve(w http.ResponseWriter, caller *pipeline.Caller) {
@@ -157,7 +196,10 @@ func (a *Adapter) serve(w http.ResponseWriter, caller *pipeline.Caller) {
 	case a.Gate != nil && (r.Method == http.MethodGet || r.Method == http.MethodDelete):
 		a.serveGate(w, caller, new(message))
 	default:
-		a.server.ServeHTTP(w, r)
+		w.Header().Set("Allow", http.MethodPost)
+		refused := refuse(jsonrpc.CodeInvalidRequest, "Send each message by POST. This server keeps no stream or session.")
+		refused.problem.Status = http.StatusMethodNotAllowed
+		refused.write(w, nil)
 	}
 }
 
@@ -172,8 +214,8 @@ func (a *Adapter) serveMessage(w http.ResponseWriter, caller *pipeline.Caller) {
 	case m.method == methodList && m.id != nil:
 		a.listTools(w, r, m)
 	case t == nil:
-		a.server.ServeHTTP(w, m.replay(r))
-	case m.wellFormed(r, t) || a.server.admits(w, m.replay(r)):
+		m.serveBy(a.server.withTools, w, r)
+	case m.wellFormed(r, t) || a.server.admits(w, r, m):
 		a.callTool(w, caller, m, t)
 	}
 }

@@ -28,6 +28,7 @@ func (a *Adapter) callTool(w http.ResponseWriter, caller *pipeline.Caller, m *me
 	caller.Body = m.body
 	c := a.newCall(w, caller, m, t.capability, m.params["arguments"])
 	c.req.Tool = &t.advertised
+	t.restoreArguments(&c.req.Input)
 	c.out = a.pipeline.Call(&c.req)
 	if c.out.Problem != nil {
 		// The TypeScript SDK holds even an error's structured content to the output schema.

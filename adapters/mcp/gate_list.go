@@ -65,12 +65,29 @@ func (a *Adapter) priced(listing raw) raw {
 	if c == nil || a.tools[t.text("name")] != nil {
 		return nil
 	}
+	delete(t, "execution") // it says that the tool can run as a task, which the gate refuses
 	if c.Free() {
-		return listing
+		return encode(t)
 	}
 	t["description"] = encode(withPrice(t.text("description"), c, a.pipeline))
+	t.withdrawHints()
 	t.amendMeta(func(meta object) { meta[priceKey] = priceTag(c, a.pipeline.Mode()) })
 	return encode(t)
+}
+
+// withdrawHints takes back a listed tool's claims to be harmless and repeatable, as annotations does for our own.
+func (o object) withdrawHints() {
+	hints, err := o.child("annotations")
+	if err != nil || len(hints) == 0 {
+		delete(o, "annotations")
+		return
+	}
+	if string(hints["readOnlyHint"]) == "true" { // without this, a tool that is not read-only counts as destructive
+		hints["destructiveHint"] = raw("false")
+	}
+	hints["readOnlyHint"] = raw("false")
+	hints["idempotentHint"] = raw("false")
+	o["annotations"] = encode(hints)
 }
 
 // amendMeta changes the _meta of something of the server's.

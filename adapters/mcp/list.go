@@ -20,8 +20,10 @@ func newToolList(listings [][]byte) toolList { return bytes.Join(listings, []byt
 func (a *Adapter) encodeTools() toolList {
 	var listings [][]byte
 	for _, name := range slices.Sorted(maps.Keys(a.tools)) {
-		listing, _ := stdjson.Marshal(a.tools[name].Tool) // as the SDK does, which has accepted the tool
-		listings = append(listings, listing)
+		if t := a.tools[name]; t.Name == name {
+			listing, _ := stdjson.Marshal(t.Tool) // as the SDK does, which has accepted the tool
+			listings = append(listings, listing)
+		}
 	}
 	return newToolList(listings)
 }
@@ -29,7 +31,7 @@ func (a *Adapter) encodeTools() toolList {
 // listTools has the SDK judge a tools/list and answer it with no tools, and fills those in.
 func (a *Adapter) listTools(w http.ResponseWriter, r *http.Request, m *message) {
 	verdict := &recorder{header: http.Header{}, status: http.StatusOK}
-	a.server.withoutTools.ServeHTTP(verdict, m.replay(r))
+	m.serveBy(a.server.withoutTools, verdict, r)
 	_, result, _ := parseResponse(verdict.body)
 	if result == nil {
 		_ = sendAsItCame(w, &pipeline.Result{Status: verdict.status, Header: verdict.header, Body: verdict.body})

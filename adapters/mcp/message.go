@@ -164,13 +164,6 @@ func parseMessage(body []byte) (*message, *refusal) {
 	return m, nil
 }
 
-// replay returns the request with its body unread.
-func (m *message) replay(r *http.Request) *http.Request {
-	again := *r
-	again.Body = io.NopCloser(bytes.NewReader(m.body))
-	return &again
-}
-
 // respond sends a response whose member is "result" or "error", and reports whether it left this process.
 func respond(w http.ResponseWriter, status int, id raw, member string, value raw) error {
 	if id == nil {

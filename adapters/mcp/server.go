@@ -18,8 +18,8 @@ import (
 // errors. It runs no tool: its session for each request costs more than the
 // rest of a free call, and it could not tell us whether an answer was sent.
 type server struct {
-	http.Handler
-	sdk *sdk.Server
+	sdk       *sdk.Server
+	withTools http.Handler
 	// withoutTools answers tools/list, since the SDK would encode every tool each time.
 	withoutTools http.Handler
 	// info is its name and version, which a result carries in the stateless era.
@@ -36,7 +36,7 @@ func newServer(p *pipeline.Pipeline) *server {
 		Capabilities: &sdk.ServerCapabilities{Tools: &sdk.ToolCapabilities{}, Prompts: &sdk.PromptCapabilities{}, Resources: &sdk.ResourceCapabilities{}},
 	}
 	s := &server{info: encode(info), sdk: sdk.NewServer(info, options)}
-	s.Handler = newHandler(s.sdk)
+	s.withTools = newHandler(s.sdk)
 	s.withoutTools = newHandler(sdk.NewServer(info, options))
 	return s
 }
@@ -49,13 +49,14 @@ func newHandler(s *sdk.Server) http.Handler {
 	})
 }
 
-func (s *server) add(t *tool) (err error) {
+func (s *server) add(name string, listing sdk.Tool) (err error) {
 	defer func() {
 		if cause := recover(); cause != nil { // how the SDK reports a schema that it cannot list
 			err = fmt.Errorf("it cannot be an MCP tool: %v", cause)
 		}
 	}()
-	s.sdk.AddTool(&t.Tool, func(ctx context.Context, _ *sdk.CallToolRequest) (*sdk.CallToolResult, error) {
+	listing.Name = name
+	s.sdk.AddTool(&listing, func(ctx context.Context, _ *sdk.CallToolRequest) (*sdk.CallToolResult, error) {
 		if admitted, ok := ctx.Value(admission{}).(*atomic.Bool); ok {
 			admitted.Store(true)
 		}
@@ -67,10 +68,10 @@ func (s *server) add(t *tool) (err error) {
 type admission struct{}
 
 // admits has the SDK judge an unusual tools/call, and sends its refusal if it has one.
-func (s *server) admits(w http.ResponseWriter, r *http.Request) bool {
+func (s *server) admits(w http.ResponseWriter, r *http.Request, m *message) bool {
 	var admitted atomic.Bool
 	verdict := &recorder{header: http.Header{}, status: http.StatusOK}
-	s.ServeHTTP(verdict, r.WithContext(context.WithValue(r.Context(), admission{}, &admitted)))
+	m.serveBy(s.withTools, verdict, r.WithContext(context.WithValue(r.Context(), admission{}, &admitted)))
 	if admitted.Load() {
 		return true
 	}

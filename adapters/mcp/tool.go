@@ -2,14 +2,15 @@ package mcp
 
 import (
 	"bytes"
+	"crypto/sha256"
+	"fmt"
 	"maps"
 	"net/http"
-	"slices"
 	"strings"
 
-	"github.com/go-json-experiment/json"
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/input/plainschema"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/money"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
@@ -18,10 +19,15 @@ import (
 // priceKey holds a listed tool's price, in its _meta.
 const priceKey = "agent-commerce/price"
 
+// maxName leaves room for what hosts put before a tool's name. Claude Code allows 64 characters
+// for mcp__SERVER__TOOL, so the user's name for the server may have nine.
+const maxName = 48
+
 // tool is a capability as MCP lists it.
 type tool struct {
 	sdk.Tool
 	capability *pipeline.Capability
+	input      *plainschema.Schema
 	// advertised is what directories are told of it.
 	advertised pipeline.Tool
 	// mirrorsArguments says that some arguments must be repeated in headers.
@@ -29,10 +35,17 @@ type tool struct {
 }
 
 func newTool(c *pipeline.Capability, p *pipeline.Pipeline) *tool {
-	name, input := strings.ReplaceAll(c.ID, ".", "_"), inputSchema(c) // some clients refuse dots
+	name := shortName(fullName(c))
+	input := plainschema.New(c.Input, pathParameters(c))
 	t := &tool{
-		Tool:       sdk.Tool{Name: name, Description: withPrice(c.Description, c, p), InputSchema: input, Annotations: annotations(c)},
-		capability: c, advertised: pipeline.Tool{Name: name, Input: input}, mirrorsArguments: bytes.Contains(c.Input, []byte("x-mcp-header")),
+		Tool: sdk.Tool{
+			Name: name, Description: withPrice(c.Description, c, p),
+			InputSchema: raw(input.JSON()), Annotations: annotations(c),
+		},
+		capability:       c,
+		input:            input,
+		advertised:       pipeline.Tool{Name: name, Input: input.JSON()},
+		mirrorsArguments: bytes.Contains(c.Input, []byte("x-mcp-header")),
 	}
 	if c.Name != c.ID {
 		t.Title = c.Name
@@ -41,9 +54,28 @@ func newTool(c *pipeline.Capability, p *pipeline.Pipeline) *tool {
 		t.Meta = sdk.Meta{priceKey: priceTag(c, p.Mode())}
 	}
 	if output, _ := parseObject(c.Output); output.text("type") == "object" { // before the stateless era, no other type may be listed
-		t.OutputSchema = listable(output, nil)
+		t.OutputSchema = listable(output)
 	}
 	return t
+}
+
+// fullName is the capability's id without dots, which some hosts refuse.
+func fullName(c *pipeline.Capability) string { return strings.ReplaceAll(c.ID, ".", "_") }
+
+// shortName cuts a name that is too long, and ends it with a digest of the whole to keep it unique.
+func shortName(name string) string {
+	if len(name) <= maxName {
+		return name
+	}
+	digest := fmt.Sprintf("_%.3x", sha256.Sum256([]byte(name)))
+	return name[:maxName-len(digest)] + digest
+}
+
+// restoreArguments turns arguments that follow the listed schema into the capability's own input.
+func (t *tool) restoreArguments(input *pipeline.Input) {
+	if err := t.input.Restore(input.Fields); err != nil {
+		input.Problem = pipeline.InvalidInput(pipeline.FieldError{Message: err.Error()})
+	}
 }
 
 // annotations follow from the method. A call that costs money is neither
@@ -64,38 +96,19 @@ func annotations(c *pipeline.Capability) *sdk.ToolAnnotations {
 	return a
 }
 
-// inputSchema is the capability's, with the path parameters that a route implies.
-func inputSchema(c *pipeline.Capability) raw {
-	root, err := parseObject(c.Input)
-	if err != nil { // none, or true
-		root = object{}
-	}
-	implied := c.Backend.Parameters()
+// pathParameters names the arguments that fill the backend's path.
+func pathParameters(c *pipeline.Capability) []string {
 	if c.Backend.IsZero() {
-		implied = c.Route.Parameters()
+		return c.Route.Parameters()
 	}
-	var required []string
-	_ = json.Unmarshal(root["required"], &required) // absent, or checked with the schema
-	added := object{}
-	for _, name := range implied {
-		if !slices.Contains(required, name) {
-			required = append(required, name)
-			root["required"] = encode(required)
-		}
-		if c.Schema().Field(name) == nil {
-			added[name] = raw(`{"type":"string"}`)
-		}
-	}
-	return listable(root, added)
+	return c.Backend.Parameters()
 }
 
-// listable adds properties to an object's schema, and respells what would make
-// the TypeScript SDK refuse the whole listing: a missing type, or a boolean property.
-func listable(root, changes object) raw {
-	root["type"] = raw(`"object"`)
+// listable respells the boolean properties of an output schema, for which the TypeScript SDK
+// would refuse the whole listing.
+func listable(root object) raw {
 	properties, _ := root.child("properties") // checked with the schema
 	respelled := object{}
-	maps.Copy(respelled, changes)
 	for name, property := range properties {
 		switch string(property) {
 		case "true":
