@@ -39,7 +39,7 @@ func isStandard(path string) bool {
 
 // pipelineLibraries are all that the pipeline may need beside Go's own. None is a guest, a protocol or an SQL driver.
 var pipelineLibraries = []string{
-	"./pipeline", "./money", "./route", "./internal/input", "./internal/memory",
+	"./pipeline", "./journal/internal/db", "./money", "./route", "./internal/input", "./internal/memory",
 	"github.com/go-json-experiment/json", "github.com/santhosh-tekuri/jsonschema", "go.uber.org", "golang.org/x",
 }
 

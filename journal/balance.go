@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"time"
 
+	"github.com/caddyagentcommerce/caddy-agent-commerce/journal/internal/db"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/money"
 )
 
@@ -131,17 +132,17 @@ func scanBalance(rows *sql.Rows) (*Balance, error) {
 
 // Balance returns the balance with the id, or ErrNotFound.
 func (j *Journal) Balance(ctx context.Context, id string) (*Balance, error) {
-	return queryOne(ctx, j, scanBalance, selectBalances+"id = ?", storable(id))
+	return db.One(ctx, j.store, scanBalance, selectBalances+"id = ?", db.Text(id))
 }
 
 // Balances returns up to limit of a site's balances, newest first. After is the
 // last id of the previous page, or empty.
 func (j *Journal) Balances(ctx context.Context, site, after string, limit int) ([]*Balance, error) {
-	query, args := selectBalances+"site = ?", []any{storable(site)}
+	query, args := selectBalances+"site = ?", []any{db.Text(site)}
 	if after != "" {
-		query, args = query+" AND id < ?", append(args, storable(after))
+		query, args = query+" AND id < ?", append(args, db.Text(after))
 	}
-	return queryAll(ctx, j, scanBalance, query+" ORDER BY id DESC LIMIT ?", append(args, int64(limit))...)
+	return db.All(ctx, j.store, scanBalance, query+" ORDER BY id DESC LIMIT ?", append(args, int64(limit))...)
 }
 
 // Liability totals a site's balances in one kind of money.
@@ -160,11 +161,11 @@ type Liability struct {
 
 // Liabilities returns a site's unspent credit, by mode and currency.
 func (j *Journal) Liabilities(ctx context.Context, site string) ([]Liability, error) {
-	return queryAll(ctx, j, func(rows *sql.Rows) (Liability, error) {
+	return db.All(ctx, j.store, func(rows *sql.Rows) (Liability, error) {
 		l := Liability{Site: site}
 		err := rows.Scan(&l.Mode, &l.Currency, &l.Balances, &l.Unspent, &l.Revoked, &l.Granted, &l.Repaid)
 		return l, err
 	}, `SELECT mode, currency, count(*), CAST(sum(amount * (1 - revoked)) AS BIGINT), CAST(sum(amount * revoked) AS BIGINT),
 		CAST(sum(granted) AS BIGINT), CAST(sum(repaid) AS BIGINT)
-		FROM balances WHERE site = ? GROUP BY mode, currency ORDER BY mode, currency`, storable(site))
+		FROM balances WHERE site = ? GROUP BY mode, currency ORDER BY mode, currency`, db.Text(site))
 }

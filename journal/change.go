@@ -5,6 +5,8 @@ import (
 	"net/http"
 	"slices"
 	"time"
+
+	"github.com/caddyagentcommerce/caddy-agent-commerce/journal/internal/db"
 )
 
 // Refusals. A change that gets one has written nothing.
@@ -22,7 +24,7 @@ func isRefusal(err error) bool {
 }
 
 // ErrNotFound is a read's answer when there is no such record.
-var ErrNotFound = errors.New("not in the journal")
+var ErrNotFound = db.ErrNotFound
 
 // Change is a set of writes that commits whole or not at all.
 type Change struct {

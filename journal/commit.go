@@ -3,8 +3,9 @@ package journal
 import (
 	"context"
 	"errors"
-	"strings"
 	"time"
+
+	"github.com/caddyagentcommerce/caddy-agent-commerce/journal/internal/db"
 )
 
 // Commit writes a change, and returns once it is on disk. An error other than
@@ -122,13 +123,13 @@ func (c *Change) unconditional(now time.Time) []Statement {
 	}
 	for _, t := range c.transactions() {
 		if t.revised() {
-			all = append(all, revision{t.ID, t.Version + 1}.note())
+			all = append(all, t.noteRevision())
 		}
 	}
 	for i, e := range c.Events {
 		all = append(all, Statement{
 			SQL:  "INSERT INTO events (transaction_id, version, position, at, kind, detail, actor) VALUES (?, ?, ?, ?, ?, ?, ?)",
-			Args: []any{t.ID, t.Version + 1, int64(i), millis(now), e.Kind, storable(e.Detail), storable(e.By)},
+			Args: []any{t.ID, t.Version + 1, int64(i), millis(now), e.Kind, db.Text(e.Detail), db.Text(e.By)},
 		})
 	}
 	for _, m := range c.Unmarks {
@@ -186,9 +187,4 @@ func (d *Document) statement(now time.Time) Statement {
 		s.Args = []any{d.Scope, d.Kind, d.ID, d.Group, millis(d.DueAt), millis(d.ExpiresAt), d.Data, millis(now)}
 	}
 	return s
-}
-
-// storable makes someone else's words valid text for any store.
-func storable(text string) string {
-	return strings.ToValidUTF8(strings.ReplaceAll(text, "\x00", ""), "\uFFFD")
 }

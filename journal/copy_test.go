@@ -13,7 +13,9 @@ import (
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/testbed/pgtest"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/journal/internal/tables"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal/postgres"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/journal/report"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal/sqlite"
 )
 
@@ -39,23 +41,23 @@ func TestImportCopiesEveryTableOrNothing(t *testing.T) {
 		change.Effects = journal.Effects{Claims: []journal.Claim{{Key: []byte{byte(i)}}}, Documents: []*journal.Document{{ID: tx.ID + "\xff", Data: body}}, Balances: []journal.BalanceChange{credit("b", 1)}}
 		file.commit(change, nil)
 	}
-	_, err := file.Summarize(t.Context())
+	_, err := report.New(file.Journal, file.now).Summarize(t.Context())
 	noError(t, err)
 
 	_, err = server.Import(t.Context(), meddler{file.Store(), func() { file.commit(balances(credit("b", 1)), nil) }})
 	if err == nil || !strings.Contains(err.Error(), "verifying balances") {
 		t.Fatalf("copying a journal that was changing: %v", err)
 	}
-	tables, err := server.Import(t.Context(), file.Store())
+	copies, err := server.Import(t.Context(), file.Store())
 	noError(t, err)
 	copied := openNode(t, server)
-	for _, table := range tables {
+	for _, table := range copies {
 		if want := file.count(table.Table); copied.count(table.Table) != want || table.Rows != int64(want) {
 			t.Errorf("%+v, want %d rows", table, want)
 		}
 	}
-	if all := file.count("sqlite_schema WHERE type = 'table' AND name <> 'nodes'"); len(tables) != all || !slices.Contains(tables, journal.Copied{Table: "results", Rows: 3}) {
-		t.Errorf("copied %v of %d tables", tables, all)
+	if all := file.count("sqlite_schema WHERE type = 'table' AND name <> 'nodes'"); len(copies) != all || !slices.Contains(copies, tables.Copied{Table: "results", Rows: 3}) {
+		t.Errorf("copied %v of %d tables", copies, all)
 	}
 	if got, want := copied.read(tx.ID), file.read(tx.ID); !reflect.DeepEqual(got, want) {
 		t.Errorf("copied %+v\nas %+v", want, got)

@@ -4,6 +4,8 @@ import (
 	"context"
 	"database/sql"
 	"iter"
+
+	"github.com/caddyagentcommerce/caddy-agent-commerce/journal/internal/db"
 )
 
 const pageSize = 1000
@@ -13,26 +15,26 @@ const pageSize = 1000
 // open. An error is the last thing that it yields.
 func (j *Journal) Each(ctx context.Context, f Filter) iter.Seq2[*Transaction, error] {
 	return func(yield func(*Transaction, error) bool) {
-		stretches, err := j.stretches(ctx, f)
-		for page, yielded := f, 0; err == nil && len(stretches) > 0 && (f.Limit == 0 || yielded < f.Limit); {
-			if page.within, page.Limit = stretches[0], pageSize; f.Limit > 0 {
+		page := f
+		for yielded := 0; f.Limit == 0 || yielded < f.Limit; yielded += page.Limit {
+			page.Limit = pageSize
+			if f.Limit > 0 {
 				page.Limit = min(pageSize, f.Limit-yielded)
 			}
-			var found []*Transaction
-			if found, err = j.Transactions(ctx, page); err != nil {
-				break
+			found, err := j.Transactions(ctx, page)
+			if err != nil {
+				yield(nil, err)
+				return
 			}
 			for _, t := range found {
-				if page.After = t.ID; !yield(t, nil) {
+				page.After = t.ID
+				if !yield(t, nil) {
 					return
 				}
 			}
-			if yielded += len(found); len(found) < page.Limit {
-				stretches = stretches[1:]
+			if len(found) < page.Limit {
+				return
 			}
-		}
-		if err != nil {
-			yield(nil, err)
 		}
 	}
 }
@@ -48,7 +50,7 @@ type Backlog struct {
 
 // Backlogs returns every backlog that is not empty.
 func (j *Journal) Backlogs(ctx context.Context) ([]Backlog, error) {
-	return queryAll(ctx, j, func(rows *sql.Rows) (b Backlog, err error) {
+	return db.All(ctx, j.store, func(rows *sql.Rows) (b Backlog, err error) {
 		err = rows.Scan(&b.Site, &b.Mode, &b.Rail, &b.Count)
 		return b, err
 	}, "SELECT site, mode, rail, count(*) FROM transactions WHERE unfinished = 1 GROUP BY site, mode, rail ORDER BY site, mode, rail")

@@ -7,6 +7,8 @@ import (
 	"math"
 	"strconv"
 	"time"
+
+	"github.com/caddyagentcommerce/caddy-agent-commerce/journal/internal/db"
 )
 
 // Results are evicted oldest first, in this order:
@@ -119,7 +121,7 @@ func (j *Journal) evictDownTo(ctx context.Context, target int64, evict evictor) 
 		}
 		// Sales may be storing results meanwhile, and those make their own room.
 		excess = min(excess-freed, b.usage().stored-target)
-		if err := rest(ctx, began); err != nil {
+		if err := db.Rest(ctx, began); err != nil {
 			return err
 		}
 	}
@@ -148,7 +150,7 @@ func (j *Journal) oldestResults(ctx context.Context, condition string, args ...a
 	}
 	query := "SELECT transaction_id, " + resultSize + " FROM results WHERE " + condition +
 		" ORDER BY transaction_id LIMIT " + strconv.Itoa(evictRows)
-	return queryAll(ctx, j, scan, query, args...)
+	return db.All(ctx, j.store, scan, query, args...)
 }
 
 // evictFinished is the evictor of the results that nobody is waiting for.
@@ -229,7 +231,7 @@ func (j *Journal) countResults(ctx context.Context) error {
 		"WHERE transaction_id > ? AND transaction_id < ? ORDER BY transaction_id LIMIT ?) page"
 	var counted int64
 	for after := ""; ; {
-		p, err := queryOne(ctx, j, scan, query, after, before, int64(pruneSpan))
+		p, err := db.One(ctx, j.store, scan, query, after, before, int64(pruneSpan))
 		if err != nil {
 			return err
 		}

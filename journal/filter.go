@@ -1,10 +1,12 @@
 package journal
 
 import (
-	"cmp"
 	"context"
+	"slices"
 	"strings"
 	"time"
+
+	"github.com/caddyagentcommerce/caddy-agent-commerce/journal/internal/db"
 )
 
 // Filter selects transactions. Its zero value selects all.
@@ -28,55 +30,93 @@ type Filter struct {
 	After string
 	Limit int
 
-	within stretch
+	// ID selects one transaction, and IDs a range of them.
+	ID  string
+	IDs IDRange
+	// Mention selects those that have a text as their payer, balance, reference, refund
+	// reference, request id, subject, capability, rail or channel.
+	Mention Mention
 }
 
-// stretch is the ids between two bounds, which it excludes. An empty one bounds nothing.
-type stretch struct{ above, below string }
-
-func (s stretch) and(other stretch) stretch {
-	return stretch{max(s.above, other.above), min(cmp.Or(s.below, other.below), cmp.Or(other.below, s.below))}
+// Mention is a text to look for, in any letter case.
+type Mention struct {
+	Text string
+	// Column, if it names one of the columns that are searched, spares a look at the others.
+	Column string
 }
 
-// ids returns the tightest bounds. SQLite seeks by only one on each side, and
+func (m Mention) condition() (clause string, args []any) {
+	columns := db.SearchColumns[:]
+	if slices.Contains(columns, m.Column) {
+		columns = []string{m.Column}
+	}
+	var either []string
+	for _, column := range columns {
+		either = append(either, "lower("+column+") = lower(?)")
+		args = append(args, db.Text(m.Text))
+	}
+	return "(" + strings.Join(either, " OR ") + ")", args
+}
+
+// IDRange is the ids between two bounds, which it excludes. An empty bound is no bound.
+type IDRange struct{ Above, Below string }
+
+// Intersect returns the ids that are in both ranges.
+func (r IDRange) Intersect(other IDRange) IDRange {
+	r.Above = max(r.Above, other.Above)
+	if r.Below == "" || other.Below != "" && other.Below < r.Below {
+		r.Below = other.Below
+	}
+	return r
+}
+
+// Range returns the tightest bounds on the ids. SQLite seeks by only one on each side, and
 // given a looser one too, every page would read all the pages before it.
-func (f Filter) ids() stretch {
-	var period stretch
+func (f Filter) Range() IDRange {
+	var period IDRange
 	if !f.Since.IsZero() {
-		period.above = FirstID(f.Since)
+		period.Above = FirstID(f.Since)
 	}
 	if !f.Until.IsZero() {
-		period.below = FirstID(f.Until)
+		period.Below = FirstID(f.Until)
 	}
-	rest := stretch{above: storable(f.After)}
+	rest := IDRange{Above: db.Text(f.After)}
 	if f.NewestFirst {
-		rest = stretch{below: rest.above}
+		rest = IDRange{Below: rest.Above}
 	}
-	return f.within.and(period).and(rest)
+	return f.IDs.Intersect(period).Intersect(rest)
 }
 
-// indexed reports whether the filter selects only among the few unfinished transactions.
-func (f Filter) indexed() bool { return f.Open || f.Owed || f.Unresolved || f.Watched }
+// Indexed reports whether the filter selects only among the few unfinished transactions.
+func (f Filter) Indexed() bool { return f.Open || f.Owed || f.Unresolved || f.Watched }
 
 func (f Filter) where() (clause string, args []any) {
 	conditions := []string{"1 = 1"}
 	when := func(applies bool, condition string, arg any) {
 		if applies {
-			conditions, args = append(conditions, condition), append(args, arg)
+			conditions = append(conditions, condition)
+			args = append(args, arg)
 		}
 	}
-	when(f.Site != "", "site = ?", storable(f.Site))
+	when(f.ID != "", "id = ?", db.Text(f.ID))
+	when(f.Site != "", "site = ?", db.Text(f.Site))
 	when(f.Mode != "", "mode = ?", string(f.Mode))
-	when(f.Capability != "", "capability = ?", storable(f.Capability))
-	when(f.Payer != "", "lower(payer) = ?", strings.ToLower(storable(f.Payer)))
-	when(f.Status != "", "payment = ?", storable(string(f.Status)))
+	when(f.Capability != "", "capability = ?", db.Text(f.Capability))
+	when(f.Payer != "", "lower(payer) = ?", strings.ToLower(db.Text(f.Payer)))
+	when(f.Status != "", "payment = ?", db.Text(string(f.Status)))
 	when(f.Paid, "payment IN ('refunded', ?)", string(Settled))
 	when(f.Cash, "prepaid = ?", flag(false))
-	ids := f.ids()
-	when(ids.above != "", "id > ?", ids.above)
-	when(ids.below != "", "id < ?", ids.below)
+	ids := f.Range()
+	when(ids.Above != "", "id > ?", ids.Above)
+	when(ids.Below != "", "id < ?", ids.Below)
 	// The reconciler asks for these and the open ones every second. Their subqueries read an index alone.
 	when(!f.DueBy.IsZero(), "owner = '' AND id IN (SELECT id FROM transactions WHERE check_at > 0 AND check_at <= ?)", millis(f.DueBy))
+
+	if f.Mention.Text != "" {
+		mentions, texts := f.Mention.condition()
+		conditions = append(conditions, mentions)
+		args = append(args, texts...)
+	}
 
 	var either []string
 	if f.Open {
@@ -105,13 +145,14 @@ func (j *Journal) Transactions(ctx context.Context, f Filter) ([]*Transaction, e
 		query += " DESC"
 	}
 	if f.Limit > 0 {
-		query, args = query+" LIMIT ?", append(args, int64(f.Limit))
+		query += " LIMIT ?"
+		args = append(args, int64(f.Limit))
 	}
-	return queryAll(ctx, j, scanTransaction, "SELECT "+allColumns+" FROM transactions"+query, args...)
+	return db.All(ctx, j.store, scanTransaction, "SELECT "+allColumns+" FROM transactions"+query, args...)
 }
 
 // Count returns how many transactions the filter selects.
 func (j *Journal) Count(ctx context.Context, f Filter) (int, error) {
 	where, args := f.where()
-	return queryOne(ctx, j, scanValue[int], "SELECT count(*) FROM transactions"+where, args...)
+	return db.One(ctx, j.store, db.Value[int], "SELECT count(*) FROM transactions"+where, args...)
 }

@@ -3,6 +3,8 @@ package journal
 import (
 	"context"
 	"database/sql"
+
+	"github.com/caddyagentcommerce/caddy-agent-commerce/journal/internal/db"
 )
 
 // GroupSize is how many documents a group has, and the total length of their Data.
@@ -22,7 +24,7 @@ func (j *Journal) GroupSizes(ctx context.Context, scope, kind string) (map[strin
 		err = rows.Scan(&g.name, &g.size.Count, &g.size.Bytes)
 		return g, err
 	}
-	groups, err := queryAll(ctx, j, scan, `SELECT group_key, count(*), coalesce(sum(length(data)), 0) FROM documents
+	groups, err := db.All(ctx, j.store, scan, `SELECT group_key, count(*), coalesce(sum(length(data)), 0) FROM documents
 		WHERE scope = ? AND kind = ? AND `+live+" GROUP BY group_key", scope, kind, millis(j.now()))
 	if err != nil {
 		return nil, err

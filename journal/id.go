@@ -30,6 +30,15 @@ func FirstID(t time.Time) string {
 	return idEncoding.EncodeToString(id[:])
 }
 
+// IDTime returns when an id was made, or the zero time for text that is no id.
+func IDTime(id string) time.Time {
+	raw, err := idEncoding.DecodeString(id)
+	if err != nil || len(raw) < 8 {
+		return time.Time{}
+	}
+	return time.UnixMilli(int64(binary.BigEndian.Uint64(raw) >> 16)).UTC()
+}
+
 // Key digests its parts, unambiguously, into a key for a Claim or a Mark. The
 // first part names the kind of key.
 func Key(parts ...string) []byte {

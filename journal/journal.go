@@ -27,14 +27,13 @@ type Journal struct {
 
 	budget resultBudget
 
-	summarizing sync.Mutex // only saves work: other processes do not hold it
-
 	// leased is the store, if this node serves from it under a lease.
 	leased    Shared
 	stopLease func()
-	// abandoned counts the times that work may have been left open, and tidied those that are recovered.
-	abandoned, tidied atomic.Int64
-	once              singleflight.Group
+	// abandoned counts the times that a call here may have left work open. Recovery has dealt with
+	// as many of them as recoveredUpTo says.
+	abandoned, recoveredUpTo atomic.Int64
+	once                     singleflight.Group
 }
 
 // New returns a journal on an open store. It closes the store when it is closed.
@@ -59,14 +58,15 @@ func (j *Journal) Serve(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return j.tidy(ctx)
+	return j.recoverAbandoned(ctx)
 }
 
 // Own makes this node the transaction's owner, from its next commit. The caller
 // must call release when it stops working on it; if it is still open then, as
 // after a failed commit, Recover concludes it.
 func (j *Journal) Own(t *Transaction) (release func()) {
-	t.Owner, t.taken = j.node, true
+	t.Owner = j.node
+	t.taken = true
 	id := t.ID
 	j.mu.Lock()
 	defer j.mu.Unlock()
@@ -74,7 +74,8 @@ func (j *Journal) Own(t *Transaction) (release func()) {
 	return func() {
 		j.mu.Lock()
 		defer j.mu.Unlock()
-		if j.working[id]--; j.working[id] == 0 {
+		j.working[id]--
+		if j.working[id] == 0 {
 			delete(j.working, id)
 		}
 		if t.unsaved || t.Open() && t.Version > 0 {

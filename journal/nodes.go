@@ -7,6 +7,8 @@ import (
 	"maps"
 	"sync"
 	"time"
+
+	"github.com/caddyagentcommerce/caddy-agent-commerce/journal/internal/db"
 )
 
 // This file holds what keeps a buyer's retry from being charged again when the
@@ -18,8 +20,8 @@ type Shared interface {
 	Store
 	// Renew extends the lease that Serve began, or begins it again. Calls do not overlap.
 	Renew(ctx context.Context) error
-	// Pulse is the pause between renewals.
-	Pulse() time.Duration
+	// Heartbeat is the pause between renewals.
+	Heartbeat() time.Duration
 	// Leased is a statement that is refused with ErrLapsed unless this node holds its lease.
 	Leased() Statement
 }
@@ -40,29 +42,27 @@ type fullError struct{}
 func (fullError) Error() string { return "the journal's disk is full" }
 func (fullError) Unwrap() error { return ErrAway }
 
-// Text is text as any store can hold it: valid UTF-8, without NUL.
-func Text(text string) string { return storable(text) }
-
 // keepLease renews the lease until the journal closes.
 func (j *Journal) keepLease(store Shared) {
 	stop := make(chan struct{})
-	j.leased, j.stopLease = store, sync.OnceFunc(func() { stop <- struct{}{} })
+	j.leased = store
+	j.stopLease = sync.OnceFunc(func() { stop <- struct{}{} })
 	go func() {
 		for {
 			select {
 			case <-stop:
 				return
-			case <-time.After(store.Pulse()):
+			case <-time.After(store.Heartbeat()):
 				_ = j.renew(context.Background()) // the store logs an outage, and new work is refused
 			}
 		}
 	}()
 }
 
-// renew tidies first, so a renewal vouches that the node is at work on all that it has open.
+// renew recovers abandoned work first, so a renewal vouches that the node is at work on all that it has open.
 func (j *Journal) renew(ctx context.Context) error {
 	_, err, _ := j.once.Do("renew", func() (any, error) {
-		if err := j.tidy(ctx); err != nil {
+		if err := j.recoverAbandoned(ctx); err != nil {
 			return nil, err
 		}
 		return nil, j.leased.Renew(ctx)
@@ -70,14 +70,14 @@ func (j *Journal) renew(ctx context.Context) error {
 	return err
 }
 
-// tidy recovers what calls on this node have abandoned, if anything.
-func (j *Journal) tidy(ctx context.Context) error {
-	for abandoned := j.abandoned.Load(); j.tidied.Load() < abandoned; {
-		_, err, _ := j.once.Do("tidy", func() (any, error) {
+// recoverAbandoned recovers what calls on this node have abandoned, if anything.
+func (j *Journal) recoverAbandoned(ctx context.Context) error {
+	for abandoned := j.abandoned.Load(); j.recoveredUpTo.Load() < abandoned; {
+		_, err, _ := j.once.Do("recoverAbandoned", func() (any, error) {
 			upTo := j.abandoned.Load()
 			_, err := j.Recover(context.WithoutCancel(ctx))
 			if err == nil {
-				j.tidied.Store(upTo)
+				j.recoveredUpTo.Store(upTo)
 			}
 			return nil, err
 		})
@@ -95,7 +95,7 @@ func (j *Journal) write(ctx context.Context, c *Change, statements []Statement) 
 		return j.store.Write(ctx, statements)
 	}
 	t.taken = false
-	if err := j.tidy(ctx); err != nil {
+	if err := j.recoverAbandoned(ctx); err != nil {
 		return err
 	}
 	if j.leased == nil {
@@ -103,8 +103,12 @@ func (j *Journal) write(ctx context.Context, c *Change, statements []Statement) 
 	}
 	guards := []Statement{j.leased.Leased()}
 	if c.Alone {
-		// Before the check for marks: a twin that is recovered in between has left one. The lock waits for one that is being committed.
-		guards = append(guards, Statement{SQL: "SELECT 1 FROM transactions WHERE " + twin, Args: j.twinOf(t), Row: t.RetryKey(), Expect: FindsNothing, Refusal: ErrTwin})
+		// This comes before the check for marks, because a duplicate that is recovered between
+		// the two has left a mark. The lock on the row waits for one that is being committed.
+		guards = append(guards, Statement{
+			SQL: "SELECT 1 FROM transactions WHERE " + isDuplicate, Args: j.duplicateArgs(t),
+			Row: t.RetryKey(), Expect: FindsNothing, Refusal: ErrTwin,
+		})
 	}
 	statements = append(guards, statements...)
 	if err := j.store.Write(ctx, statements); !errors.Is(err, ErrLapsed) {
@@ -116,9 +120,12 @@ func (j *Journal) write(ctx context.Context, c *Change, statements []Statement) 
 	return j.store.Write(ctx, statements)
 }
 
-const twin = "payer = ? AND fingerprint = ? AND owner <> '' AND owner <> ?"
+// isDuplicate selects a payer's identical purchases that are open at other nodes.
+const isDuplicate = "payer = ? AND fingerprint = ? AND owner <> '' AND owner <> ?"
 
-func (j *Journal) twinOf(t *Transaction) []any { return []any{t.Payment.Payer, t.Fingerprint, j.node} }
+func (j *Journal) duplicateArgs(t *Transaction) []any {
+	return []any{t.Payment.Payer, t.Fingerprint, j.node}
+}
 
 // AwaitTwins waits on the identical purchases that t's payer now has open at
 // other nodes, until each has ended or its node has shown that it lives. Any
@@ -126,7 +133,7 @@ func (j *Journal) twinOf(t *Transaction) []any { return []any{t.Payment.Payer, t
 func (j *Journal) AwaitTwins(ctx context.Context, t *Transaction) error {
 	// The first renewal may be a paused node's waking, before it has noticed who left.
 	const proof = 2
-	leases, err := j.twinLeases(ctx, t)
+	leases, err := j.duplicateLeases(ctx, t)
 	renewals := map[string]int{}
 	for wait := 2 * time.Millisecond; err == nil && len(leases) > 0; wait = min(2*wait, 100*time.Millisecond) {
 		select {
@@ -135,7 +142,7 @@ func (j *Journal) AwaitTwins(ctx context.Context, t *Transaction) error {
 		case <-time.After(wait):
 		}
 		var now map[string]int64
-		now, err = j.twinLeases(ctx, t)
+		now, err = j.duplicateLeases(ctx, t)
 		maps.DeleteFunc(leases, func(id string, was int64) bool {
 			lease, open := now[id]
 			if lease > was {
@@ -148,14 +155,14 @@ func (j *Journal) AwaitTwins(ctx context.Context, t *Transaction) error {
 	return err
 }
 
-// twinLeases maps each twin to the end of its owner's lease.
-func (j *Journal) twinLeases(ctx context.Context, t *Transaction) (map[string]int64, error) {
+// duplicateLeases maps each duplicate to the end of its owner's lease.
+func (j *Journal) duplicateLeases(ctx context.Context, t *Transaction) (map[string]int64, error) {
 	leases := map[string]int64{}
-	_, err := queryAll(ctx, j, func(rows *sql.Rows) (id string, err error) {
+	_, err := db.All(ctx, j.store, func(rows *sql.Rows) (id string, err error) {
 		var lease int64
 		err = rows.Scan(&id, &lease)
 		leases[id] = lease
 		return id, err
-	}, "SELECT transactions.id, coalesce(lease_until, 0) FROM transactions LEFT JOIN nodes ON nodes.id = owner WHERE "+twin, j.twinOf(t)...)
+	}, "SELECT transactions.id, coalesce(lease_until, 0) FROM transactions LEFT JOIN nodes ON nodes.id = owner WHERE "+isDuplicate, j.duplicateArgs(t)...)
 	return leases, err
 }

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/caddyagentcommerce/caddy-agent-commerce/journal/internal/db"
 )
 
 // KeepEvents is how long the gateway's own timeline entries are kept. An operator's are kept for good.
@@ -83,22 +85,12 @@ func (j *Journal) prune(ctx context.Context, tables []prunable) (pruned int, err
 				return pruned, fmt.Errorf("pruning %s: %w", p.table, err)
 			}
 			pruned += found
-			if err := rest(ctx, start); err != nil {
+			if err := db.Rest(ctx, start); err != nil {
 				return pruned, err
 			}
 		}
 	}
 	return pruned, nil
-}
-
-// rest leaves the journal to sales for as long as a step of upkeep has had it.
-func rest(ctx context.Context, stepBegan time.Time) error {
-	select {
-	case <-ctx.Done():
-		return ctx.Err()
-	case <-time.After(time.Since(stepBegan)):
-		return nil
-	}
 }
 
 // pruning is one walk through a table.
@@ -113,38 +105,49 @@ type pruning struct {
 // step prunes the next span of rows, or narrows the span if that would be too
 // much for one write. Where nothing has ended, it only reads.
 func (p *pruning) step(ctx context.Context) (found int, err error) {
-	columns, values := strings.Join(p.key, ", "), "("+placeholders(len(p.key))+")"
-	within := "1 = 1"
-	if p.after != nil {
-		within = "(" + columns + ") > " + values
-	}
-	last, err := queryOne(ctx, p.Journal, p.scanKey,
-		fmt.Sprintf("SELECT %s FROM %s WHERE %s ORDER BY %[1]s LIMIT 1 OFFSET %[4]d", columns, p.table, within, p.span-1), p.after...)
-	if err == nil {
-		within += " AND (" + columns + ") <= " + values
-	} else if !errors.Is(err, ErrNotFound) {
+	within, last, err := p.nextSpan(ctx)
+	if err != nil {
 		return 0, err
 	}
-
-	ended, args := " FROM "+p.table+" WHERE "+p.ended+" AND "+within, slices.Concat([]any{millis(p.now().Add(-p.keep))}, p.after, last)
-	var size int64
-	found, err = queryOne(ctx, p.Journal, func(rows *sql.Rows) (count int, err error) {
-		err = rows.Scan(&count, &size)
-		return count, err
-	}, "SELECT count(*), coalesce(sum("+p.size+"), 0)"+ended, args...)
+	ended := " FROM " + p.table + " WHERE " + p.ended + " AND " + within
+	args := slices.Concat([]any{millis(p.now().Add(-p.keep))}, p.after, last)
+	scan := func(rows *sql.Rows) (size GroupSize, err error) {
+		err = rows.Scan(&size.Count, &size.Bytes)
+		return size, err
+	}
+	size, err := db.One(ctx, p.store, scan, "SELECT count(*), coalesce(sum("+p.size+"), 0)"+ended, args...)
 	switch {
 	case err != nil:
 		return 0, err
-	case found > pruneRows || size > pruneBytes && found > 1:
+	case size.Count > pruneRows, size.Bytes > pruneBytes && size.Count > 1:
 		p.span = max(p.span/2, 1)
 		return 0, nil
-	case found <= pruneRows/2 && size <= pruneBytes/2:
+	case size.Count <= pruneRows/2 && size.Bytes <= pruneBytes/2:
 		p.span = min(2*p.span, pruneSpan)
 	}
-	if p.after, p.done = last, last == nil; found == 0 {
+	p.after = last
+	p.done = last == nil
+	if size.Count == 0 {
 		return 0, nil
 	}
-	return found, p.store.Write(ctx, []Statement{{SQL: "DELETE" + ended, Args: args}})
+	return size.Count, p.store.Write(ctx, []Statement{{SQL: "DELETE" + ended, Args: args}})
 }
 
-func (p prunable) scanKey(rows *sql.Rows) ([]any, error) { return scanValues(rows, len(p.key)) }
+// nextSpan returns the condition that selects the next span, and its last key, which is nil
+// if the span reaches the table's end. The condition's arguments are p.after and that key.
+func (p *pruning) nextSpan(ctx context.Context) (within string, last []any, err error) {
+	columns := strings.Join(p.key, ", ")
+	values := "(" + placeholders(len(p.key)) + ")"
+	within = "1 = 1"
+	if p.after != nil {
+		within = "(" + columns + ") > " + values
+	}
+	query := fmt.Sprintf("SELECT %s FROM %s WHERE %s ORDER BY %[1]s LIMIT 1 OFFSET %[4]d", columns, p.table, within, p.span-1)
+	last, err = db.One(ctx, p.store, p.scanKey, query, p.after...)
+	if errors.Is(err, ErrNotFound) {
+		return within, nil, nil
+	}
+	return within + " AND (" + columns + ") <= " + values, last, err
+}
+
+func (p prunable) scanKey(rows *sql.Rows) ([]any, error) { return db.Values(rows, len(p.key)) }

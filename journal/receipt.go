@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/caddyagentcommerce/caddy-agent-commerce/journal/internal/db"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/money"
 )
 
@@ -68,7 +69,7 @@ func (t *Transaction) Receipt() Receipt {
 // Timeline returns what happened to a transaction, in order: its stored events,
 // among the ordinary steps that its own timestamps record.
 func (j *Journal) Timeline(ctx context.Context, t *Transaction) ([]Event, error) {
-	stored, err := queryAll(ctx, j, func(rows *sql.Rows) (e Event, err error) {
+	stored, err := db.All(ctx, j.store, func(rows *sql.Rows) (e Event, err error) {
 		err = rows.Scan(instant{&e.At}, &e.Kind, &e.Detail, &e.By)
 		return e, err
 	}, "SELECT at, kind, detail, actor FROM events WHERE transaction_id = ? ORDER BY version, position", t.ID)

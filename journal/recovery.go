@@ -62,7 +62,8 @@ func (j *Journal) Recover(ctx context.Context) (recovered []*Transaction, err er
 			}
 			j.mu.Lock()
 			defer j.mu.Unlock()
-			recovered, j.recovered[t.Site] = append(recovered, t), append(j.recovered[t.Site], t.ID)
+			recovered = append(recovered, t)
+			j.recovered[t.Site] = append(j.recovered[t.Site], t.ID)
 			return nil
 		})
 	}

@@ -146,7 +146,7 @@ func TestARetryFindsACommitWhoseAnswerWasLost(t *testing.T) {
 // sleeper is a shared store that renews its lease only when new work needs it to.
 type sleeper struct{ journal.Shared }
 
-func (sleeper) Pulse() time.Duration { return time.Hour }
+func (sleeper) Heartbeat() time.Duration { return time.Hour }
 
 func TestPostgresTakesOverOnlyAfterTheLease(t *testing.T) {
 	t.Parallel()

@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"time"
 
+	"github.com/caddyagentcommerce/caddy-agent-commerce/journal/internal/db"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/money"
 )
 
@@ -28,7 +29,7 @@ func (b *BalanceChange) repayment(now time.Time) (s Statement, repays bool) {
 	}
 	return Statement{
 		SQL:  "INSERT INTO repayments (id, site, mode, balance, amount, currency, reference) VALUES (?, ?, ?, ?, ?, ?, ?)",
-		Args: []any{NewID(now), b.Site, string(b.Mode), b.ID, int64(-b.Amount), b.Currency, storable(b.Reference)},
+		Args: []any{NewID(now), b.Site, string(b.Mode), b.ID, int64(-b.Amount), b.Currency, db.Text(b.Reference)},
 	}, true
 }
 
@@ -40,11 +41,11 @@ func (j *Journal) Repayments(ctx context.Context, f Filter) ([]Repayment, error)
 	}
 	where, args := Filter{Site: f.Site, Mode: f.Mode, Since: f.Since, Until: f.Until}.where()
 	if f.Payer != "" {
-		where, args = where+" AND lower(balance) = lower(?)", append(args, storable(f.Payer))
+		where, args = where+" AND lower(balance) = lower(?)", append(args, db.Text(f.Payer))
 	}
-	return queryAll(ctx, j, func(rows *sql.Rows) (r Repayment, err error) {
+	return db.All(ctx, j.store, func(rows *sql.Rows) (r Repayment, err error) {
 		err = rows.Scan(&r.ID, &r.Site, &r.Mode, &r.Balance, &r.Price.Amount, &r.Price.Currency, &r.Reference)
-		r.At = idTime(r.ID)
+		r.At = IDTime(r.ID)
 		return r, err
 	}, "SELECT id, site, mode, balance, amount, currency, reference FROM repayments"+where+" ORDER BY id", args...)
 }

@@ -8,6 +8,8 @@ import (
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/caddyagentcommerce/caddy-agent-commerce/journal/internal/db"
 )
 
 // MaxRuns is the number of backend runs that one payment allows.
@@ -24,7 +26,7 @@ const (
 // the result is gone, and that the transaction must be read again.
 func (j *Journal) Result(ctx context.Context, t *Transaction) (*Result, error) {
 	const query = "SELECT expires_at, status, header, body FROM results WHERE transaction_id = ?"
-	r, err := queryOne(ctx, j, scanResult, query, t.ID)
+	r, err := db.One(ctx, j.store, scanResult, query, t.ID)
 	if err != nil {
 		return nil, j.explainMissing(ctx, t, err)
 	}
@@ -38,7 +40,7 @@ func (j *Journal) Result(ctx context.Context, t *Transaction) (*Result, error) {
 // It lets a caller find room in memory before it reads the result.
 func (j *Journal) ResultSize(ctx context.Context, t *Transaction) (int64, error) {
 	const query = "SELECT coalesce(length(body), 0) FROM results WHERE transaction_id = ?"
-	size, err := queryOne(ctx, j, scanValue[int64], query, t.ID)
+	size, err := db.One(ctx, j.store, db.Value[int64], query, t.ID)
 	return size, j.explainMissing(ctx, t, err)
 }
 
@@ -48,7 +50,7 @@ func (j *Journal) explainMissing(ctx context.Context, t *Transaction, readErr er
 	if !errors.Is(readErr, ErrNotFound) || t.Execution.Runs != MaxRuns {
 		return readErr
 	}
-	runs, err := queryOne(ctx, j, scanValue[int], "SELECT runs FROM transactions WHERE id = ?", t.ID)
+	runs, err := db.One(ctx, j.store, db.Value[int], "SELECT runs FROM transactions WHERE id = ?", t.ID)
 	if err != nil {
 		return err
 	}
@@ -106,7 +108,7 @@ func (j *Journal) commitWithoutResult(ctx context.Context, c Change) error {
 	if t.Execution.Runs == MaxRuns {
 		const query = "SELECT count(*) > 0 FROM events WHERE transaction_id = ? AND kind = ?"
 		var err error
-		if returnedBefore, err = queryOne(ctx, j, scanValue[bool], query, t.ID, runReturned); err != nil {
+		if returnedBefore, err = db.One(ctx, j.store, db.Value[bool], query, t.ID, runReturned); err != nil {
 			return err
 		}
 	}

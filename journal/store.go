@@ -3,6 +3,7 @@ package journal
 import (
 	"context"
 	"database/sql"
+	"errors"
 )
 
 // Source is a guest module in http.agent_commerce.journals: a configured place
@@ -41,6 +42,22 @@ type Store interface {
 
 	Close() error
 }
+
+// Read runs a query on a snapshot.
+type Read func(ctx context.Context, query string, args ...any) (*sql.Rows, error)
+
+// Snapshotter is a Store that can be read as of one moment while it is in use.
+type Snapshotter interface {
+	Snapshot(ctx context.Context, use func(Read) error) error
+}
+
+// Verifier is a Store that can look for damage in itself.
+type Verifier interface {
+	Verify(ctx context.Context) error
+}
+
+// ErrTooBusy is the answer of a Verifier that has given up, so as not to harm a journal in heavy use.
+var ErrTooBusy = errors.New("the journal is too busy to be read at one moment")
 
 // Disk is a Store that looks after the space that it takes.
 type Disk interface {

@@ -2,42 +2,20 @@ package journal_test
 
 import (
 	"errors"
-	"path/filepath"
 	"sync/atomic"
 	"testing"
 	"time"
 
-	"github.com/caddyserver/caddy/v2"
-
-	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/testbed/pgtest"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
-	"github.com/caddyagentcommerce/caddy-agent-commerce/journal/postgres"
-	"github.com/caddyagentcommerce/caddy-agent-commerce/journal/sqlite"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/journal/internal/storetest"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/money"
 )
 
-func sqliteSource(t *testing.T) *sqlite.Source {
-	return &sqlite.Source{Path: filepath.Join(t.TempDir(), "journal.db")}
-}
-
-func postgresSource(t *testing.T, url string) *postgres.Source {
-	source := &postgres.Source{URL: url, Lease: caddy.Duration(time.Minute), MaxConnections: 4}
-	noError(t, source.Provision(caddy.Context{}))
-	return source
-}
-
-// onEachStore runs a test on an empty journal of each kind.
-func onEachStore(t *testing.T, test func(*testing.T, journal.Source)) {
-	t.Parallel()
-	t.Run("sqlite", func(t *testing.T) {
-		t.Parallel()
-		test(t, sqliteSource(t))
-	})
-	t.Run("postgres", func(t *testing.T) {
-		t.Parallel()
-		test(t, postgresSource(t, pgtest.Schema(t)))
-	})
-}
+var (
+	onEachStore    = storetest.OnEachStore
+	sqliteSource   = storetest.SQLite
+	postgresSource = storetest.Postgres
+)
 
 // node is one process's journal, with a clock that the test can move.
 type node struct {

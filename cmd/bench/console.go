@@ -16,6 +16,7 @@ import (
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/buyer"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/history"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
+	reports "github.com/caddyagentcommerce/caddy-agent-commerce/journal/report"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal/sqlite"
 )
 
@@ -98,10 +99,11 @@ func (c *consoleBench) write(ctx context.Context, path string, over time.Duratio
 	now := time.Now().Add(-past.Over)
 	j := journal.New(store, func() time.Time { return now })
 	defer func() { err = errors.Join(err, j.Close()) }()
+	summary := reports.New(j, func() time.Time { return now })
 	for _, work := range []string{"summarizing", "recounting"} {
 		began := time.Now()
 		for more := true; more; {
-			if more, err = j.Summarize(ctx); err != nil {
+			if more, err = summary.Summarize(ctx); err != nil {
 				return err
 			}
 		}

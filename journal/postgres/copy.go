@@ -11,6 +11,7 @@ import (
 	"github.com/jackc/pgx/v5/stdlib"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/journal/internal/tables"
 )
 
 // unhurried lets a transaction go through a large journal, and wait for the other side of a copy.
@@ -18,7 +19,7 @@ const unhurried = "SET LOCAL idle_in_transaction_session_timeout = 0; SET LOCAL 
 
 // Import copies another store's journal, which nothing may be writing to, into
 // this empty one. It commits only once every table reads the same from both.
-func (s *Source) Import(ctx context.Context, from journal.Store) ([]journal.Copied, error) {
+func (s *Source) Import(ctx context.Context, from journal.Store) ([]tables.Copied, error) {
 	db := stdlib.OpenDB(*s.config, stdlib.OptionAfterConnect(makeReady))
 	defer db.Close()
 	conn, err := db.Conn(ctx)
@@ -31,14 +32,14 @@ func (s *Source) Import(ctx context.Context, from journal.Store) ([]journal.Copi
 		return nil, err
 	}
 	defer func() { _ = tx.Rollback() }() // does nothing after Commit
-	tables := strings.Join(journal.Tables(), ", ")
-	if _, err := tx.ExecContext(ctx, unhurried+"; LOCK "+tables+"; SELECT "+synchronous); err != nil {
+	all := strings.Join(tables.Names(), ", ")
+	if _, err := tx.ExecContext(ctx, unhurried+"; LOCK "+all+"; SELECT "+synchronous); err != nil {
 		return nil, err
 	}
 	if err := checkEmpty(ctx, tx); err != nil {
 		return nil, err
 	}
-	copied, err := journal.Copy(ctx, from.Query, tx.QueryContext, func(rows *journal.Rows) error {
+	copied, err := tables.Copy(ctx, from.Query, tx.QueryContext, func(rows *tables.Rows) error {
 		return conn.Raw(func(raw any) error {
 			_, err := raw.(*stdlib.Conn).Conn().CopyFrom(ctx, pgx.Identifier{rows.Table}, rows.Columns, rows)
 			return err
@@ -47,14 +48,14 @@ func (s *Source) Import(ctx context.Context, from journal.Store) ([]journal.Copi
 	if err != nil {
 		return nil, err
 	}
-	if _, err := tx.ExecContext(ctx, "ANALYZE "+tables); err != nil {
+	if _, err := tx.ExecContext(ctx, "ANALYZE "+all); err != nil {
 		return nil, err
 	}
 	return copied, tx.Commit()
 }
 
 func checkEmpty(ctx context.Context, tx *sql.Tx) error {
-	for _, table := range journal.Tables() {
+	for _, table := range tables.Names() {
 		var used bool
 		if err := tx.QueryRowContext(ctx, "SELECT EXISTS (SELECT 1 FROM "+table+")").Scan(&used); err != nil {
 			return err
@@ -90,7 +91,7 @@ func (s *Store) atOneMoment(ctx context.Context, use func(*sql.Tx) error) error 
 // indexes would take the amcheck extension, and a superuser.
 func (s *Store) Verify(ctx context.Context) error {
 	return s.atOneMoment(ctx, func(tx *sql.Tx) error {
-		for _, table := range journal.Tables() {
+		for _, table := range tables.Names() {
 			var unlogged, badIndex bool
 			// The cast fetches the values that are stored outside their rows.
 			err := tx.QueryRowContext(ctx, `SELECT (SELECT count(r::text) FROM `+table+` r), relpersistence <> 'p',

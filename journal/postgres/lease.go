@@ -43,8 +43,8 @@ func (s *Store) Renew(ctx context.Context) error {
 	return nil
 }
 
-// Pulse implements journal.Shared.
-func (s *Store) Pulse() time.Duration { return min(s.lease/5, time.Second/2) }
+// Heartbeat implements journal.Shared.
+func (s *Store) Heartbeat() time.Duration { return min(s.lease/5, time.Second/2) }
 
 // Leased implements journal.Shared.
 func (s *Store) Leased() journal.Statement {

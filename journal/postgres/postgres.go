@@ -18,6 +18,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/journal/internal/db"
 )
 
 // readTimeout ends a read from a server that has gone silent.
@@ -69,7 +70,7 @@ func (s *Store) Query(ctx context.Context, query string, args ...any) (*sql.Rows
 	args = slices.Clone(args)
 	for i, arg := range args {
 		if text, ok := arg.(string); ok {
-			args[i] = journal.Text(text)
+			args[i] = db.Text(text)
 		}
 	}
 	ctx, cancel := context.WithCancel(ctx) // not deferred: the rows outlive this call

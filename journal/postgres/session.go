@@ -16,6 +16,8 @@ import (
 	"github.com/jackc/pgx/v5/pgtype"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/journal/internal/db"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/journal/internal/queue"
 )
 
 // migrateTimeout bounds connecting, which may include a migration.
@@ -72,7 +74,7 @@ func newSession(config *pgx.ConnConfig, previous string) (*session, error) {
 // fence waits for a batch that another session is still committing, and refuses any that is
 // still on its way. A write that was given up could otherwise land after recovery had looked for it.
 func (s *session) fence(other string) error {
-	_, _, err := s.send([]*journal.Write{{Statements: []journal.Statement{
+	_, _, err := s.send([]*queue.Write{{Statements: []journal.Statement{
 		{SQL: "INSERT INTO journal_fences VALUES (?, " + clock + ") ON CONFLICT DO NOTHING", Args: []any{other}, Row: other},
 	}}})
 	if sqlState(err) == lockTimeout {
@@ -82,7 +84,7 @@ func (s *session) fence(other string) error {
 }
 
 // prologue begins every batch. Its settings end with the transaction, so a pooler can neither lose nor leak them.
-func (s *session) prologue(batch []*journal.Write) []journal.Statement {
+func (s *session) prologue(batch []*queue.Write) []journal.Statement {
 	return []journal.Statement{
 		// A statement must see what was committed while it waited for its lock.
 		{SQL: "SET transaction_isolation = 'read committed'"},
@@ -99,11 +101,11 @@ func (s *session) prologue(batch []*journal.Write) []journal.Statement {
 
 // send runs a batch as one transaction, in one round trip. With an error comes
 // the write at which it arose, or -1, and that write's refusal if it is one.
-func (s *session) send(batch []*journal.Write) (culprit int, refusal, err error) {
+func (s *session) send(batch []*queue.Write) (culprit int, refusal, err error) {
 	ctx, cancel := context.WithTimeout(context.Background(), writeTimeout)
 	defer cancel()
 
-	batch = append([]*journal.Write{{Statements: s.prologue(batch)}}, batch...)
+	batch = append([]*queue.Write{{Statements: s.prologue(batch)}}, batch...)
 	var pipeline pgconn.Batch
 	for i, request := range batch {
 		for _, statement := range request.Statements {
@@ -148,7 +150,7 @@ func succeeded(results *pgconn.MultiResultReader, into *int64) bool {
 }
 
 // locks returns the batch's rows and the session itself, as a sorted array of numbers.
-func (s *session) locks(batch []*journal.Write) string {
+func (s *session) locks(batch []*queue.Write) string {
 	keys := []int64{s.lockKey(s.id)}
 	for _, request := range batch {
 		for _, statement := range request.Statements {
@@ -216,7 +218,7 @@ func (s *session) encode(args ...any) [][]byte {
 		case int64:
 			s.buffer = binary.BigEndian.AppendUint64(s.buffer, uint64(arg))
 		case string:
-			s.buffer = append(s.buffer, journal.Text(arg)...)
+			s.buffer = append(s.buffer, db.Text(arg)...)
 		case []byte:
 			s.values = append(s.values, arg)
 			continue

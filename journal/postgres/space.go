@@ -6,6 +6,7 @@ import (
 	"math"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/journal/internal/queue"
 )
 
 // vacuumAfter is how many bytes a node writes between its VACUUMs. Autovacuum comes only once a
@@ -34,7 +35,7 @@ func (s *Store) noteWrite(statements []journal.Statement, err error) {
 	if errors.Is(err, journal.ErrFull) {
 		s.unvacuumed.Add(vacuumAfter)
 	} else {
-		s.unvacuumed.Add(int64(journal.Size(statements)))
+		s.unvacuumed.Add(int64(queue.Size(statements)))
 	}
 }
 

@@ -10,7 +10,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"go.uber.org/zap"
 
-	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/journal/internal/queue"
 )
 
 const (
@@ -24,9 +24,9 @@ const (
 
 var errTooLate = errors.New("the write waited too long for its turn")
 
-// writer commits a journal.Queue's batches, each in one round trip.
+// writer commits a queue.Queue's batches, each in one round trip.
 type writer struct {
-	*journal.Queue
+	*queue.Queue
 	config *pgx.ConnConfig
 	logger *zap.Logger
 
@@ -39,7 +39,7 @@ type writer struct {
 
 func newWriter(config *pgx.ConnConfig, logger *zap.Logger) *writer {
 	w := &writer{config: config, logger: logger}
-	w.Queue = journal.NewQueue(maxBatch, func(batch []*journal.Write) { w.commit(batch) })
+	w.Queue = queue.New(maxBatch, func(batch []*queue.Write) { w.commit(batch) })
 	return w
 }
 
@@ -50,8 +50,8 @@ func (w *writer) close() {
 
 // commit answers every write of a batch, and reports whether all were written.
 // They share one transaction, unless some write rolls that back.
-func (w *writer) commit(batch []*journal.Write) (whole bool) {
-	answer := func(err error, writes ...*journal.Write) {
+func (w *writer) commit(batch []*queue.Write) (whole bool) {
+	answer := func(err error, writes ...*queue.Write) {
 		for _, write := range writes {
 			write.Answer(err)
 		}

@@ -15,6 +15,7 @@ import (
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/testbed/pgtest"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/journal/internal/queue"
 )
 
 // metered counts the bytes that are sent on a connection.
@@ -44,8 +45,8 @@ func TestRefusalsCostInProportionToTheirNumber(t *testing.T) {
 
 	// perWrite commits one batch, in which each key is claimed so many times, and returns the bytes sent for each write.
 	perWrite := func(writes, claimsPerKey int) int64 {
-		var batch []*journal.Write
-		queue := journal.NewQueue(1, func(one []*journal.Write) {
+		var batch []*queue.Write
+		collector := queue.New(1, func(one []*queue.Write) {
 			if batch = append(batch, one[0]); len(batch) == writes {
 				for i, write := range batch {
 					key := journal.Key(strconv.Itoa(writes), strconv.Itoa(claimsPerKey), strconv.Itoa(i/claimsPerKey))
@@ -58,13 +59,13 @@ func TestRefusalsCostInProportionToTheirNumber(t *testing.T) {
 				w.commit(batch)
 			}
 		})
-		defer queue.Close()
+		defer collector.Close()
 		var won atomic.Int64
 		var writing sync.WaitGroup
 		before := sent.Load()
 		for range writes {
 			writing.Go(func() {
-				if err := queue.Write(nil); err == nil {
+				if err := collector.Write(nil); err == nil {
 					won.Add(1)
 				} else if !errors.Is(err, journal.ErrClaimed) {
 					t.Error(err)

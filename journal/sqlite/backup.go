@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/journal/internal/tables"
 )
 
 // Backup writes any store's journal, as it is at one moment, to a new SQLite file, and returns
@@ -110,13 +111,13 @@ func fill(ctx context.Context, db *sql.DB, from journal.Read) error {
 		return err
 	}
 	defer func() { _ = tx.Rollback() }() // does nothing after Commit
-	if _, err := journal.Copy(ctx, from, tx.QueryContext, func(rows *journal.Rows) error { return insertAll(ctx, tx, rows) }); err != nil {
+	if _, err := tables.Copy(ctx, from, tx.QueryContext, func(rows *tables.Rows) error { return insertAll(ctx, tx, rows) }); err != nil {
 		return err
 	}
 	return tx.Commit()
 }
 
-func insertAll(ctx context.Context, tx *sql.Tx, rows *journal.Rows) error {
+func insertAll(ctx context.Context, tx *sql.Tx, rows *tables.Rows) error {
 	insert, err := tx.PrepareContext(ctx, fmt.Sprintf("INSERT INTO %s (%s) VALUES (?%s)",
 		rows.Table, strings.Join(rows.Columns, ", "), strings.Repeat(", ?", len(rows.Columns)-1)))
 	if err != nil {

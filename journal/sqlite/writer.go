@@ -9,6 +9,7 @@ import (
 	"sync"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/journal/internal/queue"
 )
 
 const maxBatch = 1024
@@ -22,9 +23,9 @@ var writerPragmas = []string{
 	"secure_delete(ON)",            // deleted rows hold buyers' data, so they are overwritten
 }
 
-// writer commits a journal.Queue's batches, each with one fsync.
+// writer commits a queue.Queue's batches, each with one fsync.
 type writer struct {
-	*journal.Queue
+	*queue.Queue
 	db *sql.DB
 
 	// mu is held for each batch, and for each step of upkeep between two.
@@ -45,7 +46,7 @@ func newWriter(ctx context.Context, path string) (*writer, error) {
 		return nil, errors.Join(err, db.Close())
 	}
 	w := &writer{db: db, conn: conn, prepared: map[string]*sql.Stmt{}}
-	w.Queue = journal.NewQueue(maxBatch, func(batch []*journal.Write) {
+	w.Queue = queue.New(maxBatch, func(batch []*queue.Write) {
 		w.mu.Lock()
 		defer w.mu.Unlock()
 		w.commit(batch)
@@ -71,7 +72,7 @@ func (e statementError) Unwrap() error { return e.error }
 
 // commit writes a batch in one transaction, and answers each of its writes. If
 // one of them fails or is too large for the disk, the others are tried without it.
-func (w *writer) commit(batch []*journal.Write) {
+func (w *writer) commit(batch []*queue.Write) {
 	refusals, err := w.transact(batch)
 	_, oneFailed := errors.AsType[statementError](err)
 	if len(batch) > 1 && (oneFailed || isFull(err)) {
@@ -92,7 +93,7 @@ func (w *writer) commit(batch []*journal.Write) {
 }
 
 // transact runs one transaction, and returns each write's refusal, or nil for those that it has committed.
-func (w *writer) transact(batch []*journal.Write) (refusals []error, err error) {
+func (w *writer) transact(batch []*queue.Write) (refusals []error, err error) {
 	if err := w.exec("BEGIN IMMEDIATE"); err != nil {
 		return nil, err
 	}
@@ -120,7 +121,7 @@ func (w *writer) transact(batch []*journal.Write) (refusals []error, err error) 
 
 // transactInLessSpace is transact for a full disk. It empties the WAL first, and does not
 // overwrite the pages that it frees, since that takes as much space as they hold.
-func (w *writer) transactInLessSpace(batch []*journal.Write) (refusals []error, err error) {
+func (w *writer) transactInLessSpace(batch []*queue.Write) (refusals []error, err error) {
 	_ = w.emptyWAL() // the transaction may fit even if this fails
 	if err := w.pragma("secure_delete = FAST"); err != nil {
 		return nil, err

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/journal/report"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/services/operator"
 )
@@ -37,7 +38,7 @@ func describeSite(r *request) (siteInfo, error) {
 	if p.Mode() == journal.Live {
 		other = journal.Test
 	}
-	earlier, err := p.Journal().Search(r.ctx, journal.Filter{Site: r.name, Mode: other, Limit: 1}, "")
+	earlier, err := r.summary().Search(r.ctx, journal.Filter{Site: r.name, Mode: other, Limit: 1}, "")
 	if len(earlier) > 0 {
 		info.Modes = append(info.Modes, other)
 	}
@@ -46,20 +47,20 @@ func describeSite(r *request) (siteInfo, error) {
 
 // period is so many spans, the last of which is the present one. Zero is all that there are.
 type period struct {
-	span  journal.Span
+	span  report.Span
 	count int
 }
 
 var periods = map[string]period{
-	"24h": {journal.Hour, 24}, "7d": {journal.Day, 7}, "30d": {journal.Day, 30}, "12m": {journal.Month, 12}, "all": {journal.Month, 0},
+	"24h": {report.Hour, 24}, "7d": {report.Day, 7}, "30d": {report.Day, 30}, "12m": {report.Month, 12}, "all": {report.Month, 0},
 }
 
 type revenueReport struct {
 	Mode journal.Mode `json:"mode"`
-	Span journal.Span `json:"span"`
+	Span report.Span  `json:"span"`
 	// Starts has every span of the period, with takings or without.
-	Starts     []time.Time        `json:"starts"`
-	Currencies []*journal.Revenue `json:"currencies"`
+	Starts     []time.Time       `json:"starts"`
+	Currencies []*report.Revenue `json:"currencies"`
 	// CountedUntil is set while the summary is catching up with the journal.
 	CountedUntil *time.Time `json:"countedUntil,omitzero"`
 }
@@ -69,8 +70,8 @@ func revenue(r *request) (*revenueReport, error) {
 	if err != nil {
 		return nil, err
 	}
-	report := &revenueReport{Mode: r.mode, Span: period.span}
-	if report.CountedUntil, err = r.refresh(r.ctx); err != nil {
+	answer := &revenueReport{Mode: r.mode, Span: period.span}
+	if answer.CountedUntil, err = r.refresh(r.ctx); err != nil {
 		return nil, err
 	}
 	now, since := r.pipeline.Now(), time.UnixMilli(0)
@@ -79,16 +80,16 @@ func revenue(r *request) (*revenueReport, error) {
 		first = period.span.Start(now, 1-period.count)
 		since = first
 	}
-	report.Currencies, err = r.pipeline.Journal().Revenue(r.ctx, r.name, r.mode, period.span, since)
-	for _, currency := range report.Currencies {
+	answer.Currencies, err = r.summary().Revenue(r.ctx, r.name, r.mode, period.span, since)
+	for _, currency := range answer.Currencies {
 		if start := currency.Series[0].Start; start.Before(first) {
 			first = start
 		}
 	}
 	for start := first; !start.After(now); start = period.span.Start(start, 1) {
-		report.Starts = append(report.Starts, start)
+		answer.Starts = append(answer.Starts, start)
 	}
-	return report, err
+	return answer, err
 }
 
 var states = map[string]journal.Filter{
@@ -133,7 +134,7 @@ func transactions(r *request) (none page[listed], err error) {
 		return none, refuse(http.StatusBadRequest, "a search is at most %d bytes", maxSearch)
 	}
 	filter.Site, filter.Mode, filter.After, filter.Limit = r.name, r.mode, query.Get("after"), pageSize+1
-	found, err := r.pipeline.Journal().Search(r.ctx, filter, text)
+	found, err := r.summary().Search(r.ctx, filter, text)
 	items := make([]listed, len(found))
 	for i, tx := range found {
 		items[i] = listed{tx.Receipt(), operator.StateOf(tx)}

@@ -2,11 +2,13 @@ package console
 
 import (
 	"context"
+	"sync"
 	"time"
 
 	"go.uber.org/zap"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/host/app"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/journal/report"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
 )
 
@@ -23,6 +25,8 @@ const (
 type Site struct {
 	name     string
 	pipeline *pipeline.Pipeline
+	// summary can be called once the site has opened its journal.
+	summary func() *report.Summary
 	// neighbours are the configuration's other sites on the same journal.
 	neighbours []*pipeline.Pipeline
 	// served is set where a reload could close the journal under a request.
@@ -32,6 +36,7 @@ type Site struct {
 // NewSite returns the console's view of one among a configuration's sites.
 func NewSite(site *app.Site, among []*app.Site) *Site {
 	s := &Site{name: site.Name(), pipeline: site.Pipeline}
+	s.summary = sync.OnceValue(func() *report.Summary { return report.New(s.pipeline.Journal(), s.pipeline.Now) })
 	for _, other := range among {
 		if other.Name() != site.Name() && other.Source.Key() == site.Source.Key() {
 			s.neighbours = append(s.neighbours, other.Pipeline)
@@ -44,7 +49,7 @@ func NewSite(site *app.Site, among []*app.Site) *Site {
 func (s *Site) KeepSummary(ctx context.Context) {
 	for logged := ""; ; {
 		began := time.Now()
-		more, err := s.pipeline.Journal().SummarizeOld(ctx)
+		more, err := s.summary().SummarizeOld(ctx)
 		if err != nil && ctx.Err() == nil && err.Error() != logged {
 			logged = err.Error()
 			s.pipeline.Logger().Warn("summarizing the journal for the console", zap.Error(err))
@@ -65,14 +70,13 @@ func (s *Site) KeepSummary(ctx context.Context) {
 // refresh brings the summary up to date. If that takes too long, or the journal
 // cannot be written, it returns how far the summary reaches.
 func (s *Site) refresh(ctx context.Context) (until *time.Time, err error) {
-	j := s.pipeline.Journal()
 	for deadline := time.Now().Add(refreshBudget); time.Now().Before(deadline); {
-		if more, err := j.Summarize(ctx); err != nil {
+		if more, err := s.summary().Summarize(ctx); err != nil {
 			break // KeepSummary logs what persists
 		} else if !more {
 			return nil, nil
 		}
 	}
-	reached, err := j.SummarizedUntil(ctx)
+	reached, err := s.summary().SummarizedUntil(ctx)
 	return &reached, err
 }

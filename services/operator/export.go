@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/journal/report"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/money"
 )
 
@@ -85,7 +86,7 @@ func Entries(ctx context.Context, j *journal.Journal, filter journal.Filter) ite
 			}
 			return true
 		}
-		for tx, err := range j.Each(ctx, filter) {
+		for tx, err := range report.Each(ctx, j, filter) {
 			if err != nil {
 				yield(nil, err)
 				return

@@ -9,6 +9,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/journal/report"
 )
 
 const (
@@ -97,5 +98,5 @@ func (s *Service) pruneIfDue(ctx context.Context) error {
 		return err
 	}
 	p.Logger().Debug("pruned the journal", zap.Int("rows", pruned))
-	return j.CatchUp(ctx)
+	return report.New(j, p.Now).CatchUp(ctx)
 }

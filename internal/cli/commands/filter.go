@@ -14,13 +14,11 @@ import (
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/host/app"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/journal/report"
 )
 
 func (s *session) transactions(filter journal.Filter) iter.Seq2[*journal.Transaction, error] {
-	each := func(ctx context.Context, j *journal.Journal, f journal.Filter) iter.Seq2[*journal.Transaction, error] {
-		return j.Each(ctx, f)
-	}
-	return fromJournals(s, filter, each, func(tx *journal.Transaction) string { return tx.Site })
+	return fromJournals(s, filter, report.Each, func(tx *journal.Transaction) string { return tx.Site })
 }
 
 // reader yields the records of one journal that a filter selects.

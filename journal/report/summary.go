@@ -1,16 +1,18 @@
-package journal
+// Package report totals and searches a journal's transactions, for the console and the commands.
+package report
 
 import (
 	"context"
 	"database/sql"
-	"encoding/binary"
 	"errors"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/go-json-experiment/json"
 
-	"github.com/caddyagentcommerce/caddy-agent-commerce/money"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/journal/internal/db"
 )
 
 // Reports read a summary of the transactions, for which a sale writes nothing.
@@ -33,7 +35,23 @@ const (
 	recountsPerStep = 8
 	// summaryRow stands for all of the summary's rows, so nodes write to it in turn.
 	summaryRow = "summary"
+	// aboveAll sorts after every id.
+	aboveAll = "~"
 )
+
+// Summary keeps and reads a journal's summary. It is safe for concurrent use.
+type Summary struct {
+	journal *journal.Journal
+	store   journal.Store
+	now     func() time.Time
+	// building keeps two callers from doing the same work. The summary is right without it, as it is among processes.
+	building sync.Mutex
+}
+
+// New returns the summary of a journal.
+func New(j *journal.Journal, now func() time.Time) *Summary {
+	return &Summary{journal: j, store: j.Store(), now: now}
+}
 
 // block covers the ids above after, up to last. Only the newest can be short of
 // blockSize, and only a short one's last id moves.
@@ -50,133 +68,125 @@ func scanBlock(rows *sql.Rows) (b block, err error) {
 	return b, err
 }
 
-// revision is one version of a transaction that its block must not be left at.
+// revision is a note that a transaction has changed, or was open, so that its block must be built again.
 type revision struct {
 	id      string
 	version int64
 }
 
-func (r revision) note() Statement {
-	return Statement{SQL: "INSERT INTO summary_changes (transaction_id, version) VALUES (?, ?) ON CONFLICT DO NOTHING", Args: []any{r.id, r.version}}
+func (r revision) note() journal.Statement {
+	return journal.Statement{SQL: db.NoteRevision, Args: []any{r.id, r.version}}
 }
-
-// outcome is all that can change in what the summary reads. It is zero while the transaction is open.
-type outcome struct {
-	status                              PaymentStatus
-	amount                              money.Amount
-	reference, refundReference, subject string
-}
-
-func (t *Transaction) outcome() outcome {
-	if t.Open() {
-		return outcome{}
-	}
-	p := &t.Payment
-	return outcome{p.Status, p.Price.Amount, p.Reference, p.RefundReference, t.Subject}
-}
-
-// revised reports whether committing the transaction changes or reopens one that had ended.
-func (t *Transaction) revised() bool { return t.final != outcome{} && t.final != t.outcome() }
 
 // Summarize takes one short step towards a summary of the whole journal, and
 // reports whether more are needed. Any number of processes may call it.
-func (j *Journal) Summarize(ctx context.Context) (more bool, err error) {
-	return j.summarize(ctx, true)
+func (s *Summary) Summarize(ctx context.Context) (more bool, err error) {
+	return s.summarize(ctx, everything)
 }
 
 // SummarizeOld is Summarize for when nobody is waiting. It leaves out the newest
 // transactions until they fill a block and have had time to end, and so reads most only once.
-func (j *Journal) SummarizeOld(ctx context.Context) (more bool, err error) {
-	return j.summarize(ctx, false)
+func (s *Summary) SummarizeOld(ctx context.Context) (more bool, err error) {
+	return s.summarize(ctx, oldOnly)
 }
 
 // CatchUp repeats SummarizeOld until it is done, and rests for as long as each step took.
-func (j *Journal) CatchUp(ctx context.Context) error {
+func (s *Summary) CatchUp(ctx context.Context) error {
 	for {
 		start := time.Now()
-		if more, err := j.SummarizeOld(ctx); !more {
+		if more, err := s.SummarizeOld(ctx); !more {
 			return err
 		}
-		if err := rest(ctx, start); err != nil {
+		if err := db.Rest(ctx, start); err != nil {
 			return err
 		}
 	}
 }
 
-func (j *Journal) summarize(ctx context.Context, newest bool) (more bool, err error) {
-	j.summarizing.Lock()
-	defer j.summarizing.Unlock()
-	grew, err := j.growSummary(ctx, newest)
+// reach is how new a transaction the summary takes in.
+type reach int
+
+const (
+	everything reach = iota
+	oldOnly
+)
+
+func (s *Summary) summarize(ctx context.Context, reach reach) (more bool, err error) {
+	s.building.Lock()
+	defer s.building.Unlock()
+	grew, err := s.grow(ctx, reach)
 	if err == nil {
-		more, err = j.reviseSummary(ctx)
+		more, err = s.revise(ctx)
 	}
 	if err == nil && !grew && !more {
-		more, err = j.recountSummary(ctx)
+		more, err = s.recount(ctx)
 	}
-	if errors.Is(err, ErrStale) { // another process built the block
+	if errors.Is(err, journal.ErrStale) { // another process built the block
 		return true, nil
 	}
 	return (grew || more) && err == nil, err
 }
 
 // SummarizedUntil returns when the newest transaction in the summary was created.
-func (j *Journal) SummarizedUntil(ctx context.Context) (time.Time, error) {
-	last, err := j.lastSummarized(ctx)
-	return idTime(last), err
+func (s *Summary) SummarizedUntil(ctx context.Context) (time.Time, error) {
+	last, err := s.lastSummarized(ctx)
+	return journal.IDTime(last), err
 }
 
-func (j *Journal) lastSummarized(ctx context.Context) (string, error) {
-	return queryOne(ctx, j, scanValue[string], "SELECT coalesce((SELECT last_id FROM summary_blocks ORDER BY after_id DESC LIMIT 1), '')")
+func (s *Summary) lastSummarized(ctx context.Context) (string, error) {
+	return db.One(ctx, s.store, db.Value[string], "SELECT coalesce((SELECT last_id FROM summary_blocks ORDER BY after_id DESC LIMIT 1), '')")
 }
 
-// growSummary takes in new transactions, and reports whether they filled a block.
-func (j *Journal) growSummary(ctx context.Context, newest bool) (filled bool, err error) {
-	b, err := queryOne(ctx, j, scanBlock, selectBlock+"ORDER BY after_id DESC LIMIT 1")
-	if err != nil && !errors.Is(err, ErrNotFound) {
+// grow takes in new transactions, and reports whether they filled a block.
+func (s *Summary) grow(ctx context.Context, reach reach) (filled bool, err error) {
+	b, err := db.One(ctx, s.store, scanBlock, selectBlock+"ORDER BY after_id DESC LIMIT 1")
+	if err != nil && !errors.Is(err, journal.ErrNotFound) {
 		return false, err
 	}
 	if b.size >= blockSize {
 		b = block{after: b.last, last: b.last}
 	}
-	before, wanted := "~", int64(1) // "~" sorts after every id
-	if !newest {
-		before, wanted = FirstID(j.now().Add(-firstRecount)), blockSize-b.size
+	// There is work if so many wanted transactions lie between the block's last and this id.
+	before, wanted := aboveAll, int64(1)
+	if reach == oldOnly {
+		before = journal.FirstID(s.now().Add(-firstRecount))
+		wanted = blockSize - b.size
 	}
-	_, err = queryOne(ctx, j, scanValue[string], "SELECT id FROM transactions WHERE id > ? AND id < ? ORDER BY id LIMIT 1 OFFSET ?", b.last, before, wanted-1)
-	if errors.Is(err, ErrNotFound) {
+	_, err = db.One(ctx, s.store, db.Value[string], "SELECT id FROM transactions WHERE id > ? AND id < ? ORDER BY id LIMIT 1 OFFSET ?", b.last, before, wanted-1)
+	if errors.Is(err, journal.ErrNotFound) {
 		return false, nil
 	} else if err != nil {
 		return false, err
 	}
-	err = j.build(ctx, &b)
+	err = s.build(ctx, &b)
 	return b.size >= blockSize, err
 }
 
-// reviseSummary builds again the oldest block with a change, if there is one.
-func (j *Journal) reviseSummary(ctx context.Context) (found bool, err error) {
-	changed, err := queryOne(ctx, j, scanValue[string], `SELECT transaction_id FROM summary_changes c
+// revise builds again the oldest block with a change, if there is one.
+func (s *Summary) revise(ctx context.Context) (found bool, err error) {
+	changed, err := db.One(ctx, s.store, db.Value[string], `SELECT transaction_id FROM summary_changes c
 		WHERE (SELECT owner FROM transactions t WHERE t.id = c.transaction_id) = '' ORDER BY transaction_id LIMIT 1`)
 	var b block
 	if err == nil {
-		b, err = queryOne(ctx, j, scanBlock, selectBlock+"WHERE after_id < ? ORDER BY after_id DESC LIMIT 1", changed)
+		b, err = db.One(ctx, s.store, scanBlock, selectBlock+"WHERE after_id < ? ORDER BY after_id DESC LIMIT 1", changed)
 	}
 	switch {
-	case errors.Is(err, ErrNotFound), err == nil && b.last < changed:
+	case errors.Is(err, journal.ErrNotFound), err == nil && b.last < changed:
 		return false, nil
 	case err != nil:
 		return false, err
 	}
-	return true, j.build(ctx, &b)
+	return true, s.build(ctx, &b)
 }
 
-// recountSummary looks for transactions that arrived after their block was built.
-func (j *Journal) recountSummary(ctx context.Context) (more bool, err error) {
-	type recount struct {
+// recount looks for transactions that arrived after their block was built.
+func (s *Summary) recount(ctx context.Context) (more bool, err error) {
+	type count struct {
 		after  string
 		intact bool
 	}
-	now := millis(j.now())
-	due, err := queryAll(ctx, j, func(rows *sql.Rows) (r recount, err error) {
+	now := s.now().UnixMilli()
+	due, err := db.All(ctx, s.store, func(rows *sql.Rows) (r count, err error) {
 		err = rows.Scan(&r.after, &r.intact)
 		return r, err
 	}, `SELECT after_id, size = (SELECT count(*) FROM transactions WHERE id > b.after_id AND id <= b.last_id)
@@ -184,21 +194,21 @@ func (j *Journal) recountSummary(ctx context.Context) (more bool, err error) {
 	if len(due) == 0 {
 		return false, err
 	}
-	var postpone []Statement
+	var postpone []journal.Statement
 	for _, r := range due {
 		if !r.intact {
-			b, err := queryOne(ctx, j, scanBlock, selectBlock+"WHERE after_id = ?", r.after)
+			b, err := db.One(ctx, s.store, scanBlock, selectBlock+"WHERE after_id = ?", r.after)
 			if err != nil {
 				return false, err
 			}
-			return true, j.build(ctx, &b)
+			return true, s.build(ctx, &b)
 		}
-		postpone = append(postpone, Statement{
+		postpone = append(postpone, journal.Statement{
 			SQL:  "UPDATE summary_blocks SET recount_at = built_at + " + recountGrowth + " * (? - built_at) WHERE after_id = ? AND recount_at <= ?",
 			Args: []any{now, r.after, now}, Row: summaryRow,
 		})
 	}
-	return len(due) == recountsPerStep, j.store.Write(ctx, postpone)
+	return len(due) == recountsPerStep, s.store.Write(ctx, postpone)
 }
 
 // summarized is what the summary reads of a transaction.
@@ -206,14 +216,15 @@ type summarized struct {
 	revision
 	site, mode, payment, currency string
 	amount, prepaid, open         int64
-	searchable                    [len(searchColumns)]string
+	searchable                    [len(db.SearchColumns)]string
 }
 
-var selectSummarized = "SELECT id, version, site, mode, payment, currency, amount, prepaid, length(owner), " + strings.Join(searchColumns[:], ", ") + " FROM transactions "
+var selectSummarized = "SELECT id, version, site, mode, payment, currency, amount, prepaid, length(owner), " + strings.Join(db.SearchColumns[:], ", ") + " FROM transactions "
 
 func scanSummarized(rows *sql.Rows) (*summarized, error) {
 	s := new(summarized)
-	into := append(make([]any, 0, 9+len(searchColumns)), &s.id, &s.version, &s.site, &s.mode, &s.payment, &s.currency, &s.amount, &s.prepaid, &s.open)
+	into := append(make([]any, 0, 9+len(db.SearchColumns)),
+		&s.id, &s.version, &s.site, &s.mode, &s.payment, &s.currency, &s.amount, &s.prepaid, &s.open)
 	for i := range s.searchable {
 		into = append(into, &s.searchable[i])
 	}
@@ -221,10 +232,10 @@ func scanSummarized(rows *sql.Rows) (*summarized, error) {
 }
 
 // build writes a block from its transactions as they are now. It fails with
-// ErrStale if someone else has written the block since it was read.
-func (j *Journal) build(ctx context.Context, b *block) error {
+// journal.ErrStale if someone else has written the block since it was read.
+func (s *Summary) build(ctx context.Context, b *block) error {
 	// Changes are read first, so the transactions are at least as new as any that this clears.
-	changes, err := queryAll(ctx, j, func(rows *sql.Rows) (r revision, err error) {
+	changes, err := db.All(ctx, s.store, func(rows *sql.Rows) (r revision, err error) {
 		err = rows.Scan(&r.id, &r.version)
 		return r, err
 	}, "SELECT transaction_id, version FROM summary_changes WHERE transaction_id > ? ORDER BY transaction_id LIMIT ?", b.after, int64(blockSize))
@@ -235,11 +246,12 @@ func (j *Journal) build(ctx context.Context, b *block) error {
 	if b.size < blockSize {
 		extent, bound = "WHERE id > ? ORDER BY id LIMIT ?", int64(blockSize)
 	}
-	rows, err := queryAll(ctx, j, scanSummarized, selectSummarized+extent, b.after, bound)
+	rows, err := db.All(ctx, s.store, scanSummarized, selectSummarized+extent, b.after, bound)
 	if len(rows) == 0 || err != nil {
 		return err
 	}
-	b.last, b.size = rows[len(rows)-1].id, int64(len(rows))
+	b.last = rows[len(rows)-1].id
+	b.size = int64(len(rows))
 
 	var before []tally
 	if b.version > 0 {
@@ -248,22 +260,23 @@ func (j *Journal) build(ctx context.Context, b *block) error {
 		}
 	}
 	after := tallies(rows)
-	if b.share, err = json.Marshal(after); err != nil {
+	b.share, err = json.Marshal(after)
+	if err != nil {
 		return err
 	}
-	now := j.now()
-	write := []Statement{{
+	now := s.now()
+	write := []journal.Statement{{
 		SQL: `INSERT INTO summary_blocks (after_id, last_id, version, size, built_at, recount_at, terms, share) VALUES (?, ?, ?, ?, ?, ?, ?, ?)
 			ON CONFLICT (after_id) DO UPDATE SET last_id = excluded.last_id, version = excluded.version, size = excluded.size,
 			built_at = excluded.built_at, recount_at = excluded.recount_at, terms = excluded.terms, share = excluded.share
 			WHERE summary_blocks.version = excluded.version - 1`,
-		Args:   []any{b.after, b.last, b.version + 1, b.size, millis(now), millis(now.Add(firstRecount)), []byte(termsOf(rows)), b.share},
-		Expect: ChangesARow, Refusal: ErrStale, Row: summaryRow,
+		Args:   []any{b.after, b.last, b.version + 1, b.size, now.UnixMilli(), now.Add(firstRecount).UnixMilli(), []byte(termsOf(rows)), b.share},
+		Expect: journal.ChangesARow, Refusal: journal.ErrStale, Row: summaryRow,
 	}}
 	write = append(write, adjustTotals(before, after)...)
 	for _, c := range changes {
 		if c.id <= b.last {
-			write = append(write, Statement{SQL: "DELETE FROM summary_changes WHERE transaction_id = ? AND version = ?", Args: []any{c.id, c.version}})
+			write = append(write, journal.Statement{SQL: "DELETE FROM summary_changes WHERE transaction_id = ? AND version = ?", Args: []any{c.id, c.version}})
 		}
 	}
 	for _, row := range rows {
@@ -271,14 +284,5 @@ func (j *Journal) build(ctx context.Context, b *block) error {
 			write = append(write, row.note())
 		}
 	}
-	return j.store.Write(ctx, write)
-}
-
-// idTime returns when an id was made, or the zero time for text that is no id.
-func idTime(id string) time.Time {
-	raw, err := idEncoding.DecodeString(id)
-	if err != nil || len(raw) < 8 {
-		return time.Time{}
-	}
-	return time.UnixMilli(int64(binary.BigEndian.Uint64(raw) >> 16)).UTC()
+	return s.store.Write(ctx, write)
 }

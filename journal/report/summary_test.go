@@ -1,4 +1,4 @@
-package journal_test
+package report_test
 
 import (
 	"cmp"
@@ -15,15 +15,22 @@ import (
 	"time"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/journal/internal/storetest"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/journal/report"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/money"
 )
+
+type node struct {
+	*journal.Journal
+	*report.Summary
+}
 
 // summaryWorld is two processes on one journal, and every transaction that they have committed.
 type summaryWorld struct {
 	*testing.T
 	random *rand.Rand
 	clock  atomic.Int64
-	nodes  [2]*journal.Journal
+	nodes  [2]node
 	all    []*journal.Transaction
 }
 
@@ -33,7 +40,8 @@ func newSummaryWorld(t *testing.T, source journal.Source) *summaryWorld {
 	for i := range w.nodes {
 		store, err := source.Open(t.Context())
 		w.must(err)
-		w.nodes[i] = journal.New(store, w.now)
+		j := journal.New(store, w.now)
+		w.nodes[i] = node{j, report.New(j, w.now)}
 		t.Cleanup(func() { w.must(w.nodes[i].Close()) })
 	}
 	return w
@@ -88,7 +96,7 @@ func (w *summaryWorld) commit(transactions []*journal.Transaction) {
 	w.commitBeside(w.nodes[:], transactions)
 }
 
-func (w *summaryWorld) commitBeside(summarizing []*journal.Journal, transactions []*journal.Transaction) {
+func (w *summaryWorld) commitBeside(summarizing []node, transactions []*journal.Transaction) {
 	var work sync.WaitGroup
 	for _, tx := range transactions {
 		work.Go(func() {
@@ -116,7 +124,7 @@ func (w *summaryWorld) catchUp() {
 	}
 }
 
-func (w *summaryWorld) checkRevenue(site string, mode journal.Mode, span journal.Span) {
+func (w *summaryWorld) checkRevenue(site string, mode journal.Mode, span report.Span) {
 	w.Helper()
 	sums, counts := map[string]*big.Rat{}, map[string]int64{}
 	for _, tx := range w.all {
@@ -133,8 +141,8 @@ func (w *summaryWorld) checkRevenue(site string, mode journal.Mode, span journal
 			sums[key].Add(sums[key], big.NewRat(int64(p.Price.Amount), 1e9))
 		}
 	}
-	check := func(name string, takings journal.Takings) {
-		for kind, got := range map[string]journal.Total{"revenue": takings.Revenue, "refunded": takings.Refunded, "credit": takings.Credit} {
+	check := func(name string, totals report.Totals) {
+		for kind, got := range map[string]report.Total{"revenue": totals.Revenue, "refunded": totals.Refunded, "credit": totals.Credit} {
 			key := name + " " + kind
 			amount, _ := new(big.Rat).SetString(got.Amount())
 			if got.Count != counts[key] || sums[key] == nil && amount.Sign() != 0 || sums[key] != nil && amount.Cmp(sums[key]) != 0 {
@@ -146,13 +154,13 @@ func (w *summaryWorld) checkRevenue(site string, mode journal.Mode, span journal
 	revenues, err := w.nodes[0].Revenue(w.Context(), site, mode, span, time.UnixMilli(0))
 	w.must(err)
 	for _, r := range revenues {
-		check(r.Currency+" all", r.Takings)
+		check(r.Currency+" all", r.Totals)
 		for _, period := range r.Series {
-			check(r.Currency+" "+period.Start.String(), period.Takings)
+			check(r.Currency+" "+period.Start.String(), period.Totals)
 		}
 		for dimension, parts := range r.By {
 			for _, part := range parts {
-				check(r.Currency+" "+dimension+part.Name, part.Takings)
+				check(r.Currency+" "+dimension+part.Name, part.Totals)
 			}
 		}
 	}
@@ -201,7 +209,7 @@ func (w *summaryWorld) checkPayer(payer string, since time.Time, limit int) {
 	slices.Sort(want)
 	for _, newestFirst := range []bool{false, true} {
 		var got []string
-		for tx, err := range w.nodes[0].Each(w.Context(), journal.Filter{Payer: strings.ToUpper(payer), Since: since, Limit: limit, NewestFirst: newestFirst}) {
+		for tx, err := range report.Each(w.Context(), w.nodes[0].Journal, journal.Filter{Payer: strings.ToUpper(payer), Since: since, Limit: limit, NewestFirst: newestFirst}) {
 			w.must(err)
 			got = append(got, tx.ID)
 		}
@@ -226,7 +234,7 @@ func (w *summaryWorld) checkSearches(about *journal.Transaction) {
 }
 
 func TestSummaryAgreesWithTheTransactions(t *testing.T) {
-	onEachStore(t, testSummaryAgreesWithTheTransactions)
+	storetest.OnEachStore(t, testSummaryAgreesWithTheTransactions)
 }
 
 func testSummaryAgreesWithTheTransactions(t *testing.T, source journal.Source) {
@@ -248,14 +256,14 @@ func testSummaryAgreesWithTheTransactions(t *testing.T, source journal.Source) {
 		w.commit(batch)
 		w.clock.Add(time.Hour.Milliseconds())
 		w.catchUp()
-		w.checkRevenue("a", journal.Live, []journal.Span{journal.Hour, journal.Day, journal.Month}[round%3])
-		w.checkRevenue("b", journal.Test, journal.Month)
+		w.checkRevenue("a", journal.Live, []report.Span{report.Hour, report.Day, report.Month}[round%3])
+		w.checkRevenue("b", journal.Test, report.Month)
 		w.checkSearches(batch[0])
 	}
 }
 
 func TestSummaryFindsATransactionFromASlowClock(t *testing.T) {
-	onEachStore(t, testSummaryFindsATransactionFromASlowClock)
+	storetest.OnEachStore(t, testSummaryFindsATransactionFromASlowClock)
 }
 
 func testSummaryFindsATransactionFromASlowClock(t *testing.T, source journal.Source) {
@@ -274,12 +282,12 @@ func testSummaryFindsATransactionFromASlowClock(t *testing.T, source journal.Sou
 	w.must(w.nodes[0].Commit(t.Context(), journal.Change{Transaction: late}))
 	w.clock.Add(time.Hour.Milliseconds())
 	w.catchUp()
-	w.checkRevenue(late.Site, late.Mode, journal.Day)
+	w.checkRevenue(late.Site, late.Mode, report.Day)
 	w.checkSearches(late)
 }
 
 func TestSearchSeesChangesThatTheSummaryHasNot(t *testing.T) {
-	onEachStore(t, testSearchSeesChangesThatTheSummaryHasNot)
+	storetest.OnEachStore(t, testSearchSeesChangesThatTheSummaryHasNot)
 }
 
 func testSearchSeesChangesThatTheSummaryHasNot(t *testing.T, source journal.Source) {
@@ -297,7 +305,7 @@ func testSearchSeesChangesThatTheSummaryHasNot(t *testing.T, source journal.Sour
 }
 
 func TestAPayerIsLookedForOnlyWhereItMayBe(t *testing.T) {
-	onEachStore(t, func(t *testing.T, source journal.Source) {
+	storetest.OnEachStore(t, func(t *testing.T, source journal.Source) {
 		w := newSummaryWorld(t, source)
 		for i := range 4000 {
 			w.clock.Add(1000)
@@ -315,8 +323,8 @@ func TestAPayerIsLookedForOnlyWhereItMayBe(t *testing.T) {
 		late.Payment.Payer = "rare"
 		w.must(w.nodes[0].Commit(t.Context(), journal.Change{Transaction: late}))
 		// The second is old, so not even this is seen there.
-		hide := "UPDATE transactions SET payer = 'rare' WHERE id = '" + w.all[1500].ID + "'"
-		administer(t, source, hide, hide)
+		hide := journal.Statement{SQL: "UPDATE transactions SET payer = 'rare' WHERE id = ?", Args: []any{w.all[1500].ID}}
+		w.must(w.nodes[0].Store().Write(t.Context(), []journal.Statement{hide}))
 		w.checkPayer("rare", time.Time{}, 0)
 		w.checkPayer("rare", time.Time{}, 2)
 		w.checkPayer("rare", w.all[1200].CreatedAt, 0)

@@ -1,9 +1,12 @@
-package journal
+// Package queue is the group commit that the journal's stores share.
+package queue
 
 import (
 	"errors"
 	"sync"
 	"time"
+
+	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
 )
 
 var errClosed = errors.New("the journal is closed")
@@ -21,7 +24,7 @@ type Queue struct {
 
 // Write is one call of Store.Write that waits in a Queue.
 type Write struct {
-	Statements []Statement
+	Statements []journal.Statement
 	Queued     time.Time
 
 	err  error
@@ -35,7 +38,7 @@ func (w *Write) Answer(err error) {
 }
 
 // Size is the length of the statements' binary arguments, which is nearly all that a large write holds.
-func Size(statements []Statement) (bytes int) {
+func Size(statements []journal.Statement) (bytes int) {
 	for _, s := range statements {
 		for _, arg := range s.Args {
 			data, _ := arg.([]byte)
@@ -48,8 +51,8 @@ func Size(statements []Statement) (bytes int) {
 // maxBatchBytes and a store's maxBatch bound how long a batch's first write waits for its last.
 const maxBatchBytes = 4 << 20
 
-// NewQueue starts the goroutine that calls commit, which must Answer every write of its batch.
-func NewQueue(maxBatch int, commit func(batch []*Write)) *Queue {
+// New starts the goroutine that calls commit, which must Answer every write of its batch.
+func New(maxBatch int, commit func(batch []*Write)) *Queue {
 	q := &Queue{writes: make(chan *Write, maxBatch), stopped: make(chan struct{})}
 	go func() {
 		defer close(q.stopped)
@@ -69,7 +72,7 @@ func NewQueue(maxBatch int, commit func(batch []*Write)) *Queue {
 }
 
 // Write is Store.Write.
-func (q *Queue) Write(statements []Statement) error {
+func (q *Queue) Write(statements []journal.Statement) error {
 	w := &Write{Statements: statements, Queued: time.Now()}
 	w.done.Add(1)
 	q.mu.RLock()

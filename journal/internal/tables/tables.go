@@ -1,44 +1,31 @@
-package journal
+// Package tables copies a whole journal from one store to another.
+package tables
 
 import (
 	"context"
 	"crypto/sha256"
 	"database/sql"
 	"encoding/binary"
-	"errors"
 	"fmt"
 	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/journal/internal/db"
 )
-
-// Read runs a query on one side of a copy. Store.Query is one.
-type Read func(ctx context.Context, query string, args ...any) (*sql.Rows, error)
-
-// Snapshotter is a Store that can be read as of one moment while it is in use.
-type Snapshotter interface {
-	Snapshot(ctx context.Context, use func(Read) error) error
-}
-
-// Verifier is a Store that can look for damage in itself.
-type Verifier interface {
-	Verify(ctx context.Context) error
-}
-
-// ErrTooBusy is the answer of a Verifier that has given up, so as not to harm a journal in heavy use.
-var ErrTooBusy = errors.New("the journal is too busy to be read at one moment")
 
 var createTable = regexp.MustCompile(`(?m)^CREATE TABLE (\w+)`)
 
-// Tables lists the tables that hold records, and so leaves out that of the nodes.
-func Tables() (tables []string) {
-	scripts, _ := Migrations(0, Dialect{}) // they are embedded
+// Names lists the tables that hold records, and so leaves out that of the nodes.
+func Names() (names []string) {
+	scripts, _ := journal.Migrations(0, journal.Dialect{}) // they are embedded
 	for _, found := range createTable.FindAllStringSubmatch(strings.Join(scripts, "\n"), -1) {
 		if found[1] != "nodes" {
-			tables = append(tables, found[1])
+			names = append(names, found[1])
 		}
 	}
-	return tables
+	return names
 }
 
 // Copied is one table of a verified copy.
@@ -49,15 +36,16 @@ type Copied struct {
 
 // Copy inserts every record of one journal into an empty one, then reads both
 // again and compares them. The caller keeps the copy only if there is no error.
-func Copy(ctx context.Context, from, to Read, insert func(*Rows) error) (copied []Copied, err error) {
-	for _, table := range Tables() {
+func Copy(ctx context.Context, from, to journal.Read, insert func(*Rows) error) (copied []Copied, err error) {
+	for _, table := range Names() {
 		if err := readTable(ctx, from, table, insert); err != nil {
 			return nil, fmt.Errorf("copying %s: %w", table, err)
 		}
 	}
-	for _, table := range Tables() {
+	for _, table := range Names() {
 		var want, got digest
-		if err = readTable(ctx, from, table, want.add); err == nil {
+		err = readTable(ctx, from, table, want.add)
+		if err == nil {
 			err = readTable(ctx, to, table, got.add)
 		}
 		if err == nil && got != want {
@@ -78,7 +66,7 @@ type Rows struct {
 	Columns []string
 }
 
-func readTable(ctx context.Context, read Read, table string, use func(*Rows) error) error {
+func readTable(ctx context.Context, read journal.Read, table string, use func(*Rows) error) error {
 	rows, err := read(ctx, "SELECT * FROM "+table)
 	if err != nil {
 		return err
@@ -96,11 +84,11 @@ func readTable(ctx context.Context, read Read, table string, use func(*Rows) err
 
 // Values returns the current row as any store can hold it.
 func (r *Rows) Values() ([]any, error) {
-	values, err := scanValues(r.Rows, len(r.Columns))
+	values, err := db.Values(r.Rows, len(r.Columns))
 	for i, value := range values {
 		switch value := value.(type) {
 		case string:
-			values[i] = Text(value)
+			values[i] = db.Text(value)
 		case []byte:
 			if value == nil { // how SQLite's driver spells empty; NULL is an untyped nil
 				values[i] = []byte{}
@@ -108,15 +96,6 @@ func (r *Rows) Values() ([]any, error) {
 		}
 	}
 	return values, err
-}
-
-// scanValues reads a row of so many columns, whatever their types.
-func scanValues(rows *sql.Rows, columns int) ([]any, error) {
-	values, into := make([]any, columns), make([]any, columns)
-	for i := range values {
-		into[i] = &values[i]
-	}
-	return values, rows.Scan(into...)
 }
 
 // digest is equal for two tables with the same rows, in whatever order.

@@ -1,0 +1,140 @@
+package report
+
+import (
+	"cmp"
+	"context"
+	"database/sql"
+	"errors"
+	"iter"
+	"strings"
+	"time"
+
+	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/journal/internal/db"
+)
+
+// blocksPerRead bounds how long a search keeps a connection from sales.
+const blocksPerRead = 64
+
+// Search returns, newest first, the transactions that the filter selects and that have the text,
+// if there is any, as their id or as a journal.Mention. The filter must have a Site, a Mode and a
+// Limit. The summary tells it which blocks it need not read.
+func (s *Summary) Search(ctx context.Context, f journal.Filter, text string) ([]*journal.Transaction, error) {
+	if f.Site == "" || f.Mode == "" || f.Limit <= 0 {
+		return nil, errors.New("a search needs a site, a mode and a limit")
+	}
+	f.NewestFirst = true
+	if named, err := s.journal.Transaction(ctx, strings.ToLower(text)); err == nil {
+		f.ID = named.ID
+		return s.journal.Transactions(ctx, f)
+	}
+	f.Mention.Text = db.Text(text)
+	if f.Indexed() {
+		return s.journal.Transactions(ctx, f)
+	}
+
+	last, err := s.lastSummarized(ctx)
+	if err != nil {
+		return nil, err
+	}
+	unsummarized := f
+	unsummarized.IDs = f.IDs.Intersect(journal.IDRange{Above: last})
+	found, err := s.journal.Transactions(ctx, unsummarized)
+	if err != nil || last == "" {
+		return found, err
+	}
+	// The summary may grow meanwhile, over the ids that have just been read.
+	f.IDs = f.IDs.Intersect(journal.IDRange{Below: justAbove(last)})
+	return s.searchBlocks(ctx, f, found)
+}
+
+// searchBlocks adds the matches in the summary's blocks to those found so far, up to the filter's limit.
+func (s *Summary) searchBlocks(ctx context.Context, f journal.Filter, found []*journal.Transaction) ([]*journal.Transaction, error) {
+	for b, err := range outlines(ctx, s.journal, f.Range()) {
+		if err != nil || len(found) >= f.Limit {
+			return found, err
+		}
+		columns := b.columnsThatMayMatch(f)
+		if len(columns) == 0 {
+			continue
+		}
+		part := f
+		part.IDs = f.IDs.Intersect(journal.IDRange{Above: b.after, Below: justAbove(b.last)})
+		part.Limit = f.Limit - len(found)
+		if len(columns) == 1 {
+			part.Mention.Column = columns[0]
+		}
+		matches, err := s.journal.Transactions(ctx, part)
+		if err != nil {
+			return found, err
+		}
+		found = append(found, matches...)
+	}
+	return found, nil
+}
+
+// justAbove returns the bound that is above an id and below the next. All ids have one length, so none lies between.
+func justAbove(id string) string { return id + "0" }
+
+// outline is what a search knows of a block without reading its transactions.
+type outline struct {
+	after, last string
+	terms       terms
+	// changed says that some transaction has changed since the terms were listed.
+	changed bool
+	// counted is when the block was last known to hold every transaction in its range.
+	counted time.Time
+}
+
+// columnsThatMayMatch lists the columns in which the block may have the filter's text.
+// With no text, that is the empty column, which every transaction has.
+func (b outline) columnsThatMayMatch(f journal.Filter) []string {
+	if b.changed {
+		return db.SearchColumns[:]
+	}
+	candidates := db.SearchColumns[:]
+	if f.Mention.Text == "" {
+		candidates = []string{""}
+	}
+	var columns []string
+	for _, column := range candidates {
+		if b.terms.has(term(f.Site, string(f.Mode), column, f.Mention.Text), f.Status) {
+			columns = append(columns, column)
+		}
+	}
+	return columns
+}
+
+const selectOutlines = `SELECT after_id, last_id, terms, built_at + (recount_at - built_at) / ` + recountGrowth + `,
+	EXISTS (SELECT 1 FROM summary_changes WHERE transaction_id > b.after_id AND transaction_id <= b.last_id)
+	FROM summary_blocks b WHERE after_id < ? ORDER BY after_id DESC LIMIT ?`
+
+func scanOutline(rows *sql.Rows) (b outline, err error) {
+	var countedMs int64
+	err = rows.Scan(&b.after, &b.last, (*[]byte)(&b.terms), &countedMs, &b.changed)
+	b.counted = time.UnixMilli(countedMs)
+	return b, err
+}
+
+// outlines yields the blocks that overlap a range, newest first. An error is the last thing that it yields.
+func outlines(ctx context.Context, j *journal.Journal, ids journal.IDRange) iter.Seq2[outline, error] {
+	return func(yield func(outline, error) bool) {
+		below := cmp.Or(ids.Below, aboveAll)
+		for {
+			blocks, err := db.All(ctx, j.Store(), scanOutline, selectOutlines, below, int64(blocksPerRead))
+			if err != nil {
+				yield(outline{}, err)
+				return
+			}
+			for _, b := range blocks {
+				if b.last <= ids.Above || !yield(b, nil) {
+					return
+				}
+				below = b.after
+			}
+			if len(blocks) < blocksPerRead {
+				return
+			}
+		}
+	}
+}
