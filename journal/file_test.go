@@ -54,7 +54,7 @@ func TestSweepErasesWhatHasExpired(t *testing.T) {
 			data := bytes.Repeat(address, 1+i*i/10)
 			session := &journal.Document{Kind: "session", ID: strconv.Itoa(i), Data: data, ExpiresAt: n.now().Add(time.Hour)}
 			n.commit(documents(session), nil)
-			session.Data = append(data, "updated"...)
+			session.Data = append(session.Data, "updated"...)
 			change := documents(session)
 			change.Transaction = n.sale(journal.Settled)
 			change.Transaction.Delivery.Status = journal.Delivered

@@ -197,7 +197,7 @@ func TestPostgresTwinOfALiveNodeIsAnotherPurchase(t *testing.T) {
 	noError(t, a.attempt())
 	noError(t, b.AwaitTwins(t.Context(), b.sale(journal.Reserved)))
 	if !b.read(tx.ID).Open() {
-		t.Error("the twin has ended")
+		t.Error("the duplicate has ended")
 	}
 }
 
