@@ -33,6 +33,7 @@ func init() {
 //		merchant      <name>
 //		public_url    <url>
 //		max_in_flight <count>
+//		max_challenge <size>
 //		max_memory    <size>
 //		journal       <store> ...
 //		pass          <matcher>...
@@ -57,6 +58,7 @@ func parseDirective(helper httpcaddyfile.Helper) ([]httpcaddyfile.ConfigValue, e
 		"merchant":      prose(&h.Merchant),
 		"public_url":    settings.Strings(&h.PublicURL),
 		"max_in_flight": settings.Int(&h.MaxInFlight, 1),
+		"max_challenge": settings.Size(&h.MaxChallenge),
 		"max_memory":    settings.Size(&h.MaxMemory),
 		"pass":          p.matchers(&h.PassRaw),
 		"exempt":        p.matchers(&h.ExemptRaw),

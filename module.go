@@ -52,6 +52,8 @@ type Handler struct {
 	// MaxInFlight is how many paid calls the site works on at once; more get 503
 	// before payment. The default is 10000.
 	MaxInFlight int64 `json:"max_in_flight,omitempty"`
+	// MaxChallenge bounds the headers of a 402, in bytes. The default is 4 KiB, which nginx accepts.
+	MaxChallenge int64 `json:"max_challenge,omitempty"`
 	// MaxMemory bounds request bodies and held results, in bytes. The sites of one process share
 	// one budget, which is the largest that any of them sets. The default is 384 MiB.
 	MaxMemory int64 `json:"max_memory,omitempty"`
@@ -164,6 +166,9 @@ func (h *Handler) build(ctx caddy.Context, server *caddyhttp.Server) (*pipeline.
 	if err := h.loadAdapters(ctx, p); err != nil {
 		return nil, err
 	}
+	if len(h.Prices) > 0 && len(h.Capabilities) == 0 && len(h.AdaptersRaw) == 0 && h.ServicesRaw["checkout"] == nil {
+		return nil, errors.New("the site has a price and nothing to sell: add a capability, or see that the imported file has one")
+	}
 	return p, p.Seal()
 }
 
@@ -198,6 +203,9 @@ func (h *Handler) pipelineConfig(ctx caddy.Context, server *caddyhttp.Server) (c
 			return config, err
 		}
 	}
+	if h.MaxChallenge < 0 || h.MaxChallenge > pipeline.MaxChallengeLimit {
+		return config, fmt.Errorf("max_challenge must be above zero, and at most %d KiB", pipeline.MaxChallengeLimit>>10)
+	}
 	if h.MaxInFlight < 0 {
 		return config, errors.New("max_in_flight must be above zero")
 	}
@@ -208,7 +216,7 @@ func (h *Handler) pipelineConfig(ctx caddy.Context, server *caddyhttp.Server) (c
 	config = pipeline.Config{
 		Site: site, Merchant: cmp.Or(h.Merchant, site), PublicURL: public.String(), MaxInFlight: h.MaxInFlight,
 		Backend: &backend.Backend{Server: server, Gateway: h, Host: cmp.Or(public.Host, site), Exempt: h.exemptMatchers},
-		Logger:  ctx.Logger(), Memory: app.Memory,
+		Logger:  ctx.Logger(), Memory: app.Memory, MaxChallenge: int(h.MaxChallenge),
 	}
 	config.Defaults.Prices = h.Prices
 	new(Settings).resolve(&config.Defaults, &h.Settings)

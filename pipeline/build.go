@@ -20,6 +20,7 @@ import (
 // New starts building a pipeline, and binds its rails.
 func New(config Config) (*Pipeline, error) {
 	config.MaxInFlight = cmp.Or(config.MaxInFlight, DefaultMaxInFlight)
+	config.MaxChallenge = cmp.Or(config.MaxChallenge, DefaultMaxChallenge)
 	config.Patience = cmp.Or(config.Patience, 3*time.Second)
 	config.Logger = cmp.Or(config.Logger, zap.NewNop())
 	if config.Now == nil {
@@ -161,6 +162,7 @@ func (p *Pipeline) Seal() error {
 	if len(errs) > 0 {
 		return errors.Join(errs...)
 	}
+	p.warnOfLongChallenges()
 	return p.mount()
 }
 

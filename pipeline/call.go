@@ -52,9 +52,8 @@ func (c *call) run() Outcome {
 		problem = c.price()
 	}
 	req.Caller.checked(&req.Input)
-	isProbe := !free && req.Input.Absent && req.Rail == "" // as a directory asks for the price
 	switch {
-	case problem != nil && !isProbe:
+	case problem != nil && (free || !req.isProbe(problem)):
 		return Outcome{Problem: problem}
 	case free:
 		return c.runFree()
@@ -223,6 +222,7 @@ func (c *call) challenge(out *Outcome) {
 	if authorizer := c.req.Capability.Authorizer; authorizer != nil && !refused {
 		authorizer.Challenge(c.req, &out.Wire)
 	}
+	c.site.fit(c.offers, c.req, challenge, &out.Wire)
 }
 
 // runFree runs a call that nobody pays for now. Over HTTP it is a plain proxy request, with whatever answer.

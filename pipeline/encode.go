@@ -14,6 +14,7 @@ import (
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/input/jsonvalue"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/input/schema"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/route"
 )
 
 // Body types that hold several fields.
@@ -28,10 +29,41 @@ func IsJSON(mediaType string) bool {
 	return mediaType == JSONBody || strings.HasSuffix(mediaType, "+json")
 }
 
-// encode turns the input into the capability's backend call.
-func (p *Pipeline) encode(req *Request) (BackendRequest, error) {
+// backendPath fills in the backend's route, unless the path would then be another's.
+func (p *Pipeline) backendPath(req *Request) (string, *Problem) {
+	c, verbatim := req.Capability, req.Input.Verbatim
+	value := func(name string) string {
+		if verbatim != nil {
+			if text, ok := req.Caller.Parameters[name]; ok {
+				return text
+			}
+		}
+		return Text(req.Input.Fields[name])
+	}
+	var subtree []string
+	if verbatim != nil {
+		subtree = verbatim.Subtree
+	}
+	path, err := c.Backend.ExpandAsSent(value, subtree)
+	if unsafe, failed := errors.AsType[route.ParameterError](err); failed {
+		return "", InvalidInput(FieldError{Field: unsafe.Name, Message: route.UnsafeValue})
+	}
+
+	names := c.Backend.Parameters()
+	if len(names) == 0 || !p.spellsAnother(c, path) && !p.Secluded(path) {
+		return path, nil
+	}
+	fields := make([]FieldError, len(names))
+	for i, name := range names {
+		fields[i] = FieldError{Field: name, Message: "the path would name another capability"}
+	}
+	return "", InvalidInput(fields...)
+}
+
+// encode turns the input into the capability's backend call to that path.
+func (p *Pipeline) encode(req *Request, path string) (BackendRequest, error) {
 	c, fields := req.Capability, req.Input.Fields
-	call := BackendRequest{Caller: req.Caller, Capability: c.ID, Method: c.Backend.Method}
+	call := BackendRequest{Caller: req.Caller, Capability: c.ID, Method: c.Backend.Method, Path: path}
 	verbatim := req.Input.Verbatim
 	for name := range fields {
 		// PHP drops leading spaces, and reads a dot as an underscore.
@@ -45,22 +77,7 @@ func (p *Pipeline) encode(req *Request) (BackendRequest, error) {
 	}
 
 	var err error
-	call.Path, err = c.Backend.Expand(func(name string) string {
-		if verbatim != nil {
-			if text, ok := req.Caller.Parameters[name]; ok {
-				return text
-			}
-		}
-		return Text(fields[name])
-	})
-	if err != nil {
-		return call, err
-	}
 	inPath := c.Backend.Parameters()
-	if len(inPath) > 0 && (p.spellsAnother(c, call.Path) || p.Secluded(call.Path)) {
-		return call, fmt.Errorf("%s: the path would name another capability", strings.Join(inPath, ", "))
-	}
-
 	if verbatim != nil && c.sameEncoding {
 		call.Query, call.Body = verbatim.Query, verbatim.Body
 		call.contentType = req.Caller.HTTP.Header.Get("Content-Type")
@@ -140,6 +157,15 @@ func (c *Capability) checkQueryNames(query url.Values) error {
 // bodyCanHold reports whether the backend's body has a place for the field.
 func (c *Capability) bodyCanHold(name string) bool {
 	return name == BodyField || IsJSON(c.BodyType) || c.BodyType == FormBody || c.BodyType == MultipartBody
+}
+
+// HasWholeBody reports whether BodyField, if it is the only field for the body, is the body itself.
+func (c *Capability) HasWholeBody() bool {
+	if !IsJSON(c.BodyType) {
+		return c.BodyType != FormBody && c.BodyType != MultipartBody
+	}
+	field := c.schema.Field(BodyField)
+	return field != nil && slices.Contains(field.Types, "array")
 }
 
 // texts spells a field for a query or a form, where an array is a repeated name.

@@ -22,7 +22,7 @@ type Input struct {
 	Verbatim *Verbatim
 	// Problem is why the input could not be read.
 	Problem *Problem
-	// Absent says that the caller gave no input at all, as a directory's probe does.
+	// Absent says that the caller gave no input beside the path, as a directory's probe does.
 	Absent bool
 
 	size   int // of the text that it was read from
@@ -33,6 +33,8 @@ type Input struct {
 type Verbatim struct {
 	Query string
 	Body  []byte
+	// Subtree is what Route.Subtree returns for the request's path.
+	Subtree []string
 }
 
 // JSONInput reads the input of a channel whose input is one JSON object.
@@ -113,9 +115,29 @@ func (p *Pipeline) validate(req *Request) *Problem {
 	if c.Backend.IsZero() {
 		return nil
 	}
+	path, problem := p.backendPath(req)
+	if problem != nil {
+		return problem
+	}
 	var err error
-	if req.backend, err = p.encode(req); err != nil {
+	if req.backend, err = p.encode(req, path); err != nil {
 		return InvalidInput(FieldError{Message: err.Error()})
 	}
 	return nil
+}
+
+// isProbe reports whether a request with this problem only asks for the price, as directories do. Such a
+// request has no proof and no input, and its path parameters are either valid or left as their names.
+func (r *Request) isProbe(problem *Problem) bool {
+	if r.Rail != "" || !r.Input.Absent {
+		return false
+	}
+	for _, field := range problem.Fields {
+		name := field.Field
+		text, inPath := r.Caller.Parameters[name]
+		if inPath && text != "{"+name+"}" && text != ":"+name {
+			return false
+		}
+	}
+	return true
 }

@@ -62,3 +62,10 @@ func (o *Outcome) SetHeaders(h http.Header) {
 		h[ModeHeader] = []string{string(journal.Test)}
 	}
 }
+
+// KeepFlowing asks a proxy in front, such as nginx, not to hold back an answer whose length is not known.
+func KeepFlowing(h http.Header) {
+	if h["Content-Length"] == nil {
+		h["X-Accel-Buffering"] = []string{"no"}
+	}
+}

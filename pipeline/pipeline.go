@@ -37,6 +37,8 @@ type Config struct {
 	// Defaults holds the site's prices and settings, for a guest to copy into a capability of the merchant's.
 	Defaults    Capability
 	MaxInFlight int64
+	// MaxChallenge bounds the headers of a 402, in bytes.
+	MaxChallenge int
 	// Memory bounds bodies and held results. The sites of one process share it.
 	Memory *memory.Budget
 

@@ -84,6 +84,8 @@ var (
 	scriptName = regexp.MustCompile(`\.(php\d?|phtml|f?cgi|aspx?|ashx|jsp|cfm)$`)
 	fileName   = regexp.MustCompile(`.\.[a-z][a-z0-9]*$`)
 	escape     = regexp.MustCompile(`%[0-9A-Fa-f]{2}`)
+
+	escapedSlash = regexp.MustCompile(`%2[Ff]`)
 )
 
 // split cuts a path wherever any backend does. Final slashes make no part.

@@ -15,7 +15,8 @@ import (
 const AnyMethod = "*"
 
 // Route is a method and a path whose segments are literals, parameters
-// ({name}) or one final subtree parameter ({name...}).
+// ({name}), parameters that may hold escaped slashes ({name%2F}) or one final
+// subtree parameter ({name...}).
 type Route struct {
 	Method string
 	Path   string
@@ -27,6 +28,8 @@ type Route struct {
 type segment struct {
 	kind segmentKind
 	text string // the decoded literal, or the parameter's name
+	// takesSlashes lets a parameter hold slashes, which travel escaped.
+	takesSlashes bool
 }
 
 type segmentKind int
@@ -39,7 +42,7 @@ const (
 
 var (
 	methodSyntax    = regexp.MustCompile(`^([A-Z][A-Z-]{0,31}|\*)$`)
-	parameterSyntax = regexp.MustCompile(`^\{([A-Za-z_][\w-]*)(\.\.\.)?\}$`)
+	parameterSyntax = regexp.MustCompile(`^\{([A-Za-z_][\w-]*)(\.\.\.|%2F)?\}$`)
 )
 
 // Parse reads a route.
@@ -80,10 +83,10 @@ func MustParse(method, path string) Route {
 func parseSegment(part string, last bool) (segment, error) {
 	if m := parameterSyntax.FindStringSubmatch(part); m != nil {
 		switch {
-		case m[2] == "":
-			return segment{parameter, m[1]}, nil
+		case m[2] != "...":
+			return segment{kind: parameter, text: m[1], takesSlashes: m[2] != ""}, nil
 		case last:
-			return segment{subtree, m[1]}, nil
+			return segment{kind: subtree, text: m[1]}, nil
 		}
 		return segment{}, fmt.Errorf("%s must be the last segment", part)
 	}
@@ -98,7 +101,7 @@ func parseSegment(part string, last bool) (segment, error) {
 	if !(last && text == "") && !plain(text) {
 		return segment{}, errors.New("remove the empty segment, dot segment or escaped separator")
 	}
-	return segment{literal, text}, nil
+	return segment{kind: literal, text: text}, nil
 }
 
 // IsZero reports whether no route was given.
@@ -138,31 +141,4 @@ func (r Route) Shape() string {
 		b.WriteString("/" + [...]string{literal: s.text, parameter: "{}", subtree: "{...}"}[s.kind])
 	}
 	return b.String()
-}
-
-// Expand returns the escaped path with its parameters filled in. It refuses a
-// value that a backend could read as a way to another path.
-func (r Route) Expand(value func(name string) string) (string, error) {
-	if r.fixed != "" {
-		return r.fixed, nil
-	}
-	var b strings.Builder
-	for _, s := range r.segments {
-		parts := []string{s.text}
-		switch s.kind {
-		case parameter:
-			parts[0] = value(s.text)
-		case subtree:
-			parts = strings.Split(value(s.text), "/")
-		}
-		for i, part := range parts {
-			mayBeEmpty := s.kind != parameter && i == len(parts)-1
-			if !(mayBeEmpty && part == "") && !plain(part) {
-				return "", fmt.Errorf("%s: a path parameter cannot be empty or hold a separator, a dot segment or a control character", s.text)
-			}
-			// PathEscape also escapes the colon of custom methods, which routers match as written.
-			b.WriteString("/" + strings.ReplaceAll(url.PathEscape(part), "%3A", ":"))
-		}
-	}
-	return b.String(), nil
 }

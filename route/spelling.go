@@ -59,6 +59,16 @@ func (s *Spellings[T]) Readings(escapedPath string) [][]T {
 // ReadingsOf is Readings for a path that r has expanded to. A script or a format
 // suffix in r's own literals is the merchant's, and names the route.
 func (s *Spellings[T]) ReadingsOf(r Route, escapedPath string) [][]T {
+	readings := s.readingsAsWritten(r, escapedPath)
+	takesSlashes := slices.ContainsFunc(r.segments, func(seg segment) bool { return seg.takesSlashes })
+	if takesSlashes && escapedSlash.MatchString(escapedPath) {
+		// A backend that decodes before it routes does not see r at all, so r must not rank above what it does see.
+		readings = append(readings, s.readingsAsWritten(r, escapedSlash.ReplaceAllString(escapedPath, "/"))...)
+	}
+	return readings
+}
+
+func (s *Spellings[T]) readingsAsWritten(r Route, escapedPath string) [][]T {
 	var ownScript, ownSuffix bool
 	for _, seg := range r.segments {
 		ownSuffix = seg.kind == literal && seg.text != ""

@@ -97,17 +97,9 @@ func (t *Table[T]) Values() []T { return t.values }
 // values of its parameters. From left to right, a literal beats a parameter and
 // a parameter beats a subtree.
 func (t *Table[T]) Match(method, escapedPath string) (value T, parameters map[string]string, found bool) {
-	rest, ok := strings.CutPrefix(escapedPath, "/")
+	segments, ok := decodeSegments(escapedPath, make([]string, 0, 8))
 	if !ok {
 		return value, nil, false
-	}
-	segments := make([]string, 0, 8)
-	for part := range strings.SplitSeq(rest, "/") {
-		text, err := url.PathUnescape(part)
-		if err != nil {
-			return value, nil, false
-		}
-		segments = append(segments, text)
 	}
 	var e *entry[T]
 	found = t.root.walk(segments, func(m methods[T]) bool {
@@ -130,6 +122,22 @@ func (t *Table[T]) Match(method, escapedPath string) (value T, parameters map[st
 		}
 	}
 	return e.value, parameters, true
+}
+
+// decodeSegments appends a path's segments, unless it is malformed.
+func decodeSegments(escapedPath string, segments []string) ([]string, bool) {
+	rest, ok := strings.CutPrefix(escapedPath, "/")
+	if !ok {
+		return nil, false
+	}
+	for part := range strings.SplitSeq(rest, "/") {
+		text, err := url.PathUnescape(part)
+		if err != nil {
+			return nil, false
+		}
+		segments = append(segments, text)
+	}
+	return segments, true
 }
 
 // Matches reports whether an escaped path, as it is written, is one of the route's.

@@ -94,9 +94,13 @@ func (a *Adapter) serve(w http.ResponseWriter, caller *pipeline.Caller, c *pipel
 		Carrier: pipeline.Headers, IdempotencyKey: r.Header.Get("Idempotency-Key"),
 		Stream: func(out *pipeline.Outcome) http.ResponseWriter {
 			a.setHeaders(w, r, out)
+			pipeline.KeepFlowing(w.Header())
 			w.WriteHeader(out.Result.Status)
 			return w
 		},
+	}
+	if sent := req.Input.Verbatim; sent != nil && sent.Subtree != nil {
+		req.Selector = fmt.Sprintf("%q", sent.Subtree) // a%2Fb and a/b are one input, but two paths
 	}
 	if r.Method == c.Route.Method { // HEAD of a GET shows the price, and never pays it
 		req.Wire.Header = r.Header

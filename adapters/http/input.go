@@ -28,37 +28,40 @@ import (
 const maxParts = 10_000
 
 // readInput gathers the path parameters, query and body into one object. The
-// backend gets the caller's own bytes, so anything that it could read
-// differently from us is refused.
+// backend gets the caller's own bytes, but for the spelling of booleans, so
+// anything that it could read differently from us is refused.
 func readInput(w http.ResponseWriter, caller *pipeline.Caller, c *pipeline.Capability) pipeline.Input {
 	r := caller.HTTP
 	body, problem := caller.ReadBody(w, c.MaxBody)
 	if problem != nil {
 		return pipeline.Input{Problem: problem}
 	}
-	in := input{schema: c.Schema(), takesJSON: pipeline.IsJSON(c.BodyType)}
+	in := input{schema: c.Schema(), takesJSON: pipeline.IsJSON(c.BodyType), body: body}
+	query := respellForm(in.schema, r.URL.RawQuery)
 	err := in.addBody(body, r.Header)
 	if err == nil {
-		err = in.addForm(r.URL.RawQuery)
+		err = in.addForm(query)
 	}
 	absent := err == nil && len(in.fields) == 0
 	for name, text := range caller.Parameters {
-		absent = absent && (text == "{"+name+"}" || text == ":"+name)
+		caller.Parameters[name] = respell(in.schema, name, text)
 		if err == nil {
-			err = in.addParameter(name, text)
+			err = in.addParameter(name, caller.Parameters[name])
 		}
 	}
 	if err != nil {
 		field, _ := errors.AsType[fieldError](err)
 		return pipeline.Input{Problem: pipeline.InvalidInput(pipeline.FieldError{Field: field.name, Message: err.Error()})}
 	}
-	return pipeline.Input{Fields: in.object(), Absent: absent, Verbatim: &pipeline.Verbatim{Query: r.URL.RawQuery, Body: body}}
+	verbatim := &pipeline.Verbatim{Query: query, Body: in.body, Subtree: c.Route.Subtree(r.URL.EscapedPath())}
+	return pipeline.Input{Fields: in.object(), Absent: absent, Verbatim: verbatim}
 }
 
 type input struct {
 	schema    *schema.Schema
 	takesJSON bool
 	fields    map[string]any // nil until needed, since a JSON body brings its own
+	body      []byte         // as the backend gets it
 }
 
 func (in *input) object() map[string]any {
@@ -106,7 +109,12 @@ func (in *input) addBody(body []byte, header http.Header) error {
 	case mediaType == pipeline.MultipartBody:
 		return in.addUpload(body, label.Boundary)
 	case mediaType == pipeline.FormBody && !likeJSON(body): // curl's default type, on JSON
-		return in.addForm(string(body))
+		sent := string(body)
+		form := respellForm(in.schema, sent)
+		if form != sent {
+			in.body = []byte(form)
+		}
+		return in.addForm(form)
 	}
 
 	if in.schema == nil {
@@ -174,9 +182,16 @@ func (in *input) addUpload(body []byte, boundary string) error {
 	}
 	form := url.Values{}
 	parts := multipart.NewReader(bytes.NewReader(body), boundary)
+	var kept []uploadPart
+	respelled := false
 	for range maxParts + 1 {
 		part, err := parts.NextRawPart()
 		if err == io.EOF { //nolint:errorlint // a wrapped EOF is an upload that was cut short
+			if respelled {
+				if in.body, err = writeUpload(kept, boundary); err != nil {
+					return fmt.Errorf("the upload is malformed: %w", err)
+				}
+			}
 			return in.addTexts(form)
 		}
 		var content []byte
@@ -187,6 +202,14 @@ func (in *input) addUpload(body []byte, boundary string) error {
 			return fmt.Errorf("the upload is malformed: %.200w", err)
 		}
 		name := part.FormName()
+		if len(content) <= longestBoolean {
+			text := respell(in.schema, name, string(content))
+			respelled = respelled || text != string(content)
+			content = []byte(text)
+		}
+		if in.schema.HasBoolean() {
+			kept = append(kept, uploadPart{part.Header, content})
+		}
 		if in.schema.Field(name) == nil && (part.FileName() != "" || !utf8.Valid(content)) {
 			form.Add(name, describe(part.Header.Get("Content-Type"), part.FileName(), content))
 		} else {

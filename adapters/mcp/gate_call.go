@@ -32,6 +32,7 @@ func (a *Adapter) callGated(w http.ResponseWriter, caller *pipeline.Caller, m *m
 	if capability.Free() {
 		c.req.Stream = func(out *pipeline.Outcome) http.ResponseWriter {
 			maps.Copy(w.Header(), out.Result.Header)
+			pipeline.KeepFlowing(w.Header())
 			w.WriteHeader(out.Result.Status)
 			return w
 		}

@@ -94,6 +94,7 @@ func (r *relayed) WriteHeader(status int) {
 	if r.events != nil {
 		r.Header().Del("Content-Length")
 	}
+	pipeline.KeepFlowing(r.Header())
 	r.ResponseWriter.WriteHeader(status)
 }
 

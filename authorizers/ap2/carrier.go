@@ -2,7 +2,6 @@ package ap2
 
 import (
 	"encoding/base64"
-	"net/http"
 	"slices"
 
 	"github.com/go-json-experiment/json"
@@ -28,9 +27,6 @@ var (
 // envelopeHeader carries a checkout mandate as other gateways' clients send it.
 const envelopeHeader = "Agent-Authorization"
 
-// headerBudget is what a challenge's headers may come to, with the rails'.
-const headerBudget = 7 << 10
-
 // SecretHeaders implements pipeline.Authorizer.
 func (*Authorizer) SecretHeaders() []string {
 	return []string{challengePlace.header, checkoutPlace.header, paymentPlace.header, checkoutReceiptPlace.header, paymentReceiptPlace.header, envelopeHeader}
@@ -55,7 +51,8 @@ func (a *Authorizer) Challenge(req *pipeline.Request, to *pipeline.Wire) {
 			return
 		}
 		offers = append(offers, offer{signed, price, a.Audience, c.ID})
-		if req.Carrier&pipeline.Headers != 0 && size(to.Header)+len(signed) < headerBudget {
+		line := pipeline.HeaderLineBytes(challengePlace.header, signed)
+		if req.Carrier&pipeline.Headers != 0 && line <= a.pipeline.SpareHeaderBytes(to) {
 			to.AddHeader(challengePlace.header, signed)
 		}
 	}
@@ -66,15 +63,6 @@ func (a *Authorizer) Challenge(req *pipeline.Request, to *pipeline.Wire) {
 	if req.Carrier&pipeline.Headers != 0 {
 		to.Body = append(to.Body, pipeline.Member{Name: "ap2", Value: list})
 	}
-}
-
-func size(header http.Header) (bytes int) {
-	for name, values := range header {
-		for _, value := range values {
-			bytes += len(name) + len(value) + len(": \r\n")
-		}
-	}
-	return bytes
 }
 
 // read finds and parses the mandates.

@@ -67,6 +67,9 @@ func requested(req *pipeline.Request, by route.Route) (resource, bool) {
 	for _, name := range req.Capability.ForwardHeaders {
 		chosen[name] = req.Caller.HTTP.Header[name]
 	}
+	if req.Selector != "" {
+		chosen.Set(":selector", req.Selector) // which no header is called
+	}
 	r.Headers = digest(chosen)
 	return r, err == nil
 }

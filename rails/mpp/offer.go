@@ -45,6 +45,14 @@ func (o offer) Challenge(req *pipeline.Request, c pipeline.Challenge, to *pipeli
 	}
 }
 
+// HeaderBytes implements pipeline.Sizer.
+func (o offer) HeaderBytes(req *pipeline.Request, c pipeline.Challenge) (size int) {
+	for _, part := range o {
+		size += part.challenges.HeaderBytes(req, c)
+	}
+	return size
+}
+
 // Advertise implements pipeline.Advertiser.
 func (o offer) Advertise() []pipeline.Advertisement {
 	var all []pipeline.Advertisement

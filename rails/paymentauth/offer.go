@@ -1,6 +1,7 @@
 package paymentauth
 
 import (
+	"crypto/sha256"
 	"errors"
 	"net/http"
 	"slices"
@@ -62,11 +63,38 @@ func (o *Offer) binding(req *pipeline.Request, ticket pipeline.Ticket) binding {
 // encode writes canonical JSON, since the fields are declared in the order of their keys.
 func (b binding) encode() string { return b64.EncodeToString(encode(b)) }
 
-// realm is the site's host as buyers see it.
+// realm is the site's host name as buyers see it. It has no port, since clients compare it with a URL's host name.
 func realm(req *pipeline.Request) string {
 	_, rest, _ := strings.Cut(req.Caller.BaseURL, "://")
 	host, _, _ := strings.Cut(rest, "/")
+	if colon := strings.LastIndexByte(host, ':'); colon > strings.LastIndexByte(host, ']') {
+		return host[:colon]
+	}
 	return host
+}
+
+// newChallenge returns what the call's challenges share.
+func (o *Offer) newChallenge(req *pipeline.Request, ticket pipeline.Ticket) Challenge {
+	challenge := Challenge{
+		Realm: realm(req), Method: o.scheme.method, Intent: intent,
+		Expires: time.Now().Add(o.terms.Lifetime).UTC().Format(time.RFC3339),
+		Opaque:  o.binding(req, ticket).encode(),
+	}
+	if needsAuthorization(req.Wire.Header) {
+		challenge.Header = asideHeader
+	}
+	return challenge
+}
+
+// HeaderBytes implements pipeline.Sizer.
+func (o *Offer) HeaderBytes(req *pipeline.Request, c pipeline.Challenge) (size int) {
+	challenge := o.newChallenge(req, c.Ticket)
+	challenge.ID = b64.EncodeToString(make([]byte, sha256.Size)) // the key that signs it is not loaded yet
+	for _, request := range o.requests {
+		challenge.Request = request
+		size += pipeline.HeaderLineBytes(challengeHeader, challenge.String())
+	}
+	return size
 }
 
 // Challenge implements part of pipeline.Offer.
@@ -75,14 +103,7 @@ func (o *Offer) Challenge(req *pipeline.Request, c pipeline.Challenge, to *pipel
 	if c.Problem.Code == pipeline.PaymentRefused && req.Rail != o.scheme.rail {
 		return
 	}
-	challenge := Challenge{
-		Realm: realm(req), Method: o.scheme.method, Intent: intent,
-		Expires: time.Now().Add(o.terms.Lifetime).UTC().Format(time.RFC3339),
-		Opaque:  o.binding(req, c.Ticket).encode(),
-	}
-	if needsAuthorization(req.Wire.Header) {
-		challenge.Header = asideHeader
-	}
+	challenge := o.newChallenge(req, c.Ticket)
 	for _, request := range o.requests {
 		challenge.Request = request
 		challenge.ID = o.scheme.signer.id(&challenge)

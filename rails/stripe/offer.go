@@ -18,7 +18,9 @@ import (
 type request struct {
 	Amount   string `json:"amount"`
 	Currency string `json:"currency"`
-	Details  struct {
+	// Recipient is optional, but directories refuse a challenge without one.
+	Recipient string `json:"recipient"`
+	Details   struct {
 		NetworkID   string   `json:"networkId"`
 		MethodTypes []string `json:"paymentMethodTypes"`
 	} `json:"methodDetails"`
@@ -40,6 +42,7 @@ func (r *Rail) Offer(terms pipeline.Terms) (_ pipeline.Offer, err error) {
 			return nil, err
 		}
 		asked := request{Amount: strconv.FormatInt(due.minorUnits, 10), Currency: due.currency}
+		asked.Recipient = r.profile
 		asked.Details.NetworkID = r.profile
 		asked.Details.MethodTypes = []string{"card"}
 		o.sums = append(o.sums, due)

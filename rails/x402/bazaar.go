@@ -1,20 +1,20 @@
 package x402
 
 import (
-	"cmp"
-	"maps"
 	"net/http"
 	"regexp"
 	"slices"
-	"strings"
 	"sync"
 
-	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/input/jsonvalue"
 	jsonschema "github.com/caddyagentcommerce/caddy-agent-commerce/internal/input/schema"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
 )
+
+// maxListing bounds the fullest listing, which goes to the facilitator with every payment.
+const maxListing = 16 << 10
 
 // listings remembers the bazaar extensions of each route and tool. They are made on first use, so
 // that a site with thousands of capabilities loads quickly, and kept by the rail, since a price that
@@ -27,13 +27,12 @@ type subject struct {
 	tool       *pipeline.Tool
 }
 
-// within returns the subject's fullest listing that fits in size bytes, or nil.
-func (l *listings) within(size int, of subject) []byte {
-	versions, known := l.bySubject.Load(of)
-	if !known {
-		versions, _ = l.bySubject.LoadOrStore(of, of.listings())
-	}
-	for _, listing := range versions.([][]byte) {
+// versions are one subject's listings, from the fullest to the barest.
+type versions []jsontext.Value
+
+// within returns the fullest that fits in size bytes, or nil.
+func (v versions) within(size int) jsontext.Value {
+	for _, listing := range v {
 		if len(listing) <= size {
 			return listing
 		}
@@ -41,70 +40,26 @@ func (l *listings) within(size int, of subject) []byte {
 	return nil
 }
 
-// listings returns them from the fullest to the barest, without those that a facilitator would throw away.
-func (of subject) listings() (versions [][]byte) {
-	if tool := of.tool; tool != nil {
-		for _, input := range []jsontext.Value{tool.Input, encode(parseSchema(tool.Input).outline()), encode(object(nil))} {
-			if input.IsValid() { // a merchant's schema may repeat a key
-				versions = append(versions, encode(newToolListing(tool.Name, input)))
-			}
-		}
-		return versions
+func (l *listings) of(s subject) versions {
+	found, known := l.bySubject.Load(s)
+	if !known {
+		found, _ = l.bySubject.LoadOrStore(s, s.listings())
 	}
-	c := of.capability
-	if !slices.Contains(listableMethods, c.Route.Method) {
-		return nil
-	}
-	input, output := parseSchema(jsontext.Value(c.Input)), parseSchema(jsontext.Value(c.Output))
-	for _, l := range []listing{
-		newListing(c, input, output),
-		newListing(c, input, schema{}),
-		newListing(c, input.outline(), schema{}),
-		newListing(c, schema{}, schema{}),
-	} {
-		if l.acceptable() {
-			versions = append(versions, encode(l))
-		}
-	}
-	return versions
+	return found.(versions)
 }
 
-var (
-	bodyMethods     = []string{http.MethodPost, http.MethodPut, http.MethodPatch}
-	listableMethods = append([]string{http.MethodGet, http.MethodHead, http.MethodDelete}, bodyMethods...)
-	routeParameter  = regexp.MustCompile(`\{([\w-]+)(\.\.\.)?\}`)
-	outsideRef      = regexp.MustCompile(`"\$(ref|id)":"[^#]`)
-)
+func (s subject) listings() versions {
+	if s.tool != nil {
+		return toolListings(s.tool)
+	}
+	return routeListings(s.capability)
+}
 
 // listing is the bazaar extension: an example of a call, and a schema that the example must meet.
 type listing struct {
 	Info          map[string]members `json:"info"`
 	Schema        schema             `json:"schema"`
 	RouteTemplate string             `json:"routeTemplate,omitempty"`
-}
-
-type members = map[string]jsontext.Value
-
-// schema is the part of JSON Schema that a listing rearranges. Other keywords pass through.
-type schema struct {
-	Properties members  `json:"properties,omitempty"`
-	Required   []string `json:"required,omitempty"`
-	Defs       members  `json:"$defs,omitempty"`
-	OlderDefs  members  `json:"definitions,omitempty"`
-	Keywords   members  `json:",embed"`
-}
-
-func parseSchema(raw jsontext.Value) (s schema) {
-	if err := json.Unmarshal(raw, &s); err != nil {
-		return schema{} // absent, or the schema "true"
-	}
-	delete(s.Keywords, "$id")
-	delete(s.Keywords, "$schema")
-	return s
-}
-
-func object(properties members, required ...string) schema {
-	return schema{Properties: properties, Required: required, Keywords: members{"type": encode("object")}}
 }
 
 // newRoot begins a listing's schema.
@@ -114,142 +69,172 @@ func newRoot() schema {
 	return root
 }
 
-// newToolListing has only what is required, since a model reads a tool's challenge and pays for its length.
-func newToolListing(name string, input jsontext.Value) listing {
-	call, root := members{"type": encode("mcp"), "toolName": encode(name), "inputSchema": input}, newRoot()
-	root.Properties["input"] = encode(object(members{"type": encode(members{"const": call["type"]})}, "type", "toolName", "inputSchema"))
-	return listing{Info: map[string]members{"input": call}, Schema: root}
+// toolListings have only what is required, since a model reads a tool's challenge and pays for its length.
+func toolListings(tool *pipeline.Tool) (all versions) {
+	outline := parseSchema(tool.Input).outline()
+	outline.Keywords = object(nil).Keywords
+	for _, input := range []jsontext.Value{tool.Input, encode(outline), encode(object(nil))} {
+		if !input.IsValid() { // a merchant's schema may repeat a key
+			continue
+		}
+		call := members{"type": encode("mcp"), "toolName": encode(tool.Name), "inputSchema": input}
+		root := newRoot()
+		parts := members{"type": encode(members{"const": call["type"]})}
+		root.Properties["input"] = encode(object(parts, "type", "toolName", "inputSchema"))
+		all = append(all, encode(listing{Info: map[string]members{"input": call}, Schema: root}))
+	}
+	return all
 }
 
-func newListing(c *pipeline.Capability, input, output schema) listing {
-	root := newRoot()
-	// References are resolved from the listing's root, so definitions move there.
-	root.Defs, root.OlderDefs = merged(output.Defs, input.Defs), merged(output.OlderDefs, input.OlderDefs)
-	input.Defs, input.OlderDefs, output.Defs, output.OlderDefs = nil, nil, nil, nil
+var (
+	bodyMethods     = []string{http.MethodPost, http.MethodPut, http.MethodPatch}
+	listableMethods = append([]string{http.MethodGet, http.MethodHead, http.MethodDelete}, bodyMethods...)
+	outsideRef      = regexp.MustCompile(`"\$(ref|id)":"[^#]`)
+)
 
-	l := listing{Schema: root}
+// routeListings leaves out those that a facilitator would throw away. All have the same example,
+// which meets the capability's whole schema, however little of that they show.
+func routeListings(c *pipeline.Capability) (all versions) {
+	if !slices.Contains(listableMethods, c.Route.Method) {
+		return nil
+	}
+	input := parseSchema(jsontext.Value(c.Input))
+	output := parseSchema(jsontext.Value(c.Output))
+	example, found := c.Schema().Example(c.Route.Parameters()...)
+	if !found {
+		// The example is then a probe, which is told the price.
+		input.Required = nil
+		example = map[string]any{}
+		for _, name := range c.Route.Parameters() {
+			example[name] = ":" + name
+		}
+	}
+	outputExample := exampleOf(c.Output)
+	outputOutline := output.outline()
+	outputOutline.Required = nil
+
+	keep := func(l listing) {
+		text := encode(l)
+		isShorter := len(all) == 0 || len(text) < len(all[len(all)-1])
+		if isShorter && len(text) <= maxListing && l.acceptable() {
+			all = append(all, text)
+		}
+	}
+	showing := func(input, output schema, outputExample jsontext.Value) listing {
+		l := listing{Info: map[string]members{}, Schema: newRoot()}
+		l.describeInput(c, l.adopt(input), example)
+		l.describeOutput(l.adopt(output), outputExample)
+		return l
+	}
+	keep(showing(input, output, outputExample))
+	keep(showing(input, outputOutline, nil))
+	keep(showing(input, schema{}, nil))
+	keep(showing(input.outline(), outputOutline, nil))
+	keep(showing(input.outline(), schema{}, nil))
+	keep(showing(input.outline().requiredOnly(), schema{}, nil))
+	barest := showing(schema{}, schema{}, nil)
+	keep(barest)
+	barest.RouteTemplate = "" // a long one may be all that keeps the listing out of the header
+	keep(barest)
+	return all
+}
+
+// exampleOf returns a value that meets a schema, or nil.
+func exampleOf(source []byte) jsontext.Value {
+	compiled, err := jsonschema.Compile(source)
+	if err != nil {
+		return nil
+	}
+	value, found := compiled.ExampleValue()
+	if !found {
+		return nil
+	}
+	return jsonvalue.Append(nil, value)
+}
+
+// adopt moves a schema's definitions to the listing's root, from which references are resolved.
+func (l *listing) adopt(s schema) schema {
+	l.Schema.Defs = merged(s.Defs, l.Schema.Defs)
+	l.Schema.OlderDefs = merged(s.OlderDefs, l.Schema.OlderDefs)
+	s.Defs = nil
+	s.OlderDefs = nil
+	return s
+}
+
+// describeInput shares the input's schema and its example out between the path, the query and the body.
+func (l *listing) describeInput(c *pipeline.Capability, input schema, example map[string]any) {
+	values := members{}
+	for name, value := range example {
+		values[name] = jsonvalue.Append(nil, value)
+	}
 	call := members{"type": encode("http"), "method": encode(c.Route.Method)}
 	parts := members{"type": encode(members{"const": call["type"]}), "method": encode(members{"const": call["method"]})}
-	add := func(place string, s schema) {
-		parts[place], call[place] = encode(s), s.example(root, 0)
+	move := func(place string, names []string) {
+		moved := members{}
+		for _, name := range names {
+			if value, given := values[name]; given {
+				moved[name] = value
+				delete(values, name)
+			}
+		}
+		call[place] = encode(moved)
+		parts[place] = encode(input.take(names))
 	}
+
 	if parameters := c.Route.Parameters(); len(parameters) > 0 {
-		l.RouteTemplate = routeParameter.ReplaceAllString(c.Route.Path, ":$1")
-		path := input.take(parameters)
-		path.Required = parameters
-		add("pathParams", path)
+		l.RouteTemplate = c.Route.Template(func(name string) string { return ":" + name })
+		move("pathParams", parameters)
+	}
+	rest := "queryParams"
+	if slices.Contains(bodyMethods, c.Route.Method) {
+		if len(c.Query) > 0 {
+			move("queryParams", c.Query)
+		}
+		call["bodyType"] = encode(bodyType(c))
+		rest = "body"
 	}
 	if len(input.Keywords) == 0 {
 		input.Keywords = object(nil).Keywords
 	}
-	if slices.Contains(bodyMethods, c.Route.Method) {
-		if len(c.Query) > 0 {
-			add("queryParams", input.take(c.Query))
-		}
-		call["bodyType"] = encode("json")
-		if strings.Contains(c.BodyType, "form") {
-			call["bodyType"] = encode("form-data")
-		}
-		add("body", input)
-	} else {
-		add("queryParams", input)
+	call[rest] = encode(values)
+	parts[rest] = encode(input)
+	if whole := values[pipeline.BodyField]; rest == "body" && whole != nil && len(values) == 1 && c.HasWholeBody() {
+		call[rest] = whole
+		parts[rest] = encode(parseSchema(input.Properties[pipeline.BodyField]))
 	}
-
-	l.Info = map[string]members{"input": call}
-	root.Properties["input"] = encode(object(parts, "type", "method"))
-	if len(output.Keywords)+len(output.Properties) > 0 {
-		l.Info["output"] = members{"type": encode("json"), "example": output.example(root, 0)}
-		root.Properties["output"] = encode(object(members{"example": encode(output)}, "type"))
-	}
-	return l
+	l.Info["input"] = call
+	l.Schema.Properties["input"] = encode(object(parts, "type", "method"))
 }
 
-func merged(a, b members) members {
-	all := members{}
-	maps.Copy(all, a)
-	maps.Copy(all, b)
-	return all
-}
-
-// take moves the named properties into a schema of their own.
-func (s *schema) take(names []string) schema {
-	taken := object(members{})
-	s.Properties, s.Required = maps.Clone(s.Properties), slices.Clone(s.Required)
-	for _, name := range names {
-		if property, ok := s.Properties[name]; ok {
-			taken.Properties[name] = property
-			delete(s.Properties, name)
-		}
-		if i := slices.Index(s.Required, name); i >= 0 {
-			taken.Required, s.Required = append(taken.Required, name), slices.Delete(s.Required, i, i+1)
-		}
-	}
-	return taken
-}
-
-// outline keeps only the names and types of the top-level properties.
-func (s schema) outline() schema {
-	outline := object(members{}, s.Required...)
-	for name, property := range s.Properties {
-		outline.Properties[name] = encode(struct {
-			Type jsontext.Value `json:"type,omitzero"`
-		}{parseSchema(property).Keywords["type"]})
-	}
-	return outline
-}
-
-var placeholders = map[string]string{`"integer"`: `0`, `"number"`: `0`, `"boolean"`: `false`, `"array"`: `[]`, `"null"`: `null`}
-
-// example makes up a value for s, whose references lead into root. It prefers the merchant's own.
-func (s schema) example(root schema, depth int) jsontext.Value {
-	const deepest = 4
-	first := func(keyword string) jsontext.Value {
-		var list []jsontext.Value
-		if err := json.Unmarshal(s.Keywords[keyword], &list); err == nil && len(list) > 0 {
-			return list[0]
-		}
-		return s.Keywords[keyword]
-	}
-	candidates := []jsontext.Value{
-		s.Keywords["const"], first("examples"), s.Keywords["default"], first("enum"), s.Keywords["minimum"],
-	}
-	for _, given := range candidates {
-		if given != nil {
-			return given
-		}
-	}
-	var ref string
-	refErr := json.Unmarshal(s.Keywords["$ref"], &ref)
-	kind := string(first("type"))
+// bodyType names the capability's encoding in the extension's words.
+func bodyType(c *pipeline.Capability) string {
 	switch {
-	case depth > deepest:
-		return encode(members{})
-	case refErr == nil:
-		target := merged(root.OlderDefs, root.Defs)[ref[strings.LastIndexByte(ref, '/')+1:]]
-		return parseSchema(target).example(root, depth+1)
-	case kind == `"object"` || len(s.Properties) > 0:
-		example := members{}
-		for _, name := range s.Required {
-			example[name] = parseSchema(s.Properties[name]).example(root, depth+1)
-		}
-		return encode(example)
+	case c.BodyType == pipeline.FormBody || c.BodyType == pipeline.MultipartBody:
+		return "form-data"
+	case pipeline.IsJSON(c.BodyType):
+		return "json"
 	}
-	return jsontext.Value(cmp.Or(placeholders[kind], `"example"`))
+	return "text"
+}
+
+// describeOutput writes a schema even if it is the empty one, since directories refuse a listing without.
+func (l *listing) describeOutput(output schema, example jsontext.Value) {
+	l.Schema.Properties["output"] = encode(schema{Properties: members{"example": encode(output)}})
+	if example != nil {
+		l.Info["output"] = members{"type": encode("json"), "example": example}
+	}
 }
 
 // acceptable applies a facilitator's test: the schema refers to nothing outside, and the example meets it.
-func (l listing) acceptable() bool {
+func (l *listing) acceptable() bool {
 	text := encode(l.Schema)
-	if len(text) > listedChallenge || outsideRef.Match(text) {
+	if outsideRef.Match(text) {
 		return false
 	}
 	compiled, err := jsonschema.Compile(text)
 	if err != nil {
 		return false
 	}
-	var info map[string]any
-	if err := json.Unmarshal(encode(l.Info), &info); err != nil {
-		return false
-	}
-	return compiled.Validate(info) == nil
+	info := pipeline.JSONInput(encode(l.Info))
+	return info.Problem == nil && compiled.Validate(info.Fields) == nil
 }

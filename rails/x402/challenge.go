@@ -45,27 +45,34 @@ func newChallenge(
 	return required
 }
 
-// Challenge implements pipeline.Offer.
+// challenge returns the call's challenge, without a listing.
+func (o *offer) challenge(req *pipeline.Request, c pipeline.Challenge) *paymentRequired {
+	required := newChallenge(o.options(), o.resource(resourceURL(req)), c.Ticket, shortReason(c.Problem))
+	addGuestExtensions(required.Extensions, c.Extensions, maxChallenge-o.size)
+	return required
+}
+
+// Challenge implements pipeline.Offer. The header gets its listing from Fit, once the room for that is known.
 func (o *offer) Challenge(req *pipeline.Request, c pipeline.Challenge, to *pipeline.Wire) {
 	carrier := challengeCarrier(req, c.Problem)
 	if carrier == 0 {
 		return
 	}
-	options := o.options()
-	required := newChallenge(options, o.resource(resourceURL(req)), c.Ticket, shortReason(c.Problem))
-	added := addGuestExtensions(required.Extensions, c.Extensions, maxChallenge-o.size)
-	o.addListing(required.Extensions, req, o.size+added)
-
+	required := o.challenge(req, c)
 	document := encode(required)
 	if carrier&pipeline.Headers != 0 {
 		to.AddHeader(challengeHeader, base64.StdEncoding.EncodeToString(document))
 	}
-	if carrier&pipeline.Metadata != 0 {
-		to.SetMeta(ChallengeKey, []byte(document))
-		to.Body = append(to.Body, required.members()...)
-	} else {
-		to.Body = append(to.Body, required.membersV1(options)...)
+	if carrier&pipeline.Metadata == 0 {
+		to.Body = append(to.Body, required.membersV1(o.options())...)
+		return
 	}
+	if listing := o.listingsFor(req).within(listedChallenge - len(document)); listing != nil {
+		required.Extensions[bazaarExtension] = listing
+		document = encode(required)
+	}
+	to.SetMeta(ChallengeKey, []byte(document))
+	to.Body = append(to.Body, required.members()...)
 }
 
 // challengeCarrier returns the places where a challenge goes, if any.

@@ -54,23 +54,22 @@ func ownExtensions(ticket pipeline.Ticket) map[string]jsontext.Value {
 	}
 }
 
-// addGuestExtensions adds those that guests have made for x402, and returns the bytes that they take.
+// addGuestExtensions adds those that guests have made for x402.
 // It leaves out any that would spoil the challenge: one whose name is taken, whose value is not JSON,
 // or that does not fit in the room that is left.
-func addGuestExtensions(extensions map[string]jsontext.Value, guests []pipeline.Extension, room int) (size int) {
+func addGuestExtensions(extensions map[string]jsontext.Value, guests []pipeline.Extension, room int) {
 	for _, guest := range guests {
 		if guest.Protocol != protocol.Name || guest.Name == bazaarExtension || extensions[guest.Name] != nil {
 			continue
 		}
 		value := jsontext.Value(guest.Value)
 		length := len(encode(guest.Name)) + len(value) + len(":,")
-		if !value.IsValid() || size+length > room {
+		if !value.IsValid() || length > room {
 			continue
 		}
 		extensions[guest.Name] = value
-		size += length
+		room -= length
 	}
-	return size
 }
 
 // buyerExtensions are those in a payment. The buyer's secrets are kept apart from the others,

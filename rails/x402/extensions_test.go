@@ -15,8 +15,7 @@ func TestGuestsExtendTheChallenge(t *testing.T) {
 	offer := newShop(t, "network base-sepolia\nbazaar on").offer(t, pipeline.Capability{}, pipeline.Authorization)
 	extend := func(carrier pipeline.Carrier, extensions ...pipeline.Extension) (to pipeline.Wire) {
 		c := pipeline.Challenge{Ticket: ticket, Problem: pipeline.NewProblem(pipeline.PaymentRequired, "Pay."), Extensions: extensions}
-		offer.Challenge(call(carrier, "https://shop.example/verify"), c, &to)
-		return to
+		return answer(offer, call(carrier, "https://shop.example/verify"), c)
 	}
 	decode := func(to pipeline.Wire) []byte {
 		header, _ := base64.StdEncoding.DecodeString(to.Header.Get(challengeHeader))
@@ -48,7 +47,7 @@ func TestGuestsExtendTheChallenge(t *testing.T) {
 		}
 	}
 
-	large := decode(extend(pipeline.Headers, pipeline.Extension{Protocol: "x402", Name: "large", Value: text(listedChallenge)}))
+	large := decode(extend(pipeline.Headers, pipeline.Extension{Protocol: "x402", Name: "large", Value: text(4600)}))
 	if at(large, "extensions", "large") == "" || at(large, "extensions", bazaarExtension) != "" {
 		t.Errorf("the listing did not give way: %s", large)
 	}

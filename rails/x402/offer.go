@@ -16,15 +16,15 @@ import (
 
 // The size of a challenge, in bytes of JSON. Base64 adds a third.
 const (
-	// maxChallenge keeps the header under 8 KB.
+	// maxChallenge keeps the header under 8 KB, however much room the site gives it.
 	maxChallenge = 6000
-	// listedChallenge is as far as a bazaar listing may fill it, which leaves room in those
-	// 8 KB for other rails' challenges.
+	// listedChallenge is as far as a bazaar listing may fill one in metadata, which a model pays to read.
 	listedChallenge = 4000
 	maxURL          = 512
 	maxError        = 160
-	// ticketAndKey is room for the ticket, and for the key that a listing goes under.
-	ticketAndKey = 64
+	maxTicket       = 52
+	// listingKey is what a listing takes beside its own length.
+	listingKey = len(`,"":` + bazaarExtension)
 )
 
 type offer struct {
@@ -49,7 +49,7 @@ func (r *Rail) Offer(terms pipeline.Terms) (pipeline.Offer, error) {
 	}
 
 	blank := newChallenge(o.options(), o.resource(""), "", "")
-	o.size = len(encode(blank)) + maxURL + maxError + ticketAndKey
+	o.size = len(encode(blank)) + maxURL + maxError + maxTicket + listingKey
 	if excess := o.size - maxChallenge; excess > 0 {
 		return nil, fmt.Errorf("the x402 challenge would be %d bytes too large for a header: "+
 			"shorten the description, or accept fewer networks", excess)
@@ -69,23 +69,18 @@ func (o *offer) resource(url string) facilitator.Resource {
 	return facilitator.Resource{Description: o.capability.Description, URL: url}
 }
 
-// addListing adds the fullest bazaar listing that fits a challenge which already takes size bytes.
-// It lists the capability where the request's URL is its own route, or where it is a tool: bazaar
-// can describe no other protocol's envelope.
-func (o *offer) addListing(extensions map[string]jsontext.Value, req *pipeline.Request, size int) {
-	if o.listings == nil {
-		return
+// listingsFor returns the capability's listings where the request's URL is its own route, or where
+// it is a tool: bazaar can describe no other protocol's envelope.
+func (o *offer) listingsFor(req *pipeline.Request) versions {
+	switch {
+	case o.listings == nil:
+		return nil
+	case req.Carrier == pipeline.Headers:
+		return o.listings.of(subject{capability: o.capability})
+	case req.Tool != nil:
+		return o.listings.of(subject{capability: o.capability, tool: req.Tool})
 	}
-	of := subject{capability: o.capability}
-	if req.Carrier != pipeline.Headers {
-		if req.Tool == nil {
-			return
-		}
-		of.tool = req.Tool
-	}
-	if listing := o.listings.within(listedChallenge-size, of); listing != nil {
-		extensions[bazaarExtension] = listing
-	}
+	return nil
 }
 
 // Verify implements pipeline.Offer.
@@ -95,6 +90,8 @@ func (o *offer) Verify(ctx context.Context, req *pipeline.Request, decoded pipel
 	url, _, _ := strings.Cut(resourceURL(req), "?")
 	details := facilitator.Details{Resource: o.resource(url), Extensions: map[string]jsontext.Value{}}
 	maps.Copy(details.Extensions, p.sent.Extensions.Others)
-	o.addListing(details.Extensions, req, o.size)
+	if listing := o.listingsFor(req).within(maxListing); listing != nil {
+		details.Extensions[bazaarExtension] = listing
+	}
 	return o.parts[p.mechanism].Verify(ctx, p.decoded, details)
 }

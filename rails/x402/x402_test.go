@@ -77,8 +77,35 @@ func paying(payment string) *pipeline.Request {
 	return req
 }
 
+// roomyHeader is the length that these tests allow the header.
+const roomyHeader = 7400
+
+// answer takes both of the pipeline's steps.
+func answer(offer pipeline.Offer, req *pipeline.Request, c pipeline.Challenge) (to pipeline.Wire) {
+	offer.Challenge(req, c, &to)
+	offer.(pipeline.Fitter).Fit(req, c, roomyHeader-len(to.Header.Get(challengeHeader)), &to)
+	return to
+}
+
+// register compiles a capability's schemas.
+func register(t testing.TB, c *pipeline.Capability) error {
+	p, err := pipeline.New(pipeline.Config{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	c.ID = "listed"
+	return p.Register(c)
+}
+
+func schemaOrNil(text string) []byte {
+	if text == "" {
+		return nil
+	}
+	return []byte(text)
+}
+
 func challenge(offer pipeline.Offer, req *pipeline.Request, code pipeline.Code, detail string) (to pipeline.Wire, header []byte) {
-	offer.Challenge(req, pipeline.Challenge{Ticket: ticket, Problem: pipeline.NewProblem(code, "%s", detail)}, &to)
+	to = answer(offer, req, pipeline.Challenge{Ticket: ticket, Problem: pipeline.NewProblem(code, "%s", detail)})
 	header, _ = base64.StdEncoding.Strict().DecodeString(to.Header.Get(challengeHeader))
 	return to, header
 }
@@ -205,14 +232,28 @@ func TestListing(t *testing.T) {
 			`{"type":"object","properties":{"ok":{"type":"boolean"}},"required":["ok"]}`,
 			`{"input":{"body":{"who":"acme"},"bodyType":"json","method":"POST","type":"http"},"output":{"example":{"ok":false},"type":"json"}}`, ``,
 		},
-		{ // No example that we can make up matches, so the listing falls back to names and types.
+		{
 			"POST", "/verify", `{"type":"object","properties":{"vat":{"type":"string","pattern":"^[0-9]{9}$"}},"required":["vat"]}`, ``,
-			`{"input":{"body":{"vat":"example"},"bodyType":"json","method":"POST","type":"http"}}`, ``,
+			`{"input":{"body":{"vat":"111111111"},"bodyType":"json","method":"POST","type":"http"}}`, ``,
+		},
+		{ // Nothing is valid, so the example is a call with no input.
+			"POST", "/verify", `{"properties":{"vat":false},"required":["vat"]}`, ``,
+			`{"input":{"body":{},"bodyType":"json","method":"POST","type":"http"}}`, ``,
+		},
+		{
+			"POST", "/batch", `{"properties":{"body":{"type":"array","items":{"type":"integer"}}},"required":["body"]}`, ``,
+			`{"input":{"body":[1],"bodyType":"json","method":"POST","type":"http"}}`, ``,
 		},
 		{"GET", "/files/{path...}", ``, ``, `{"input":{"method":"GET","pathParams":{"path":"example"},"queryParams":{},"type":"http"}}`, `"/files/:path"`},
 		{"PROPFIND", "/dav", ``, ``, ``, ``},
 	} {
-		listing := new(listings).within(listedChallenge, subject{capability: &pipeline.Capability{Route: route.MustParse(c.method, c.path), Input: []byte(c.input), Output: []byte(c.output)}})
+		capability := &pipeline.Capability{
+			Route: route.MustParse(c.method, c.path), Input: schemaOrNil(c.input), Output: schemaOrNil(c.output),
+		}
+		if err := register(t, capability); err != nil {
+			t.Fatal(err)
+		}
+		listing := routeListings(capability).within(listedChallenge)
 		if at(listing, "info") != c.info || at(listing, "routeTemplate") != c.template {
 			t.Errorf("%s %s: %s", c.method, c.path, listing)
 		}
@@ -379,7 +420,7 @@ func TestToolListingShrinks(t *testing.T) {
 		{`{"type":"object","properties":{"a":{"type":"string","title":"` + strings.Repeat("x", listedChallenge) + `"}}}`, `{"properties":{"a":{"type":"string"}},"type":"object"}`},
 		{`{"type":"object","properties":{"a":{"title":"x","title":"y"}}}`, `{"type":"object"}`},
 	} {
-		listing := new(listings).within(listedChallenge, subject{tool: &pipeline.Tool{Name: "tool", Input: []byte(c.input)}})
+		listing := toolListings(&pipeline.Tool{Name: "tool", Input: []byte(c.input)}).within(listedChallenge)
 		if got := at(listing, "info", "input", "inputSchema"); got != c.want {
 			t.Errorf("%.80s is listed as %s", c.input, listing)
 		}
@@ -390,8 +431,12 @@ func FuzzListing(f *testing.F) {
 	f.Add(`{"properties":{"a":{"$ref":"#/$defs/a"}},"required":["a"],"$defs":{"a":{"type":["object"],"required":["b"],"properties":{"b":{"$ref":"#/$defs/a"}}}}}`)
 	f.Add(`true`)
 	f.Fuzz(func(t *testing.T, schema string) {
-		versions := subject{capability: &pipeline.Capability{Route: route.MustParse("POST", "/{id}"), Input: []byte(schema), Output: []byte(schema)}}.listings()
-		if len(versions) == 0 || !jsontext.Value(versions[0]).IsValid() {
+		c := &pipeline.Capability{Route: route.MustParse("POST", "/{id}"), Input: []byte(schema), Output: []byte(schema)}
+		if register(t, c) != nil {
+			return
+		}
+		versions := routeListings(c)
+		if len(versions) == 0 || !versions[0].IsValid() {
 			t.Errorf("no usable listing: %s", versions)
 		}
 	})

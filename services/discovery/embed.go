@@ -31,6 +31,10 @@ type embedder struct {
 	// targets are the parts that have an anchor or an id, and names the components made so far, by reference.
 	targets map[string]any
 	names   map[string]string
+	// unfinished lists the references whose components are being made.
+	unfinished []string
+	// inLastRound is set while the copy that ends a circle is made, in which a reference allows anything.
+	inLastRound bool
 }
 
 // The keywords of draft 2020-12, by what they hold.
@@ -76,7 +80,9 @@ func (e *embedder) convert(value any) schema {
 		case slices.Contains(placing, keyword):
 		case keyword == "$ref" || keyword == "$dynamicRef" || keyword == "$recursiveRef":
 			ref, _ := held.(string)
-			maps.Copy(to, reference(e.component(ref)))
+			if !e.inLastRound {
+				maps.Copy(to, reference(e.component(ref)))
+			}
 		case slices.Contains(holdValue, keyword), strings.HasPrefix(keyword, "x-"), isBool && keyword == "additionalProperties":
 			to[keyword] = held
 		case slices.Contains(holdSchema, keyword):
@@ -138,17 +144,29 @@ var (
 )
 
 // component returns the name under which a reference's target is a component, and makes it one the first time.
+// A reference that would close a circle gets a copy that refers to nothing, since directories
+// such as @agentcash/discovery follow a circle until they crash.
 func (e *embedder) component(ref string) string {
-	if name, known := e.names[ref]; known {
+	closesCircle := slices.Contains(e.unfinished, ref)
+	key := ref
+	if closesCircle {
+		key += " inner"
+	}
+	if name, known := e.names[key]; known {
 		return name
 	}
-	wanted := strings.TrimSuffix(e.prefix+"."+notInName.ReplaceAllString(ref[strings.LastIndexAny(ref, "/#")+1:], "_"), ".")
+	wanted := strings.TrimSuffix(e.prefix+"."+notInName.ReplaceAllString(key[strings.LastIndexAny(key, "/#")+1:], "_"), ".")
 	name := wanted
 	for n := 2; e.components[name] != nil; n++ {
 		name = wanted + "-" + strconv.Itoa(n)
 	}
-	e.names[ref], e.components[name] = name, schema{} // taken, while the target may refer to itself
-	e.components[name] = e.convert(e.resolve(ref))
+	e.names[key] = name
+	e.components[name] = schema{} // which keeps the name while the target is converted
+
+	inner := *e
+	inner.unfinished = append(slices.Clip(e.unfinished), ref)
+	inner.inLastRound = closesCircle
+	e.components[name] = inner.convert(e.resolve(ref))
 	return name
 }
 

@@ -11,6 +11,7 @@ import (
 
 	"github.com/go-json-experiment/json/jsontext"
 
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/input/jsonvalue"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/route"
 )
@@ -53,11 +54,12 @@ type operation struct {
 }
 
 type parameter struct {
-	Name     string  `json:"name"`
-	In       string  `json:"in"`
-	Required bool    `json:"required,omitzero"`
-	Schema   schema  `json:"schema,omitzero"`
-	Content  content `json:"content,omitzero"`
+	Name     string         `json:"name"`
+	In       string         `json:"in"`
+	Required bool           `json:"required,omitzero"`
+	Schema   schema         `json:"schema,omitzero"`
+	Content  content        `json:"content,omitzero"`
+	Example  jsontext.Value `json:"example,omitzero"`
 }
 
 type requestBody struct {
@@ -71,11 +73,14 @@ type response struct {
 }
 
 // content gives the schema of each media type.
-type content map[string]struct {
-	Schema schema `json:"schema"`
+type content map[string]media
+
+type media struct {
+	Schema  schema         `json:"schema"`
+	Example jsontext.Value `json:"example,omitzero"`
 }
 
-func contentOf(mediaType string, s schema) content { return content{mediaType: {s}} }
+func contentOf(mediaType string, s schema) content { return content{mediaType: {Schema: s}} }
 
 // openAPIMethods are those that a path item can hold.
 var openAPIMethods = []string{"get", "put", "post", "delete", "options", "head", "patch", "trace"}
@@ -151,8 +156,19 @@ func (s *Service) operation(e *entry, pathNames []string, components map[string]
 // describeInput shares the input's fields out between the path, the query and the body.
 func (op *operation) describeInput(c *pipeline.Capability, pathNames []string, input schema) {
 	fields, inPath := input.fields(), c.Route.Parameters()
+	valid, _ := c.Schema().Example(inPath...)
+	example := maps.Clone(valid) // it may be the schema's own
+	takeExample := func(name string) jsontext.Value {
+		value, given := example[name]
+		if !given {
+			return nil
+		}
+		delete(example, name)
+		return jsonvalue.Append(nil, value)
+	}
 	for i, name := range inPath {
 		p := parameter{Name: pathNames[i], In: "path", Required: true, Schema: fields[name].schema}
+		p.Example = takeExample(name)
 		if p.Schema == nil {
 			p.Schema = schema{"type": "string"}
 		}
@@ -167,8 +183,11 @@ func (op *operation) describeInput(c *pipeline.Capability, pathNames []string, i
 			continue
 		}
 		p := parameter{Name: name, In: "query", Required: fields[name].required, Schema: fields[name].schema}
+		p.Example = takeExample(name)
 		if field := c.Schema().Field(name); field != nil && slices.Contains(field.Types, "object") {
-			p.Schema, p.Content = nil, contentOf(jsonType, p.Schema)
+			p.Content = content{jsonType: {Schema: p.Schema, Example: p.Example}}
+			p.Schema = nil
+			p.Example = nil
 		}
 		op.Parameters = append(op.Parameters, p)
 		input.remove(name)
@@ -182,17 +201,12 @@ func (op *operation) describeInput(c *pipeline.Capability, pathNames []string, i
 	for _, f := range fields {
 		op.Body.Required = op.Body.Required || f.required
 	}
-	if whole, ok := fields[pipeline.BodyField]; ok && len(fields) == 1 && isWholeBody(c) {
-		input = whole.schema
+	body := media{Schema: input}
+	if len(example) > 0 {
+		body.Example = jsonvalue.Append(nil, example)
 	}
-	op.Body.Content = contentOf(c.BodyType, input)
-}
-
-// isWholeBody reports whether the input's only body field is the body itself, and not a member of it.
-func isWholeBody(c *pipeline.Capability) bool {
-	if !pipeline.IsJSON(c.BodyType) {
-		return c.BodyType != pipeline.FormBody && c.BodyType != pipeline.MultipartBody
+	if whole, ok := fields[pipeline.BodyField]; ok && len(fields) == 1 && c.HasWholeBody() {
+		body = media{Schema: whole.schema, Example: takeExample(pipeline.BodyField)}
 	}
-	field := c.Schema().Field(pipeline.BodyField)
-	return field != nil && slices.Contains(field.Types, "array")
+	op.Body.Content = content{c.BodyType: body}
 }

@@ -99,7 +99,9 @@ func (s *Service) urlsPaidBy(rail string) (urls []string) {
 }
 
 // template writes a route's path as OpenAPI does, which has no subtree parameter.
-func template(r route.Route) string { return strings.ReplaceAll(r.Path, "...}", "}") }
+func template(r route.Route) string {
+	return r.Template(func(name string) string { return "{" + name + "}" })
+}
 
 // Path returns where a document is published, or "" if it is off.
 func (s *Service) Path(document string) string {

@@ -16,6 +16,10 @@ import (
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
 )
 
+// proxyRemedy is for a proxy that passes the gateway's other answers, and so most likely minds a 402's length.
+const proxyRemedy = "let the proxy take longer headers (in nginx, proxy_buffer_size 8k), " +
+	"or shorten them: lower max_challenge, or accept fewer networks"
+
 // checkRoutes gives a line to each priced route that is wrong, or one to all of them.
 func checkRoutes(ctx context.Context, p *pipeline.Pipeline, c *client) []pipeline.Check {
 	priced := slices.DeleteFunc(slices.Clone(p.Capabilities()), func(capability *pipeline.Capability) bool {
@@ -44,6 +48,8 @@ func checkRoute(ctx context.Context, p *pipeline.Pipeline, c *client, capability
 		return pipeline.Checked(name, "", errors.New("a request with no payment would reach the backend"), reloadRemedy+", and see that no exempt matcher covers everyone on this machine")
 	case res.code == pipeline.RateLimited:
 		return warning(name, "not checked: the site is limiting our requests", "run doctor again later")
+	case res.status == http.StatusBadGateway && res.code == "":
+		return pipeline.Checked(name, "", errors.New("a proxy in front of the gateway answers 502, not 402"), proxyRemedy)
 	case capability.Granted && res.code == pipeline.AuthorizationRequired:
 	case capability.Pricer != nil && (res.code == pipeline.PaymentRequired || res.code == pipeline.InputInvalid):
 		// Its terms depend on an input.

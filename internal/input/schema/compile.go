@@ -27,6 +27,7 @@ func compile(source []byte) (*jsonschema.Schema, error) {
 	compiler := jsonschema.NewCompiler()
 	compiler.Draft = jsonschema.Draft2020
 	compiler.AssertFormat = true
+	compiler.Formats = timeFormats
 	compiler.ExtractAnnotations = true
 	compiler.LoadURL = func(url string) (io.ReadCloser, error) {
 		return nil, fmt.Errorf("$ref to %s is outside the schema: copy it into $defs", url)

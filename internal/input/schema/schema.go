@@ -13,9 +13,10 @@ import (
 
 // Schema is a compiled JSON Schema. A nil Schema allows everything.
 type Schema struct {
-	root   *jsonschema.Schema
-	fields map[string]*Field
-	graph  *graph
+	root       *jsonschema.Schema
+	fields     map[string]*Field
+	graph      *graph
+	hasBoolean bool
 }
 
 // Field is what the schema says about one top-level property.
@@ -41,6 +42,9 @@ func Compile(source []byte) (*Schema, error) {
 			}
 			s.fields[name].learn(property)
 		}
+	}
+	for _, field := range s.fields {
+		s.hasBoolean = s.hasBoolean || slices.Contains(slices.Concat(field.Types, field.ItemTypes), "boolean")
 	}
 	s.graph = bound(root) // last, since it takes keywords out
 	return s, nil
@@ -95,6 +99,9 @@ func (s *Schema) Field(name string) *Field {
 	}
 	return s.fields[name]
 }
+
+// HasBoolean reports whether a top-level property, or an item of one, may be a boolean.
+func (s *Schema) HasBoolean() bool { return s != nil && s.hasBoolean }
 
 // AllowsObject reports whether an object can be valid.
 func (s *Schema) AllowsObject() bool {
