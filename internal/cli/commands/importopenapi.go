@@ -19,13 +19,13 @@ func importOpenAPICommand() *cobra.Command {
 		prices  []string
 	)
 	cmd := &cobra.Command{
-		Use:   "import-openapi FILE",
+		Use:   "import-openapi FILE|URL",
 		Short: "Prints capability blocks for the operations of an OpenAPI document",
-		Long: `Reads an OpenAPI 3.0 or 3.1 document, in JSON or YAML, and prints one capability
-block per operation, ready for "import" inside an agent_commerce block.
+		Long: `Reads an OpenAPI 3 or Swagger 2.0 document, in JSON or YAML, and prints one
+capability block per operation, ready for "import" inside an agent_commerce block.
 
-Operations that no capability can express are named on standard error. Nothing
-is fetched from the network, and no credential is copied.`,
+Operations that no capability can express are named on standard error. Nothing is
+fetched but the URL that you give and the files beside it. No credential is copied.`,
 		Example: `  caddy agent-commerce import-openapi openapi.yaml --tag companies --price "0.08 USDC" > capabilities.caddy`,
 		Args:    cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {

@@ -2,10 +2,12 @@ package commands
 
 import (
 	"bufio"
+	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"path/filepath"
 	"regexp"
 	"strings"
@@ -35,6 +37,9 @@ type starter struct {
 	Site, Backend, Merchant          string
 	Network, PayTo, Facilitator, RPC string
 	Route, Import, Price             string
+	MCP                              bool
+	// Credit is the price of a pack, if the site is to sell any.
+	Credit string
 }
 
 var starterCaddyfile = template.Must(template.New("").Parse(`{{.Site}} {
@@ -51,9 +56,21 @@ var starterCaddyfile = template.Must(template.New("").Parse(`{{.Site}} {
 			rpc {{.}}
 {{- end}}
 		}
+{{- with .Credit}}
+
+		# Buyers can pay once for a pack, and spend it over many calls.
+		rail credit {
+			pack starter {{.}}
+		}
+{{- end}}
 
 		# The price of every capability that names none.
 		price {{.Price}}
+{{- if .MCP}}
+
+		# Every capability is also a tool, at /mcp.
+		expose http mcp
+{{- end}}
 
 		# Any other request gets 404, unless "pass" lets it through.
 {{- if .Import}}
@@ -98,6 +115,8 @@ Without --pay-to, it asks for what the flags leave out.`,
 	flags.StringVar(&s.Network, "network", starterNetwork, "Test network")
 	flags.StringVar(&s.Facilitator, "facilitator", "", "URL of the facilitator (default on "+starterNetwork+": "+starterFacilitator+")")
 	flags.StringVar(&s.RPC, "rpc", "", "URL of a node (default with that facilitator: "+starterRPC+")")
+	flags.BoolVar(&s.MCP, "mcp", false, "Also sell each capability as an MCP tool")
+	flags.StringVar(&s.Credit, "credit", "", `Also sell prepaid credit, in a pack of this price, such as "5.00 USDC"`)
 	cmd.MarkFlagsMutuallyExclusive("route", "import")
 	return cmd
 }
@@ -138,6 +157,9 @@ func (s *starter) write(w io.Writer) error {
 	if err := s.checkPayment(); err != nil {
 		return err
 	}
+	if err := s.checkImport(); err != nil {
+		return err
+	}
 	method, path, _ := strings.Cut(s.Route, " ")
 	sold, err := route.Parse(method, strings.TrimSpace(path))
 	if err != nil {
@@ -176,6 +198,15 @@ func (s *starter) checkText() error {
 	return nil
 }
 
+// checkImport refuses the empty file that a failed import-openapi leaves. A file that
+// cannot be read may be meant for the Caddyfile's folder, so Caddy judges that.
+func (s *starter) checkImport() error {
+	if blocks, err := os.ReadFile(s.Import); err == nil && len(bytes.TrimSpace(blocks)) == 0 {
+		return fmt.Errorf("--import: %s is empty, so the site would sell nothing: run import-openapi again", s.Import)
+	}
+	return nil
+}
+
 // checkPayment asks the rail's own configuration whether it can charge the price.
 func (s *starter) checkPayment() error {
 	if s.PayTo == "" {
@@ -189,17 +220,33 @@ func (s *starter) checkPayment() error {
 		return fmt.Errorf("these flags do not make a test-network rail: %w", err)
 	}
 	token := acceptor.Networks[0].Token
-	amount, currency, _ := strings.Cut(s.Price, " ")
-	price, err := money.ParsePrice(amount, cmp.Or(strings.TrimSpace(currency), token.Currency))
-	if err == nil && price.Currency != token.Currency {
-		err = fmt.Errorf("%s is paid in %s", s.Network, token.Currency)
-	}
-	if err == nil {
+	parse := func(text string) (money.Price, error) {
+		amount, currency, _ := strings.Cut(text, " ")
+		price, err := money.ParsePrice(amount, cmp.Or(strings.TrimSpace(currency), token.Currency))
+		if err != nil {
+			return price, err
+		}
+		if price.Currency != token.Currency {
+			return price, fmt.Errorf("%s is paid in %s", s.Network, token.Currency)
+		}
 		_, err = price.Amount.Units(token.Decimals)
+		return price, err
 	}
+	price, err := parse(s.Price)
 	if err != nil {
 		return fmt.Errorf("--price: %w", err)
 	}
 	s.Price = price.String()
+	if s.Credit == "" {
+		return nil
+	}
+	pack, err := parse(s.Credit)
+	if err != nil {
+		return fmt.Errorf("--credit: %w", err)
+	}
+	if pack.Amount < price.Amount {
+		return fmt.Errorf("--credit: a pack of %s cannot pay for one call at %s", pack, price)
+	}
+	s.Credit = pack.String()
 	return nil
 }

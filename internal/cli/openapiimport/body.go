@@ -47,7 +47,11 @@ func (in *input) addBody() (string, error) {
 	case mediaType == pipeline.FormBody:
 		in.addFields(from)
 		in.encodeForm(from, media.Encoding)
-	case mediaType == pipeline.MultipartBody, pipeline.IsJSON(mediaType) && !mayBe(from, "array", "string", "number", "integer", "boolean"):
+	case mediaType == pipeline.MultipartBody:
+		in.inUpload = true
+		in.addFields(from)
+		in.inUpload = false
+	case pipeline.IsJSON(mediaType) && !mayBe(from, "array", "string", "number", "integer", "boolean"):
 		in.addFields(from)
 	case pipeline.IsJSON(mediaType):
 		if !mayBe(from, "array") {
@@ -62,6 +66,7 @@ func (in *input) addBody() (string, error) {
 		}
 		in.add(pipeline.BodyField, raw, body.Required)
 	}
+	in.addBodyExamples(media)
 	if mediaType == pipeline.JSONBody {
 		return "", nil
 	}

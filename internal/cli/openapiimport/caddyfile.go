@@ -31,6 +31,7 @@ func (r Result) Caddyfile(prices []string) []byte {
 		line("query", strings.Join(c.Query, " "))
 		line("body_type", c.BodyType)
 		line("input", jsonToken(c.Input))
+		line("output", jsonToken(c.Output))
 		for _, price := range prices {
 			line("price", price)
 		}

@@ -1,4 +1,4 @@
-// Package openapiimport turns the operations of an OpenAPI 3 document into
+// Package openapiimport turns the operations of an OpenAPI or Swagger document into
 // capability blocks for a Caddyfile.
 package openapiimport
 
@@ -35,6 +35,8 @@ type Capability struct {
 	BodyType string
 	// Input is a JSON Schema, or empty for an operation that takes nothing.
 	Input []byte
+	// Output is a JSON Schema, or empty if the document describes no JSON result.
+	Output []byte
 }
 
 // Remark is something that the merchant should know about an operation.
@@ -54,11 +56,15 @@ type Result struct {
 	Secured int
 }
 
-// File imports the document at path. It never touches the network.
-func File(path string, options Options) (Result, error) {
-	doc, err := load(path)
+// File imports the document at a path or a URL. It fetches nothing but that URL and the files beside it.
+func File(location string, options Options) (Result, error) {
+	from, err := newSource(location)
 	if err != nil {
-		return Result{}, fmt.Errorf("reading %s: %w", path, err)
+		return Result{}, err
+	}
+	doc, err := load(from)
+	if err != nil {
+		return Result{}, fmt.Errorf("reading %s: %w", from.label, err)
 	}
 	operations, unreadable := listOperations(doc)
 	selected, err := options.filter(operations)
@@ -71,7 +77,7 @@ func File(path string, options Options) (Result, error) {
 	for _, op := range selected {
 		capability, err := op.capability(options.BasePath)
 		if err == nil {
-			err = routes.Add(capability.Route, struct{}{})
+			err = routes.Add(withoutSubtree(capability.Route), struct{}{})
 		}
 		if err != nil {
 			result.Skipped = append(result.Skipped, Remark{op.String(), err.Error()})
@@ -86,6 +92,11 @@ func File(path string, options Options) (Result, error) {
 		}
 	}
 	return result, nil
+}
+
+// withoutSubtree is for finding overlaps: /a/{x} would take the paths of /a/{y...} that have no slash.
+func withoutSubtree(r route.Route) route.Route {
+	return route.MustParse(r.Method, r.Template(func(name string) string { return "{" + name + "}" }))
 }
 
 func (o Options) filter(operations []*operation) ([]*operation, error) {

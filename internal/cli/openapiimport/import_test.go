@@ -85,7 +85,8 @@ capability get.health {
 	if err != nil {
 		t.Fatal(err)
 	}
-	doc, err := load(sample)
+	from, _ := newSource(sample) // only a URL can be malformed
+	doc, err := load(from)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -361,7 +362,7 @@ func TestUnusableFiles(t *testing.T) {
 	for content, want := range map[string]string{
 		"":                                "not an OpenAPI 3 document",
 		`{"name": "package"}`:             "not an OpenAPI 3 document",
-		`{"swagger": "2.0", "paths": {}}`: "Swagger 2.0",
+		`{"swagger": "1.2", "paths": {}}`: "Swagger 2.0",
 		"{\"openapi\": \"3.0.3\", \"x\": \"caf\xe9\"}": "not UTF-8",
 		"openapi: 3.0.3\npaths: [\n":                   "line",
 		document("3.0.3", "{/a: {get: {parameters: [{$ref: '#/components/parameters/gone'}]}}}", "components: {parameters: {}}"): "gone",

@@ -89,16 +89,11 @@ func (in *input) addQuery(parameters []*openapi3.Parameter) (listed []string, er
 var notInParameter = regexp.MustCompile(`[^\w-]+`)
 
 // addSegment adds the field for a path segment that holds a template, and returns its name.
-func (in *input) addSegment(segment string, parameters []*openapi3.Parameter) string {
-	declared := template.FindStringSubmatch(segment)[1]
-	p := &openapi3.Parameter{Schema: openapi3.NewStringSchema().NewRef()}
-	if i := slices.IndexFunc(parameters, func(p *openapi3.Parameter) bool { return p.Name == declared }); i >= 0 {
-		p = parameters[i]
-	}
-
+func (in *input) addSegment(segment string, p *openapi3.Parameter) string {
+	written := template.FindStringSubmatch(segment)[1]
 	var s *schema
 	switch {
-	case segment != "{"+declared+"}":
+	case segment != "{"+written+"}":
 		// A route's parameter is a whole segment, so {id}.json becomes one field that ends in ".json".
 		literals := template.Split(segment, -1)
 		for i, literal := range literals {
@@ -110,10 +105,10 @@ func (in *input) addSegment(segment string, parameters []*openapi3.Parameter) st
 		s = text(p.Description, "Written as it stands in the URL's path.")
 	default:
 		s = in.described(p)
+		in.addExample(p.Name, s, resolved(p.Schema), examplesOf(p))
 	}
 
-	name := cmp.Or(identifier(notInParameter.ReplaceAllString(declared, "_")), "id")
-
+	name := cmp.Or(identifier(notInParameter.ReplaceAllString(p.Name, "_")), "id")
 	for in.used[name] {
 		name = "path_" + name
 	}
@@ -145,11 +140,15 @@ func (in *input) finish() ([]byte, error) {
 	if err == nil {
 		_, err = jsonvalue.Parse(compact)
 	}
+	var compiled *validator.Schema
 	if err == nil {
-		_, err = validator.Compile(compact)
+		compiled, err = validator.Compile(compact)
 	}
 	if err != nil {
 		return nil, errors.New(oneLine("its input schema is not valid: "+err.Error(), pipeline.MaxDescription))
+	}
+	if _, found := compiled.Example(); !found {
+		in.op.notef(`no valid example could be made for directories: add "examples" to its input`)
 	}
 	return compact, nil
 }

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"net/url"
-	"os"
 	"path/filepath"
 	"regexp"
 	"unicode/utf8"
@@ -16,19 +15,17 @@ import (
 	"golang.org/x/text/transform"
 )
 
-const maxFileMiB = 64
+const (
+	maxFileMiB = 64
+	maxFiles   = 10_000
+)
 
 // remoteMark replaces the key of a $ref to a URL before parsing. The parser
 // would refuse the whole document; this way only the operations whose input
 // depends on the reference are lost.
 const remoteMark = "x-remote-reference"
 
-var (
-	remoteRef = regexp.MustCompile(`\$ref(["']?\s*:\s*["']?https?:\\?/\\?/)`)
-	version2  = regexp.MustCompile(`\bswagger["']?\s*:\s*["']?2`)
-
-	errVersion2 = errors.New("this is a Swagger 2.0 document; convert it to OpenAPI 3 first")
-)
+var remoteRef = regexp.MustCompile(`\$ref(["']?\s*:\s*["']?https?:\\?/\\?/)`)
 
 // description is a parsed document, with the files that it refers to.
 type description struct {
@@ -36,26 +33,19 @@ type description struct {
 	numbers numbers
 }
 
-// load parses the document at path and the files that it refers to, which must
+// load parses the document and the files that it refers to, which must
 // lie in its folder or below: a stranger's document cannot pull in other files.
-func load(path string) (*description, error) {
-	text, err := readText(os.Open(path))
+func load(from source) (*description, error) {
+	text, err := readText(from.document())
 	if err != nil {
 		return nil, err
 	}
 	doc := &description{new(openapi3.T), numbers{}}
 	doc.numbers.collect(text)
-	loader := openapi3.NewLoader()
-	loader.ReadFromURIFunc = func(_ *openapi3.Loader, ref *url.URL) ([]byte, error) {
-		if ref.Scheme != "" || ref.Host != "" || !filepath.IsLocal(ref.Path) {
-			return nil, fmt.Errorf("%s is outside the document's folder; move it there, or bundle the document into one file", ref.Redacted())
-		}
-		text, err := readText(os.OpenInRoot(filepath.Dir(path), ref.Path))
-		doc.numbers.collect(text)
-		return quoteNumbers(text), err
-	}
+	loader := doc.newLoader(from)
 	// The loader would read JSON as YAML, whose scanner takes over 100 times its size in memory.
-	if location := (&url.URL{Path: filepath.Base(path)}); json.Unmarshal(text, doc.T) == nil {
+	location := &url.URL{Path: from.name}
+	if json.Unmarshal(text, doc.T) == nil {
 		err = loader.ResolveRefsIn(doc.T, location)
 	} else {
 		doc.T, err = loader.LoadFromDataWithPath(quoteNumbers(text), location)
@@ -64,14 +54,40 @@ func load(path string) (*description, error) {
 	case err == nil && (doc.IsOpenAPI30() || doc.IsOpenAPI31OrLater()):
 		return doc, nil
 	case version2.Match(text):
-		return nil, errVersion2
+		doc.T, err = convertSwagger(text, doc.newLoader(from), location)
+		return doc, err
 	case err != nil:
 		return nil, err
 	}
-	return nil, fmt.Errorf(`this is not an OpenAPI 3 document: its "openapi" field is %q`, doc.OpenAPI)
+	return nil, fmt.Errorf(`this is not an OpenAPI 3 document, nor Swagger 2.0: its "openapi" field is %q`, doc.OpenAPI)
 }
 
-func readText(file *os.File, err error) ([]byte, error) {
+// newLoader reads only the files beside the document, and no more than a stranger's server should make it.
+func (doc *description) newLoader(from source) *openapi3.Loader {
+	loader := openapi3.NewLoader()
+	files := map[string][]byte{}
+	loader.ReadFromURIFunc = func(_ *openapi3.Loader, ref *url.URL) ([]byte, error) {
+		if ref.Scheme != "" || ref.Host != "" || !filepath.IsLocal(ref.Path) {
+			return nil, fmt.Errorf("%s is outside the document's folder; move it there, or bundle the document into one file", ref.Redacted())
+		}
+		if text, known := files[ref.Path]; known {
+			return text, nil
+		}
+		if len(files) >= maxFiles {
+			return nil, fmt.Errorf("the document refers to more than %d files; bundle it into one", maxFiles)
+		}
+		text, err := readText(from.beside(ref.Path))
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", ref.Path, err)
+		}
+		doc.numbers.collect(text)
+		files[ref.Path] = quoteNumbers(text)
+		return files[ref.Path], nil
+	}
+	return loader
+}
+
+func readText(file io.ReadCloser, err error) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}

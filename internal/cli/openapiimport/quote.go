@@ -9,7 +9,7 @@ import (
 
 var (
 	// textKeys always hold text in OpenAPI.
-	textKeys = []string{"openapi", "version", "title", "summary", "description", "operationId", "name", "tags"}
+	textKeys = []string{"openapi", "swagger", "version", "title", "summary", "description", "operationId", "name", "tags"}
 	// dataKeys hold the API's own values, whose members may have any name. They are text in a server variable and in a string's schema.
 	dataKeys = []string{"default", "enum", "const", "example", "examples"}
 )

@@ -11,10 +11,11 @@ import (
 	"github.com/getkin/kin-openapi/openapi3"
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
 )
 
-// schema is the part of JSON Schema 2020-12 that an import writes. Examples are
-// not in it, since that is where documents keep keys and tokens.
+// schema is the part of JSON Schema 2020-12 that an import writes.
 type schema struct {
 	never bool // the schema `false`
 
@@ -26,6 +27,7 @@ type schema struct {
 	Description      string  `json:"description,omitzero"`
 	Deprecated       bool    `json:"deprecated,omitzero"`
 	Default          any     `json:"default,omitzero"`
+	Examples         []any   `json:"examples,omitempty"`
 	Const            any     `json:"const,omitzero"`
 	Enum             []any   `json:"enum,omitempty"`
 	Minimum          any     `json:"minimum,omitzero"`
@@ -108,6 +110,8 @@ type translator struct {
 	names map[*openapi3.Schema]string
 	taken names
 	err   error // the first failure
+	// inUpload is set while the schemas of a multipart body are translated.
+	inUpload bool
 }
 
 func newTranslator(op *operation) *translator {
@@ -180,6 +184,10 @@ func (t *translator) value(from *openapi3.Schema, beside func(*openapi3.SchemaRe
 
 		AllOf: each(from.AllOf, beside), AnyOf: each(from.AnyOf, beside), OneOf: each(from.OneOf, beside),
 		Not: beside(from.Not), If: beside(from.If), Then: beside(from.Then), Else: beside(from.Else),
+	}
+	// OpenAPI 3.1, as FastAPI writes it, marks a file by its media type alone.
+	if t.inUpload && s.ContentMediaType != "" && !pipeline.IsJSON(s.ContentMediaType) && s.Format == "" {
+		s.Format = "binary"
 	}
 	s.Minimum, s.ExclusiveMinimum = t.bounds("minimum", from.Min, from.ExclusiveMin)
 	s.Maximum, s.ExclusiveMaximum = t.bounds("maximum", from.Max, from.ExclusiveMax)

@@ -47,7 +47,11 @@ func (t *translator) textFields(p *openapi3.Parameter) (fields []field, brackete
 	case mayBe(from, "object") && !mayBe(from, "array", "string", "number", "integer", "boolean"):
 		return t.members(p, "%s"), false
 	}
-	return one(t.described(p)), false
+	s := t.described(p)
+	if p.Required {
+		t.addExample(p.Name, s, from, examplesOf(p))
+	}
+	return one(s), false
 }
 
 // members lists the plain members of an object parameter, which travel as fields of their own.
