@@ -49,13 +49,7 @@ var pathServers = map[string]func(t *testing.T, bed *testbed.Bed, port, www stri
 		return bed.Prepare("file-server", "--listen", "127.0.0.1:"+port, "--root", www)
 	},
 	"nginx": func(t *testing.T, bed *testbed.Bed, port, www string) *exec.Cmd {
-		config := bed.WriteFile("nginx.conf", fmt.Sprintf(`daemon off; master_process off; pid nginx.pid; events {}
-			http {
-				access_log off; client_body_temp_path tmp; proxy_temp_path tmp;
-				fastcgi_temp_path tmp; uwsgi_temp_path tmp; scgi_temp_path tmp;
-				server { listen 127.0.0.1:%s; root %s; }
-			}`, port, www))
-		return interopCommand(t, need.Program(t, "nginx", "/usr/sbin/nginx"), "-p", bed.Dir, "-e", "stderr", "-c", config)
+		return nginxCommand(t, bed, fmt.Sprintf("listen 127.0.0.1:%s; root %s;", port, www))
 	},
 	"python": func(t *testing.T, _ *testbed.Bed, port, www string) *exec.Cmd {
 		return interopCommand(t, need.Program(t, "python3"), "-m", "http.server", "-b", "127.0.0.1", "-d", www, port)
@@ -89,14 +83,7 @@ func startPathServer(t *testing.T, bed *testbed.Bed, name string) string {
 	addr := bed.FreeAddr()
 	_, port, _ := net.SplitHostPort(addr)
 	server := pathServers[name](t, bed, port, filepath.Join(bed.Dir, "www"))
-	if err := server.Start(); err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(func() { _ = server.Wait() }) // it is killed when the test ends
-	bed.Eventually(name+" to listen", func() bool {
-		conn, err := net.Dial("tcp", addr)
-		return err == nil && conn.Close() == nil
-	})
+	startListening(t, bed, server, addr)
 	return addr
 }
 
