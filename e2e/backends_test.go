@@ -129,6 +129,22 @@ func TestPathsSlashesInAParameterSpellNoOtherRoute(t *testing.T) {
 	bed.Expect(bed.Send(bed.Get("/groups/1%2Fa%2Fb")), 200, "")
 }
 
+func TestPathsSlashesInAParameterSpellNoSecludedRoute(t *testing.T) {
+	t.Parallel()
+	bed := testbed.New(t)
+	const checkout = "{$RAIL_STRIPE}\ncheckout {\nquote POST /shop/agent/quote\norder POST /shop/agent/orders\nexpose mcp\n}\n"
+	for i, parameter := range []string{"{name%2F}", "{name...}"} {
+		bed.Start(testbed.Shop(checkout + "capability any {\nroute POST /shop/" + parameter + "\nprice free\nexpose http mcp\n}"))
+		for _, name := range []string{"agent%2Forders", "Agent%2fquote.json", "agent%2Forders%3Bx"} {
+			bed.Expect(bed.Send(bed.Post("/shop/"+name, "{}")), 400, "input_invalid")
+		}
+		mcpExpect(t, bed.Send(mcpCall(bed, "any", `{"name":"agent/orders"}`)).Body, "result.isError", "true")
+		bed.Expect(bed.Send(bed.Post("/shop/agent%2Fother", "{}")), 200, "")
+		bed.ExpectTotals(i+1, 0)
+		bed.Stop()
+	}
+}
+
 func TestPathsAnEscapedSlashMakesAnotherPurchase(t *testing.T) {
 	bed := x402Shop(t, "capability tree {\nroute GET /tree/{rest...}\n}")
 	buy := func(path string) int {

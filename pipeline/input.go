@@ -132,6 +132,9 @@ func (r *Request) isProbe(problem *Problem) bool {
 	if r.Rail != "" || !r.Input.Absent {
 		return false
 	}
+	if r.Input.Verbatim == nil { // on other channels, the caller's path is not the capability's
+		return true
+	}
 	for _, field := range problem.Fields {
 		name := field.Field
 		text, inPath := r.Caller.Parameters[name]
