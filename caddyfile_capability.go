@@ -86,6 +86,7 @@ func (p parser) capability() (*Capability, error) {
 //	max_body        <size>
 //	keep_results    <duration> | off
 //	forward_headers <name>...
+//	ignore_cookies  <name>...
 //	backend_header  <name> <value>
 func (p parser) shared(s *Settings, kinds string, guests *caddy.ModuleMap) settings.Block {
 	block := settings.Block{
@@ -96,6 +97,7 @@ func (p parser) shared(s *Settings, kinds string, guests *caddy.ModuleMap) setti
 		"timeout":         settings.Duration(&s.Timeout),
 		"idle_timeout":    settings.Duration(&s.IdleTimeout),
 		"forward_headers": settings.List(&s.ForwardHeaders),
+		"ignore_cookies":  settings.List(&s.IgnoreCookies),
 		"keep_results": settings.Value("off, or a duration such as 24h", func(text string) bool {
 			keep, err := caddy.ParseDuration(text)
 			if s.KeepResults = caddy.Duration(keep); text == "off" {

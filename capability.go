@@ -84,6 +84,8 @@ type Settings struct {
 	KeepResults caddy.Duration `json:"keep_results,omitempty"`
 	// ForwardHeaders are more of the caller's headers for paid calls to forward. They add to the site's.
 	ForwardHeaders []string `json:"forward_headers,omitempty"`
+	// IgnoreCookies names cookies that do not tell callers apart, such as a load balancer's. They add to the site's.
+	IgnoreCookies []string `json:"ignore_cookies,omitempty"`
 	// BackendHeaders are added to backend calls and to nothing else. They add to
 	// the site's, and may hold {env.*} and {file.*} placeholders.
 	BackendHeaders map[string]string `json:"backend_headers,omitempty"`
@@ -181,6 +183,7 @@ func (s *Settings) resolve(c *pipeline.Capability, site *Settings) {
 	c.KeepResults = time.Duration(cmp.Or(s.KeepResults, site.KeepResults))
 	c.MaxBody = cmp.Or(s.MaxBody, site.MaxBody)
 	c.ForwardHeaders = slices.Concat(site.ForwardHeaders, s.ForwardHeaders)
+	c.IgnoreCookies = slices.Concat(site.IgnoreCookies, s.IgnoreCookies)
 }
 
 func firstSet(lists ...[]string) []string {

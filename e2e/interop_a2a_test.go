@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"encoding/json"
+	"net/http"
 	"testing"
 
 	sdk "github.com/a2aproject/a2a-go/v2/a2a"
@@ -62,7 +63,10 @@ func TestInteropA2AGo(t *testing.T) {
 			card, err := agentcard.DefaultResolver.Resolve(t.Context(), a.URL)
 			check(nil, err)
 			connect := func() *a2aclient.Client {
-				client, err := a2aclient.NewFromCard(t.Context(), card, a2aclient.WithConfig(a2aclient.Config{PreferredTransports: []sdk.TransportProtocol{binding}}))
+				fresh := &http.Client{Transport: new(http.Transport)} // with no connection from before a restart
+				client, err := a2aclient.NewFromCard(t.Context(), card,
+					a2aclient.WithJSONRPCTransport(fresh), a2aclient.WithRESTTransport(fresh),
+					a2aclient.WithConfig(a2aclient.Config{PreferredTransports: []sdk.TransportProtocol{binding}}))
 				check(nil, err)
 				return client
 			}

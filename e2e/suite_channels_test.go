@@ -97,6 +97,8 @@ type suiteRail struct {
 	// charges counts the payments that the merchant has kept, without asking the gateway's receipts.
 	charges func(*testbed.Bed) int
 
+	// wallet says that its proofs name a payer, whose next call a declined payment can pay for.
+	wallet bool
 	// prepaid rails settle in the journal, and return a debit when the backend
 	// fails. They have no provider, and none of the members below.
 	prepaid bool
@@ -108,7 +110,7 @@ type suiteRail struct {
 
 func chainRail(name, config string, sign func(buyer.Wallet, suiteAnswer) (buyer.Proof, error)) suiteRail {
 	return suiteRail{
-		name: name, config: config,
+		name: name, config: config, wallet: true,
 		pay:      func(bed *testbed.Bed, a suiteAnswer) (buyer.Proof, error) { return sign(bed.Wallet, a) },
 		payBadly: func(_ *testbed.Bed, a suiteAnswer) (buyer.Proof, error) { return sign(buyer.NewWallet(), a) },
 		charges:  func(bed *testbed.Bed) int { return len(bed.Transfers()) },

@@ -147,6 +147,12 @@ var suiteRows = []struct {
 			s.fail("want the backend's answer", a)
 		}
 		s.expectUnserved(a, "declined")
+		if s.upfront && s.rail.wallet {
+			s.input = `{"id":"one that exists"}`
+			s.expectReceipt(s.expectGoods(s.send(s.input, s.prove(s.rail.pay))), "settled succeeded delivered")
+			s.expectReceipt(a, "reused declined undelivered")
+			s.expectMore(2, 1)
+		}
 	}},
 	{"backend fails", false, func(s *suite) { s.backendFails(fault.Answer(500, goods), "backend_failed", "failed") }},
 	{"backend redirects", false, func(s *suite) { s.backendFails(fault.Answer(302, goods), "backend_failed", "failed") }},

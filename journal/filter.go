@@ -21,6 +21,8 @@ type Filter struct {
 	// Open, Owed and Unresolved are as Transaction's methods. Watched ones ended
 	// unpaid, with a proof that may yet be paid. Several select either.
 	Open, Owed, Unresolved, Watched bool
+	// Unconfirmed is as Transaction's method.
+	Unconfirmed bool
 	// DueBy selects those that the reconciler should have looked at by then.
 	DueBy time.Time
 
@@ -88,7 +90,7 @@ func (f Filter) Range() IDRange {
 }
 
 // Indexed reports whether the filter selects only among the few unfinished transactions.
-func (f Filter) Indexed() bool { return f.Open || f.Owed || f.Unresolved || f.Watched }
+func (f Filter) Indexed() bool { return f.Open || f.Owed || f.Unresolved || f.Watched || f.Unconfirmed }
 
 func (f Filter) where() (clause string, args []any) {
 	conditions := []string{"1 = 1"}
@@ -106,6 +108,7 @@ func (f Filter) where() (clause string, args []any) {
 	when(f.Status != "", "payment = ?", db.Text(string(f.Status)))
 	when(f.Paid, "payment IN ('refunded', ?)", string(Settled))
 	when(f.Cash, "prepaid = ?", flag(false))
+	when(f.Unconfirmed, "delivery = 'unconfirmed' AND owner = '' AND payment = ?", string(Settled))
 	ids := f.Range()
 	when(ids.Above != "", "id > ?", ids.Above)
 	when(ids.Below != "", "id < ?", ids.Below)
@@ -123,7 +126,7 @@ func (f Filter) where() (clause string, args []any) {
 		either = append(either, "id IN (SELECT id FROM transactions WHERE unfinished = 1 AND owner <> '')")
 	}
 	if f.Owed {
-		either = append(either, "owner = '' AND payment = 'settled' AND delivery <> 'delivered'")
+		either = append(either, "owner = '' AND payment = 'settled' AND delivery NOT IN ('delivered', 'unconfirmed')")
 	}
 	if f.Unresolved {
 		either = append(either, "owner = '' AND (payment = 'unknown' OR refunding = 1)")

@@ -81,7 +81,7 @@ func (j *Journal) Timeline(ctx context.Context, t *Transaction) ([]Event, error)
 	if !t.Payment.SettledAt.IsZero() {
 		events = append(events, Event{At: t.Payment.SettledAt, Kind: "settled", Detail: t.Payment.Reference})
 	}
-	if t.Delivery.Status == Delivered {
+	if t.Delivery.Written() {
 		events = append(events, Event{At: t.Delivery.At, Kind: "delivered"})
 	}
 	slices.SortStableFunc(events, func(a, b Event) int { return a.At.Compare(b.At) })

@@ -121,7 +121,7 @@ func (j *Journal) dropResult(ctx context.Context, c Change, reason string, mayRe
 	t := c.Transaction
 	c.Result = nil
 	c.Events = append(slices.Clip(c.Events), Event{Kind: resultDropped, Detail: reason})
-	if mayReturnRun && t.Execution.Runs == MaxRuns && t.Delivery.Status != Delivered {
+	if mayReturnRun && t.Execution.Runs == MaxRuns && !t.Delivery.Written() {
 		t.Execution.Runs--
 		c.Events = append(c.Events, Event{Kind: runReturned, Detail: "the run whose result was dropped does not count"})
 	}

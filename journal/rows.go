@@ -14,12 +14,13 @@ import (
 var (
 	fixedColumns = strings.Fields(`
 		id site mode capability channel request_id fingerprint input_digest created_at
+		loose_fingerprint session keyed
 		rail prepaid payer funds currency network proof_key evidence payable_until`)
 	changingColumns = strings.Fields(`
 		version subject owner continued_by check_at updated_at unfinished
-		payment amount uncaptured reference settled_at refunding refund_reference
+		payment amount uncaptured reference settled_at refunding refund_reference signed_authorization reusable_until
 		execution runs backend_key backend_status duration_ms executed_at result_digest
-		delivery delivered_at`)
+		delivery delivered_at delivery_begun`)
 
 	allColumns = strings.Join(slices.Concat(fixedColumns, changingColumns), ", ")
 
@@ -49,6 +50,8 @@ func (t *Transaction) fixedValues() []any {
 		t.ID, t.Site, string(t.Mode), t.Capability, t.Channel, t.RequestID, t.Fingerprint, t.InputDigest,
 		millis(t.CreatedAt),
 
+		t.LooseFingerprint, t.Session, flag(t.Keyed),
+
 		p.Rail, flag(p.Prepaid), p.Payer, p.Funds, p.Price.Currency, p.Network, p.ProofKey, p.Evidence,
 		millis(p.PayableUntil),
 	}
@@ -57,16 +60,20 @@ func (t *Transaction) fixedValues() []any {
 func (t *Transaction) changingValues() []any {
 	p, e := &t.Payment, &t.Execution
 	uncaptured := p.Authorized - p.Price.Amount
+	var authorization []byte
+	if p.Status == Unknown {
+		authorization = p.Authorization
+	}
 	return []any{
 		t.Version + 1, t.Subject, t.Owner, t.ContinuedBy, millis(t.CheckAt), millis(t.UpdatedAt), flag(t.unfinished()),
 
 		string(p.Status), int64(p.Price.Amount), int64(uncaptured), p.Reference, millis(p.SettledAt),
-		flag(p.Refunding), p.RefundReference,
+		flag(p.Refunding), p.RefundReference, authorization, millis(p.ReusableUntil),
 
 		string(e.Status), int64(e.Runs), e.Key, int64(e.BackendStatus), e.Duration.Milliseconds(),
 		millis(e.EndedAt), e.ResultDigest,
 
-		string(t.Delivery.Status), millis(t.Delivery.At),
+		string(t.Delivery.Status), millis(t.Delivery.At), flag(t.Delivery.Begun),
 	}
 }
 
@@ -83,18 +90,20 @@ func scanTransaction(rows *sql.Rows) (*Transaction, error) {
 		&t.ID, &t.Site, &t.Mode, &t.Capability, &t.Channel, &t.RequestID, &t.Fingerprint, &t.InputDigest,
 		instant{&t.CreatedAt},
 
+		&t.LooseFingerprint, &t.Session, &t.Keyed,
+
 		&p.Rail, &p.Prepaid, &p.Payer, &p.Funds, &p.Price.Currency, &p.Network, &p.ProofKey, &p.Evidence,
 		instant{&p.PayableUntil},
 
 		&t.Version, &t.Subject, &t.Owner, &t.ContinuedBy, instant{&t.CheckAt}, instant{&t.UpdatedAt}, &unfinished,
 
 		&p.Status, &p.Price.Amount, &uncaptured, &p.Reference, instant{&p.SettledAt},
-		&p.Refunding, &p.RefundReference,
+		&p.Refunding, &p.RefundReference, &p.Authorization, instant{&p.ReusableUntil},
 
 		&e.Status, &e.Runs, &e.Key, &e.BackendStatus, &durationMs,
 		instant{&e.EndedAt}, &e.ResultDigest,
 
-		&t.Delivery.Status, instant{&t.Delivery.At},
+		&t.Delivery.Status, instant{&t.Delivery.At}, &t.Delivery.Begun,
 	)
 	p.Authorized = p.Price.Amount + uncaptured
 	e.Duration = time.Duration(durationMs) * time.Millisecond

@@ -32,6 +32,13 @@ type Transaction struct {
 	RequestID  string
 	// Fingerprint identifies what was bought and for whom; InputDigest covers the input alone.
 	Fingerprint, InputDigest []byte
+	// LooseFingerprint leaves out what may change between a purchase and its retry: the capability's
+	// id, if its route names it, and credentials that do not tell callers apart. It may be nil.
+	LooseFingerprint []byte
+	// Session digests whatever else selected the buyer's state at the backend, if anything.
+	Session string
+	// Keyed says that the buyer named the purchase by an idempotency key, so no request without that key is its retry.
+	Keyed bool
 	// Subject is a guest's own reference, such as a checkout session or a mandate.
 	Subject string
 
@@ -78,6 +85,9 @@ type Payment struct {
 	ProofKey []byte
 	// Evidence is what the rail needs to find the payment later. It cannot be used to pay.
 	Evidence []byte
+	// Authorization is a signed proof that can pay nobody but the merchant, by which the rail can
+	// send the settlement again. It is on disk only while the payment is Unknown.
+	Authorization []byte
 	// PayableUntil is how long whoever holds the proof can still move the money; zero if only we can.
 	PayableUntil time.Time
 	// Reference names the payment at the provider: a transaction hash, a PaymentIntent.
@@ -86,6 +96,8 @@ type Payment struct {
 	// Refunding is the intent to refund: the refund may or may not have happened.
 	Refunding       bool
 	RefundReference string
+	// ReusableUntil is for how long a payment whose call was declined can pay for its payer's next one.
+	ReusableUntil time.Time
 }
 
 // Captured is the amount that was taken from the payer, which a refund may since have returned.
@@ -114,15 +126,31 @@ type Execution struct {
 // Delivery is what is known about the buyer getting the result.
 type Delivery struct {
 	Status DeliveryStatus
-	At     time.Time
+	// At is when the result was first written whole.
+	At time.Time
+	// Begun says that some of a result that is not stored has left, so the charge is never voided.
+	Begun bool
 }
+
+// Written reports whether the whole result has been written to the buyer.
+func (d Delivery) Written() bool { return d.Status == Delivered || d.Status == Unconfirmed }
 
 // Open reports whether a node is working on the transaction.
 func (t *Transaction) Open() bool { return t.Owner != "" }
 
 // Owed reports whether the buyer has paid and has not been served.
 func (t *Transaction) Owed() bool {
-	return !t.Open() && t.Payment.Status == Settled && t.Delivery.Status != Delivered
+	return !t.Open() && t.Payment.Status == Settled && !t.Delivery.Written()
+}
+
+// Unconfirmed reports whether the buyer has paid, and may have missed a result that was written whole.
+func (t *Transaction) Unconfirmed() bool {
+	return !t.Open() && t.Payment.Status == Settled && t.Delivery.Status == Unconfirmed
+}
+
+// Reusable reports whether the payment can pay for its payer's next purchase.
+func (t *Transaction) Reusable(now time.Time) bool {
+	return t.Owed() && !t.Payment.Refunding && now.Before(t.Payment.ReusableUntil)
 }
 
 // Unresolved reports whether evidence or the operator must say where the money is.
@@ -130,10 +158,10 @@ func (t *Transaction) Unresolved() bool {
 	return !t.Open() && (t.Payment.Status == Unknown || t.Payment.Refunding)
 }
 
-// Unpaid reports whether the transaction has ended with the buyer holding the money.
+// Unpaid reports whether the transaction has ended without the money: the buyer has it, or it has paid for another.
 func (t *Transaction) Unpaid() bool {
 	s := t.Payment.Status
-	return !t.Open() && (s == Released || s == Refused || s == Refunded)
+	return !t.Open() && (s == Released || s == Refused || s == Refunded || s == Reused)
 }
 
 // NewlySettled reports whether the next commit is the one that records the payment as settled.
@@ -148,8 +176,8 @@ func (t *Transaction) KeepsClaims() bool {
 	if !t.Unpaid() {
 		return true
 	}
-	debitUndone := t.Payment.Prepaid && t.Delivery.Status != Delivered
-	return t.Payment.Status == Refunded && !debitUndone
+	debitUndone := t.Payment.Prepaid && !t.Delivery.Written()
+	return t.Payment.Status == Reused || t.Payment.Status == Refunded && !debitUndone
 }
 
 // unfinished selects the few transactions that anything still has to look at.
@@ -157,11 +185,14 @@ func (t *Transaction) unfinished() bool {
 	return t.Open() || t.Owed() || t.Unresolved() || !t.CheckAt.IsZero()
 }
 
-// RetryKey is the key of the Mark by which the same payer's next identical
-// request finds this transaction. It is nil when the rail proves no payer.
+// RetryKey is the key of the Mark by which the same payer's next identical request finds
+// this transaction. It is nil when the rail proves no payer, or when only a key may find it.
 func (t *Transaction) RetryKey() []byte {
-	if t.Payment.Payer == "" {
+	switch {
+	case t.Payment.Payer == "" || t.Keyed:
 		return nil
+	case len(t.LooseFingerprint) == 0:
+		return Key("retry", t.Payment.Payer, string(t.Fingerprint))
 	}
-	return Key("retry", t.Payment.Payer, string(t.Fingerprint))
+	return Key("retry", t.Payment.Payer, string(t.LooseFingerprint), t.Session)
 }

@@ -21,6 +21,7 @@ import (
 //
 // A released or refused proof can be reserved again. Someone else can also submit it, so either may
 // turn out to be settled after all. A debit from a balance is settled from its first commit.
+// A settled payment whose call was declined becomes reused when it passes to a later transaction.
 
 // PaymentStatus is the state of the money.
 type PaymentStatus string
@@ -40,6 +41,8 @@ const (
 	Refused PaymentStatus = "refused"
 	// Refunded means that it was settled, and then given back.
 	Refunded PaymentStatus = "refunded"
+	// Reused means that it was settled, and has since passed to the payer's next purchase.
+	Reused PaymentStatus = "reused"
 )
 
 // successors lists the states that a commit may write over each state on disk.
@@ -50,7 +53,7 @@ var successors = map[PaymentStatus][]PaymentStatus{
 	Unknown:  {Settled, Refused, Released},
 	Released: {Reserved, Unknown, Settled},
 	Refused:  {Reserved, Unknown, Settled},
-	Settled:  {Refunded},
+	Settled:  {Refunded, Reused},
 }
 
 // BeginAttempt readies a new transaction, or one that ended unpaid, for an attempt to pay.
@@ -97,6 +100,27 @@ func (t *Transaction) Release() {
 	t.Payment.Status = Released
 }
 
+// OfferReuse lets the payment pay for its payer's next purchase, until a time.
+func (t *Transaction) OfferReuse(until time.Time) {
+	t.Payment.ReusableUntil = until
+}
+
+// EndReuse takes the payment out of reuse, as it must be before the merchant sends it back.
+func (t *Transaction) EndReuse() {
+	t.Payment.ReusableUntil = time.Time{}
+}
+
+// Reuse moves an earlier transaction's payment, with the runs that it has used, to this new one.
+// Both must be written in one commit. This transaction's own proof is never settled.
+func (t *Transaction) Reuse(earlier *Transaction) {
+	earlier.EndReuse()
+	proofKey := t.Payment.ProofKey
+	t.Payment = earlier.Payment
+	t.Payment.ProofKey = proofKey
+	t.Execution.Runs = earlier.Execution.Runs
+	earlier.Payment.Status = Reused
+}
+
 // BeginRefund is the intent to refund. From then on the result is not delivered again.
 func (t *Transaction) BeginRefund() {
 	t.Payment.Refunding = true
@@ -138,7 +162,13 @@ func (t *Transaction) BeginRun() (firstOfKey bool) {
 	}
 	t.Execution.Status = Running
 	t.Execution.Runs++
+	t.EndReuse()
 	return firstOfKey
+}
+
+// ReturnRun takes back a run whose request cannot have reached the backend.
+func (t *Transaction) ReturnRun() {
+	t.Execution.Runs--
 }
 
 // EndRun records how a run ended. backendStatus is zero if the backend gave none.
@@ -154,16 +184,29 @@ type DeliveryStatus string
 
 // The states of a delivery.
 const (
-	Pending     DeliveryStatus = "pending"
-	Delivered   DeliveryStatus = "delivered"
+	Pending   DeliveryStatus = "pending"
+	Delivered DeliveryStatus = "delivered"
+	// Unconfirmed means that the whole result was written, and that there is a sign that the buyer missed it.
+	Unconfirmed DeliveryStatus = "unconfirmed"
 	Undelivered DeliveryStatus = "undelivered"
 )
 
+// BeginDelivery records that some of a result that is not stored has left.
+func (t *Transaction) BeginDelivery() {
+	t.Delivery.Begun = true
+}
+
 // Deliver records that the buyer has the result. A redelivery keeps the time of the first.
 func (t *Transaction) Deliver(now time.Time) {
-	if t.Delivery.Status != Delivered {
-		t.Delivery = Delivery{Status: Delivered, At: now}
+	if !t.Delivery.Written() {
+		t.Delivery.At = now
 	}
+	t.Delivery.Status = Delivered
+}
+
+// Doubt records a sign that the buyer has missed a delivered result.
+func (t *Transaction) Doubt() {
+	t.Delivery.Status = Unconfirmed
 }
 
 // Conclude gives up ownership, classifies whatever was still in progress, and
@@ -183,17 +226,20 @@ func (t *Transaction) Conclude(now time.Time) Change {
 	if t.Delivery.Status == Delivered {
 		return Change{Transaction: t}
 	}
-	t.Delivery.Status = Undelivered
+	if !t.Delivery.Written() {
+		t.Delivery.Status = Undelivered
+	}
 	return t.awaitRetry(now)
 }
 
 // mayYetBePaid reports whether the transaction ended unpaid, with a proof that anyone can still submit.
 func (t *Transaction) mayYetBePaid() bool {
-	return t.Unpaid() && t.Payment.Status != Refunded && !t.Payment.PayableUntil.IsZero()
+	neverSettled := t.Payment.Status == Released || t.Payment.Status == Refused
+	return !t.Open() && neverSettled && !t.Payment.PayableUntil.IsZero()
 }
 
-// unpaidRetryWindow is how long a retry continues an unpaid purchase whose execution is known to have ended.
-const unpaidRetryWindow = 24 * time.Hour
+// RetryWindow is how long a request with no key is taken for the retry of a purchase.
+const RetryWindow = time.Hour
 
 // awaitRetry returns the change that lets the payer's retry find an undelivered purchase, if it needs to.
 func (t *Transaction) awaitRetry(now time.Time) Change {
@@ -210,9 +256,9 @@ func (t *Transaction) awaitRetry(now time.Time) Change {
 			change.Unmarks = []Mark{mark}
 			return change
 		}
-		if t.Execution.Status != Interrupted {
-			mark.ExpiresAt = now.Add(unpaidRetryWindow)
-		}
+	}
+	if t.Unpaid() || t.Unconfirmed() {
+		mark.ExpiresAt = now.Add(RetryWindow)
 	}
 	change.Marks = []Mark{mark}
 	return change
@@ -224,7 +270,7 @@ func (t *Transaction) check() error {
 	switch {
 	case status != t.stored && !slices.Contains(successors[t.stored], status):
 		return fmt.Errorf("%w: payment cannot go from %q to %q", ErrInvariant, t.stored, status)
-	case t.Delivery.Status == Delivered && status != Settled && status != Refunded:
+	case t.Delivery.Written() && status != Settled && status != Refunded:
 		return fmt.Errorf("%w: delivered while the payment is %s", ErrInvariant, status)
 	case t.Execution.Status == Running && !t.Open(), status == Reserved && !t.Open():
 		return fmt.Errorf("%w: in progress without an owner", ErrInvariant)

@@ -31,6 +31,8 @@ type answerRules struct {
 	proxied bool
 	// beforeStream, if set, must agree first. It returns the outcome whose headers go with the answer.
 	beforeStream func(head *Result) (*Outcome, *Problem)
+	// captureNow, if set, serves Run.CaptureNow.
+	captureNow func() *Problem
 }
 
 // runExecutor runs the request's capability, and classifies its answer.
@@ -40,9 +42,14 @@ func (p *Pipeline) runExecutor(ctx context.Context, run *Run, report *Report, ru
 	if run.Transaction != nil {
 		a.digest = sha256.New()
 	}
-	a.ctx, a.cancel = context.WithCancelCause(ctx)
-	defer a.cancel(nil)
-	a.timer = time.AfterFunc(req.Capability.Timeout, func() { a.cancel(ErrTimeout) })
+	if rules.captureNow != nil {
+		run.captureNow = a.captureNow
+	}
+	running, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	a.ctx, a.cancel = running, cancel
+	// A stopped timer lingers with whatever its function holds, so this one does not hold the answer.
+	a.timer = time.AfterFunc(req.Capability.Timeout, func() { cancel(ErrTimeout) })
 	a.deadline = time.Now().Add(req.Capability.Timeout)
 
 	start := time.Now()
@@ -81,7 +88,7 @@ type answer struct {
 	size   int64
 	digest hash.Hash
 
-	// refusal is why beforeStream did not agree.
+	// refusal is why the payment could not be captured during the run.
 	refusal *Problem
 	// buyer is set once the answer flows.
 	buyer        http.ResponseWriter
@@ -94,6 +101,7 @@ func (a *answer) classify(err error) work {
 	done := work{backendStatus: a.head.Status, streamed: a.buyer != nil, reached: a.reached}
 	if done.streamed {
 		done.result = &a.head
+		done.finite = a.declaredSize() >= 0 || !IsStream(a.head.Header.Get("Content-Type"))
 	}
 	failed := func(status journal.ExecutionStatus, cause error, problem *Problem) work {
 		done.status, done.cause, done.problem = status, cause, problem
@@ -217,7 +225,7 @@ func (a *answer) holdOrFlow(data []byte) {
 	}
 }
 
-// hold keeps the data in memory. The backend's time stands still while it waits for room.
+// hold keeps the data in memory, and may have to wait for room.
 func (a *answer) hold(data []byte) error {
 	if a.held == nil {
 		a.held = a.site.resultBuffer(a.req)
@@ -226,11 +234,29 @@ func (a *answer) hold(data []byte) error {
 	if max(a.size, declared) <= memory.Negligible/2 { // so the buffer will take no room
 		return a.held.Append(a.ctx, data, declared)
 	}
+	return a.offTheClock(func() error { return a.held.Append(a.ctx, data, declared) })
+}
+
+func (a *answer) captureNow() error {
+	return a.offTheClock(func() error {
+		if a.refusal == nil {
+			a.refusal = a.rules.captureNow()
+		}
+		if a.refusal == nil {
+			return nil
+		}
+		a.cancel(a.refusal)
+		return a.refusal
+	})
+}
+
+// offTheClock runs a step of the gateway's own, during which the backend's time stands still.
+func (a *answer) offTheClock(step func() error) error {
 	if !a.timer.Stop() {
 		return ErrTimeout
 	}
 	start := time.Now()
-	err := a.held.Append(a.ctx, data, declared)
+	err := step()
 	a.deadline = a.deadline.Add(time.Since(start))
 	a.timer.Reset(time.Until(a.deadline))
 	return err

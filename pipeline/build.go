@@ -52,7 +52,11 @@ func New(config Config) (*Pipeline, error) {
 	}
 	p.mode = cmp.Or(p.mode, journal.Test)
 	p.scope = config.Site + "/" + string(p.mode)
-	return p, nil
+	p.quotes.site = p
+	if len(p.rails) == 0 {
+		return p, nil
+	}
+	return p, p.Bind(&p.quotes)
 }
 
 func (p *Pipeline) addSecretHeaders(names []string) {
@@ -162,8 +166,24 @@ func (p *Pipeline) Seal() error {
 	if len(errs) > 0 {
 		return errors.Join(errs...)
 	}
+	p.nameGoods()
 	p.warnOfLongChallenges()
 	return p.mount()
+}
+
+// nameGoods names each capability by its route, if no other has it, so that
+// a retry still finds its purchase after the capability has been renamed.
+func (p *Pipeline) nameGoods() {
+	routes := map[string]int{}
+	for _, c := range p.capabilities {
+		routes[c.Route.String()]++
+	}
+	for _, c := range p.capabilities {
+		c.goods = c.ID
+		if !c.Route.IsZero() && routes[c.Route.String()] == 1 {
+			c.goods = c.Route.String()
+		}
+	}
 }
 
 // givesAway reports whether a free capability opens a priced one's backend call.

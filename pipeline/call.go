@@ -61,14 +61,30 @@ func (c *call) run() Outcome {
 		return Outcome{Problem: paymentRequired()}
 	}
 
-	c.sale = c.site.newSale(req, c.offers, &c.report)
+	return c.sell(malformed)
+}
+
+// sell runs the sale of a request that carries a proof, within the site's limits.
+func (c *call) sell(malformed *Problem) Outcome {
+	s := c.site.newSale(c.req, c.offers, &c.report)
+	c.sale = s
 	if malformed != nil {
-		return c.sale.limits.around(func() Outcome {
-			c.sale.limits.reserved(malformed)
+		return s.limits.around(func() Outcome {
+			s.limits.reserved(malformed)
 			return Outcome{Problem: malformed}
 		})
 	}
-	return c.sale.limits.around(c.sale.run)
+
+	// The buyer may have been quoted other prices, by another node or before a reload. A new challenge has today's.
+	if quoted := c.site.quotes.otherPrices(c.req, s.identity.Ticket); quoted != nil {
+		if offers, err := c.site.offer(c.req.Capability, quoted); err == nil && offers != nil {
+			current := c.req.Prices
+			defer func() { c.req.Prices = current }()
+			c.req.Prices = quoted
+			s.offers = offers
+		}
+	}
+	return s.limits.around(s.run)
 }
 
 // complete runs the steps, and readies their outcome for the adapter.
@@ -94,6 +110,9 @@ func (c *call) complete(steps func() Outcome) *Outcome {
 			return
 		}
 		c.sale.finish(out.Streamed || err == nil && !buyerLeft)
+	}
+	if caller := c.req.Caller; caller != nil && caller.site != nil {
+		caller.outcomes = append(caller.outcomes, &out)
 	}
 	return &out
 }
@@ -212,7 +231,8 @@ func (c *call) challenge(out *Outcome) {
 	for _, o := range c.offers {
 		lifetime = max(lifetime, o.terms.Lifetime)
 	}
-	challenge := Challenge{Ticket: newTicket(c.site.Now().Add(lifetime)), Problem: out.Problem, Extensions: c.req.Extensions}
+	ticket := c.site.quotes.newTicket(c.req, c.site.Now().Add(lifetime))
+	challenge := Challenge{Ticket: ticket, Problem: out.Problem, Extensions: c.req.Extensions}
 	refused := out.Problem.Code == PaymentRefused
 	for _, o := range c.offers {
 		if !refused || o.rail.Standing || o.rail.Name == c.req.Rail {
@@ -266,10 +286,4 @@ func (p *Pipeline) unavailable(req *Request, step string, err error) *Problem {
 		p.Logger().Error(step, zap.String("capability", req.Capability.ID), zap.Error(err))
 	}
 	return NewProblem(Unavailable, "The gateway cannot take payments at the moment. Send the same request again shortly.")
-}
-
-func (p *Pipeline) observe(report *Report) {
-	for _, observer := range p.observers {
-		observer.Observe(report)
-	}
 }

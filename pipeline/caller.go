@@ -27,6 +27,8 @@ type Caller struct {
 	BaseURL string
 	// Next is the rest of Caddy's handler chain. Guests use Pipeline.Backend instead.
 	Next Handler
+	// Gone, if set, reports whether the connection has closed, which the request's context may not show yet.
+	Gone func() bool
 	// Report, set by the pipeline, is of the latest call that has its answer.
 	Report *Report
 
@@ -40,7 +42,9 @@ type Caller struct {
 	buffers []*memory.Buffer
 	// collecting has the room that MakeRoom took, until a result takes it over.
 	collecting *memory.Buffer
-	download   *watchdog
+	// outcomes are finished when the request ends, in case its adapter has panicked.
+	outcomes []*Outcome
+	download *watchdog
 }
 
 // Handler is a link in Caddy's handler chain.
@@ -65,6 +69,9 @@ func (p *Pipeline) Begin(w http.ResponseWriter, c *Caller) (end func()) {
 	c.writer = w
 	return func() {
 		c.endDownload()
+		for _, out := range c.outcomes {
+			out.Finish(errNotAnswered)
+		}
 		for _, room := range c.rooms {
 			room.Release()
 		}
@@ -73,6 +80,8 @@ func (p *Pipeline) Begin(w http.ResponseWriter, c *Caller) (end func()) {
 		}
 	}
 }
+
+var errNotAnswered = errors.New("the request ended without an answer")
 
 // paid takes the request's body out of the share of unpaid calls.
 func (c *Caller) paid() {

@@ -82,6 +82,8 @@ type Capability struct {
 	ChargeOn []int
 	// ForwardHeaders extends the caller's headers that a paid call forwards.
 	ForwardHeaders []string
+	// IgnoreCookies names cookies that may change between a purchase and its retry, such as a load balancer's.
+	IgnoreCookies []string
 	// BackendHeader is added to its backend calls.
 	BackendHeader http.Header
 	// KeepResults is how long a result is stored for redelivery; negative for not at all.
@@ -91,6 +93,8 @@ type Capability struct {
 	// includes redelivery when no result is stored.
 	Repeatable bool
 
+	// goods names what it sells, in loose fingerprints.
+	goods  string
 	schema *schema.Schema
 	offers []railOffer // at Prices
 	// sameEncoding says that the backend takes its input where the route does,
@@ -143,6 +147,18 @@ type Run struct {
 	Charge *money.Amount
 	// Refund, which the Executor may set when it declines, gives back a payment that has settled already.
 	Refund bool
+
+	captureNow func() error
+}
+
+// CaptureNow settles the payment at once, for an Executor that must show the buyer something that
+// could carry the result. The charge is then never voided. It must not run at the same time as
+// a write of the answer. After an error, the Executor returns that error.
+func (r *Run) CaptureNow() error {
+	if r.captureNow == nil { // nobody pays for this call now
+		return nil
+	}
+	return r.captureNow()
 }
 
 // Free reports whether calls need no payment.

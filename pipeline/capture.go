@@ -74,7 +74,7 @@ func (s *sale) settle(record *record) Settlement {
 		snapshot := *record.tx // the search may outlast this step
 		patience := s.site.config.Patience
 		search := time.AfterFunc(patience, func() {
-			if payment := awaitEvidence(ctx, investigator, &snapshot, patience/2); payment != nil {
+			if payment := awaitEvidence(withBuyerWaiting(ctx), investigator, &snapshot, patience/2); payment != nil {
 				found.Store(payment)
 				cancel()
 			}

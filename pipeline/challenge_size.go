@@ -84,7 +84,7 @@ func (p *Pipeline) leastHeaderBytes(c *Capability) int {
 		Capability: c, Channel: "http", URL: base + c.Route.Path, Carrier: Headers, Prices: c.Prices,
 		Caller: &Caller{HTTP: new(http.Request), BaseURL: base}, Input: JSONInput(nil),
 	}
-	challenge := Challenge{Ticket: newTicket(p.Now()), Problem: paymentRequired()}
+	challenge := Challenge{Ticket: newTicket([]byte("any key"), req, p.Now()), Problem: paymentRequired()}
 	size := otherHeaders
 	for _, o := range c.offers {
 		if sizer, ok := o.offer.(Sizer); ok {

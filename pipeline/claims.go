@@ -1,6 +1,7 @@
 package pipeline
 
 import (
+	"bytes"
 	"time"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
@@ -68,9 +69,16 @@ func (s *sale) identityClaims(found finding, tx *journal.Transaction) []journal.
 		}
 		add(found.proofKey, ticket, found.byProof)
 	}
-	// A key that comes with a used proof has not been looked up, and is left alone.
-	if key := s.idempotencyKey(found.payment); key != nil && found.byProof == nil {
-		add(key, nil, found.byKey)
+	// The keys that come with a used proof have not been looked up, and are left alone.
+	if found.byProof != nil {
+		return claims
+	}
+	for _, key := range s.purchaseKeys(found.facts) {
+		if found.byKey != nil && bytes.Equal(key, found.byKey.claim.Key) {
+			add(key, nil, found.byKey)
+			break // those after it have not been looked up either
+		}
+		add(key, nil, nil)
 	}
 	return claims
 }

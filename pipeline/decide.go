@@ -17,36 +17,54 @@ import (
 //	  with the same fingerprint                              that proof's purchase
 //	any other used proof, whose payment is undecided         refuseInFlight
 //	any other used proof                                     refuseReplayed
-//	a proof that did not verify                              refuseUnverified
-//	a key that its payer used for another fingerprint        refuseConflict
-//	a key that its payer has used                            that key's purchase
-//	the payer and fingerprint of an undelivered purchase     that purchase
-//	anything else                                            buyNew
+//	a proof that did not verify, and whose signature
+//	  points to no purchase that is or may be paid           refuseUnverified
+//	a key or identifier that its payer has used,
+//	  for another fingerprint                                refuseConflict
+//	  for this fingerprint                                   that purchase
+//	a new card token, with the key and fingerprint of a
+//	  purchase that is undecided                             refuseInFlight
+//	  that is paid                                           refuseReplayed
+//	  that ended unpaid                                      that purchase
+//	a key that its payer has not used                        a new purchase
+//	no key, and the payer and fingerprint of a purchase
+//	  that had none and is undelivered or unconfirmed,
+//	  for an hour, or at any time for an owed GET            that purchase
+//	  after that                                             forget
+//	anything else                                            a new purchase
 //
-// What it gets, if it is an earlier purchase:
+// What a new purchase gets:
+//
+//	the payer has a declined call's payment left             reusePayment
+//	otherwise                                                buyNew
+//
+// What an earlier purchase gets:
 //
 //	The purchase is      And                                             It gets
 //	still running        the request may wait                            wait
 //	                     it has waited long enough                       reportInFlight
 //	unresolved           the evidence has not been asked for             checkEvidence
-//	                     the evidence decided nothing                    reportUnknown
+//	                     its authorization can be sent again             settleAgain
+//	                     otherwise                                       reportUnknown
 //	unpaid, and this     it was refused, and may have been paid after
 //	is a fresh proof       all; the evidence has not been asked for      checkEvidence
 //	                     the evidence shows a payment on its way         refuseUnconfirmed
 //	                     otherwise                                       payWithNewProof
-//	unpaid, and this     it was refunded, or signed again on other terms refuseReplayed
-//	is its own proof     the proof no longer verifies, and the evidence
+//	unpaid, and this     it was refunded or reused, or is signed again
+//	is its own proof       on other terms                                refuseReplayed
+//	                     the proof no longer verifies, and the evidence
 //	                       has not been asked for                        checkEvidence
 //	                       leaves open that it was paid                  refuseUnconfirmed
 //	                       does not                                      refuseUnverified
 //	                     it has used its runs                            refuseUsedUp
 //	                     otherwise                                       payAgain
-//	paid and delivered   its result is stored                            replay
-//	                     it is not, and the work cannot be repeated      refuseNotKept
-//	paid                 its result is stored and is not stale           deliverStored
-//	                     it has used its runs, not long ago              reportExhausted
+//	paid                 it is delivered, and its result is stored       replay
+//	                     its result is stored, and is not stale          deliverStored
+//	                     its result was written whole, and is neither
+//	                       repeatable nor a download with runs left      refuseNotKept
 //	                     it has used its runs, and only payer and
-//	                       fingerprint point to it                       forgetExhausted
+//	                       fingerprint have pointed to it for a while    forget
+//	                     it has used its runs                            reportExhausted
 //	                     otherwise                                       runAgain
 func decide(f facts) action {
 	if refusal, refused := f.refusal(); refused {
@@ -54,16 +72,18 @@ func decide(f facts) action {
 	}
 	tx := f.earlier()
 	switch {
+	case tx == nil && f.reusable != nil:
+		return reusePayment
 	case tx == nil:
 		return buyNew
 	case tx.Open() && f.mayWait:
 		return wait
 	case tx.Open():
 		return reportInFlight
-	case tx.Unresolved() && f.evidence == notAsked:
-		return checkEvidence
 	case tx.Unresolved():
-		return reportUnknown
+		return f.retryUnresolved(tx)
+	case f.isUnnamed() && f.isPastWindow(tx):
+		return forget
 	case tx.Unpaid() && f.isProofOf(tx):
 		return f.retryOwnProof(tx)
 	case tx.Unpaid():
@@ -78,13 +98,17 @@ type action string
 // Actions that begin an attempt to pay.
 const (
 	buyNew action = "buy new"
+	// reusePayment has a declined call's payment pay for this one. The fresh proof is never settled.
+	reusePayment action = "reuse a payment"
 	// payWithNewProof continues an unpaid purchase, under its backend key, in a new transaction.
 	payWithNewProof action = "pay with the new proof"
 	// payAgain reopens the proof's own transaction.
 	payAgain action = "pay again"
 )
 
-func (a action) pays() bool { return a == buyNew || a == payWithNewProof || a == payAgain }
+func (a action) pays() bool {
+	return a == buyNew || a == reusePayment || a == payWithNewProof || a == payAgain
+}
 
 // Actions that serve or report an earlier purchase. A fresh proof is tied to that purchase, and never settled.
 const (
@@ -111,8 +135,9 @@ const (
 const (
 	wait          action = "wait"
 	checkEvidence action = "check the evidence"
-	// forgetExhausted leaves the purchase owed, and lets its payer buy afresh.
-	forgetExhausted action = "forget the exhausted purchase"
+	settleAgain   action = "settle again"
+	// forget leaves the purchase listed as it is, and lets its payer buy afresh.
+	forget action = "forget the purchase"
 )
 
 const (
@@ -121,60 +146,6 @@ const (
 	// exhaustedFor is how long a purchase that has used all its runs absorbs its payer's retries.
 	exhaustedFor = 15 * time.Minute
 )
-
-// facts are everything that decide goes by.
-type facts struct {
-	now time.Time
-
-	// About the request.
-	fingerprint []byte
-	proofKey    []byte // nil for a standing credential, such as a credit token
-	ticket      Ticket
-	payment     *journal.Payment // nil if the proof did not verify
-	mayWait     bool
-
-	// About the capability.
-	repeatable bool
-	readsOnly  bool // its backend call is a GET
-
-	// What the journal has under the request's proof, its key, and its payer and fingerprint.
-	byProof, byKey *match
-	byPayer        *journal.Transaction
-	// hasResult and evidence are about the purchase that earlier returns.
-	hasResult bool
-	evidence  evidence
-}
-
-// match is a claim that the request has run into.
-type match struct {
-	claim *journal.Claim
-	// first is the claim's transaction. last is where the retries that continued
-	// it have got to, and is nil if they are too many to follow.
-	first, last *journal.Transaction
-}
-
-// evidence is what a rail has said about an earlier payment, when it has not decided it.
-type evidence int
-
-const (
-	notAsked evidence = iota
-	// nothingFound includes a rail that has no source to ask.
-	nothingFound
-	// unconfirmed is a payment that has been found, and is not final yet.
-	unconfirmed
-	sourceFailed
-)
-
-// earlier returns the purchase that the request points to, or nil.
-func (f facts) earlier() *journal.Transaction {
-	switch {
-	case f.byProof != nil:
-		return f.byProof.last
-	case f.byKey != nil:
-		return f.byKey.last
-	}
-	return f.byPayer
-}
 
 // refusal is the action for a request that has no right to the purchase that it points to, or cannot buy.
 func (f facts) refusal() (action, bool) {
@@ -189,13 +160,53 @@ func (f facts) refusal() (action, bool) {
 	case f.byProof != nil:
 		return refuseReplayed, f.isSuperseded(f.byProof)
 	case f.payment == nil:
-		return refuseUnverified, true
-	case f.byKey != nil && !bytes.Equal(f.byKey.first.Fingerprint, f.fingerprint):
+		tx := f.earlier()
+		return refuseUnverified, tx == nil || tx.Unpaid() || !f.isRequestOf(tx)
+	case f.byKey == nil:
+		return "", false
+	case !f.isRequestOf(f.byKey.first):
 		return refuseConflict, true
-	case f.byKey != nil:
-		return refuseReplayed, f.isSuperseded(f.byKey)
+	case f.isSuperseded(f.byKey):
+		return refuseReplayed, true
+	case f.payer == "": // a key alone does not show that the purchase is this caller's
+		tx := f.byKey.last
+		if tx.Open() || tx.Unresolved() {
+			return refuseInFlight, true
+		}
+		return refuseReplayed, !tx.Unpaid()
 	}
 	return "", false
+}
+
+func (f facts) isRequestOf(tx *journal.Transaction) bool {
+	return bytes.Equal(tx.Fingerprint, f.fingerprint) ||
+		len(tx.LooseFingerprint) > 0 && bytes.Equal(tx.LooseFingerprint, f.looseFingerprint)
+}
+
+// isUnnamed reports whether only its payer and fingerprint point to the earlier purchase.
+func (f facts) isUnnamed() bool { return f.byProof == nil && f.byKey == nil }
+
+// isPastWindow reports whether an identical request has come too late to be taken for a retry.
+func (f facts) isPastWindow(tx *journal.Transaction) bool {
+	var since time.Time
+	switch {
+	case tx.Owed() && f.readsOnly && !f.isExhausted(tx): // fetching it again is as good as a new purchase
+		return false
+	case tx.Owed(): // it could not be collected before its last attempt
+		since = tx.UpdatedAt
+	case tx.Delivery.Written():
+		since = tx.Delivery.At
+	default:
+		since = latest(tx.CreatedAt, tx.Execution.EndedAt)
+	}
+	return f.now.Sub(since) > journal.RetryWindow
+}
+
+func latest(a, b time.Time) time.Time {
+	if a.After(b) {
+		return a
+	}
+	return b
 }
 
 // isFirstUser reports whether a used proof has come back from whoever first sent it. A settled
@@ -204,7 +215,7 @@ func (f facts) refusal() (action, bool) {
 func (f facts) isFirstUser() bool {
 	claim, tx := f.byProof.claim, f.byProof.first
 	switch {
-	case !bytes.Equal(tx.Fingerprint, f.fingerprint):
+	case !f.isRequestOf(tx):
 		return false
 	case len(claim.Ticket) == 0:
 		return tx.Unpaid() && tx.ContinuedBy == ""
@@ -229,6 +240,21 @@ func (f facts) isExhausted(tx *journal.Transaction) bool {
 // isWatched reports whether the reconciler still looks out for an unpaid transaction's proof.
 func isWatched(tx *journal.Transaction) bool { return !tx.CheckAt.IsZero() }
 
+func (f facts) retryUnresolved(tx *journal.Transaction) action {
+	payable := f.now.Before(tx.Payment.PayableUntil)
+	// With no source of evidence, only the operator can decide it, and its payer would be kept out until then.
+	undecidable := f.evidence == noSource && f.now.Sub(latest(tx.CreatedAt, tx.Payment.PayableUntil)) > journal.RetryWindow
+	switch {
+	case f.evidence == notAsked:
+		return checkEvidence
+	case len(tx.Payment.Authorization) > 0 && payable && f.evidence != unconfirmed && !f.resent:
+		return settleAgain
+	case undecidable && f.isUnnamed():
+		return forget
+	}
+	return reportUnknown
+}
+
 func (f facts) retryNewProof(tx *journal.Transaction) action {
 	// A provider may refuse a payment that it has carried out all the same.
 	doubtful := tx.Payment.Status == journal.Refused && isWatched(tx)
@@ -245,7 +271,7 @@ func (f facts) retryNewProof(tx *journal.Transaction) action {
 
 func (f facts) retryOwnProof(tx *journal.Transaction) action {
 	switch {
-	case tx.Payment.Status == journal.Refunded:
+	case tx.Payment.Status == journal.Refunded, tx.Payment.Status == journal.Reused:
 		return refuseReplayed
 	case f.payment == nil:
 		return f.retrySpentProof(tx)
@@ -276,23 +302,23 @@ func sameTerms(was, is *journal.Payment) bool {
 }
 
 func (f facts) retryPaid(tx *journal.Transaction) action {
-	// A request that names no proof or key may well be a new wish for fresh data.
-	unnamed := f.byProof == nil && f.byKey == nil
 	// A result is also old if a later run has failed.
 	old := f.now.Sub(tx.Execution.EndedAt) > staleAfter || tx.Execution.Status != journal.Succeeded
-	stale := unnamed && f.readsOnly && old
+	// A GET that names no proof or key may well be a wish for fresh data. But a buyer can
+	// make any delivery unconfirmed, so that gets them nothing but the same result.
+	stale := f.isUnnamed() && f.readsOnly && old && !tx.Delivery.Written()
 	useStored := f.hasResult && (!stale || f.isExhausted(tx))
+	download := tx.Delivery.Begun && f.readsOnly && !f.isExhausted(tx)
 
-	delivered := tx.Delivery.Status == journal.Delivered
 	switch {
-	case delivered && useStored:
+	case useStored && tx.Delivery.Status == journal.Delivered:
 		return replay
-	case delivered && !f.repeatable:
-		return refuseNotKept
 	case useStored:
 		return deliverStored
-	case f.isExhausted(tx) && unnamed && f.now.Sub(tx.UpdatedAt) > exhaustedFor:
-		return forgetExhausted
+	case tx.Delivery.Written() && !f.repeatable && !download:
+		return refuseNotKept
+	case f.isExhausted(tx) && f.isUnnamed() && f.now.Sub(tx.UpdatedAt) > exhaustedFor:
+		return forget
 	case f.isExhausted(tx):
 		return reportExhausted
 	}

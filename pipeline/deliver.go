@@ -10,7 +10,7 @@ import (
 // deliver releases a paid result to the adapter. The delivery is recorded by finish, once the adapter has sent it.
 func (s *sale) deliver(p purchase, done work) Outcome {
 	if done.problem != nil { // the buyer has left a stream
-		if done.reached {
+		if done.reached && !done.finite { // which is how an open-ended one ends
 			p.tx.Deliver(s.site.Now())
 		}
 		return s.endStream(s.fail(p, done.problem), done)
@@ -150,16 +150,18 @@ func (s *sale) finish(delivered bool) {
 		return
 	}
 
-	if !s.canBeNamed(record.tx) {
-		record.pending.Result = nil
+	if result := record.pending.Result; result != nil && !s.canBeNamed(record.tx) {
+		// Only a retry after a doubt can ask for it.
+		result.ExpiresAt = s.site.Now().Add(min(s.req.Capability.KeepResults, journal.RetryWindow))
 	}
 	record.tx.Deliver(s.site.Now())
 	record.addConclusion()
+	s.report.Transaction = snapshot(record.tx) // the record may yet change
 	s.site.observe(s.report)
 
 	write := func() {
 		defer record.letGo()
-		if err := record.write(); err != nil {
+		if err := record.writeDelivery(); err != nil {
 			record.logUnrecorded(err)
 		}
 	}
@@ -173,6 +175,6 @@ func (s *sale) finish(delivered bool) {
 // canBeNamed reports whether a later request could ask for a delivered purchase's result. None can
 // if it was paid by a standing credential in one commit, with no key and no guest's record of it.
 func (s *sale) canBeNamed(tx *journal.Transaction) bool {
-	return tx.Payment.ProofKey != nil || tx.Version > 1 || s.idempotencyKey(&tx.Payment) != nil ||
+	return tx.Payment.ProofKey != nil || tx.Version > 1 || tx.Keyed || s.req.Identifier != "" ||
 		tx.Subject != "" || s.req.onHold != nil
 }

@@ -1,10 +1,10 @@
 package pipeline
 
 import (
-	"cmp"
-	"context"
+	"bytes"
 	"errors"
 	"net/http"
+	"slices"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
 )
@@ -24,47 +24,73 @@ type finding struct {
 func (s *sale) findEarlier(verified verification, look lookup) (finding, error) {
 	capability := s.req.Capability
 	found := finding{facts: facts{
-		now: s.site.Now(), fingerprint: s.fingerprint, proofKey: s.proofKey(), ticket: s.identity.Ticket,
-		payment: verified.payment, mayWait: look.mayWait,
+		now: s.site.Now(), fingerprint: s.fingerprint, looseFingerprint: s.looseFingerprint,
+		proofKey: s.proofKey(), ticket: s.identity.Ticket, payment: verified.payment, payer: s.payer(verified),
+		keyed: s.req.IdempotencyKey != "", mayWait: look.mayWait,
 		repeatable: capability.Repeatable, readsOnly: capability.Backend.Method == http.MethodGet,
 	}}
+	var err error
 	if !look.optimistic {
-		if err := s.readHistory(&found); err != nil {
-			return finding{}, err
+		err = s.readHistory(&found)
+	}
+	for err == nil {
+		found.action = decide(found.facts)
+		switch found.action {
+		case checkEvidence:
+			found.evidence, err = s.askEvidence(found.earlier())
+		case settleAgain:
+			found.resent = true
+			err = s.settleAgain(found.earlier())
+		default:
+			return found, nil
 		}
 	}
-	found.action = decide(found.facts)
-	if found.action != checkEvidence {
-		return found, nil
+	return finding{}, err
+}
+
+// payer names who is asking. A proof that cannot pay, as when the lost
+// purchase took the wallet's last funds, still shows that by its signature.
+func (s *sale) payer(verified verification) string {
+	if verified.payment != nil {
+		return verified.payment.Payer
 	}
-	var err error
-	if found.evidence, err = s.askEvidence(found.earlier()); err != nil {
-		return finding{}, err
+	if s.proofKey() == nil || s.identity.Sender == nil {
+		return ""
 	}
-	found.action = decide(found.facts)
-	return found, nil
+	if payer, authentic := s.identity.Sender(s.ctx); authentic {
+		return payer
+	}
+	return ""
 }
 
 // readHistory fills in what the journal has. It stops at the first match, since decide looks no further.
 func (s *sale) readHistory(found *finding) (err error) {
-	found.byProof, err = s.matchClaim(found.proofKey)
-	if err == nil && found.byProof == nil {
-		found.byKey, err = s.matchClaim(s.idempotencyKey(found.payment))
-	}
-	if err == nil && found.byProof == nil && found.byKey == nil && found.payment != nil {
-		found.byPayer, err = s.undelivered(found.payment)
-	}
-	if err != nil {
+	if found.byProof, err = s.matchClaim(found.proofKey); err != nil {
 		return err
+	}
+	for _, key := range s.purchaseKeys(found.facts) {
+		if !found.isUnnamed() {
+			break
+		}
+		if found.byKey, err = s.matchClaim(key); err != nil {
+			return err
+		}
+	}
+	if found.isUnnamed() {
+		if found.byPayer, err = s.undelivered(s.retryKeys(found.payer)); err != nil {
+			return err
+		}
 	}
 
 	_, refused := found.refusal()
-	tx := found.earlier()
-	if refused || tx == nil || tx.Open() || tx.Unresolved() || tx.Unpaid() {
-		return nil
+	switch tx := found.earlier(); {
+	case refused:
+	case tx == nil:
+		found.reusable, err = s.findReusable(found.payment)
+	case !tx.Open() && !tx.Unresolved() && !tx.Unpaid():
+		found.stored, err = s.site.storedResult(s.req, tx)
+		found.hasResult = found.stored != nil
 	}
-	found.stored, err = s.site.storedResult(s.req, tx)
-	found.hasResult = found.stored != nil
 	return err
 }
 
@@ -76,14 +102,34 @@ func (s *sale) proofKey() []byte {
 	return s.identity.ReplayKeys[0]
 }
 
-// idempotencyKey is the claim key for the buyer's name for the purchase. It is
-// nil unless the proof has shown who the buyer is.
-func (s *sale) idempotencyKey(payment *journal.Payment) []byte {
-	name := cmp.Or(s.req.IdempotencyKey, s.identity.IdempotencyKey)
-	if name == "" || payment == nil || payment.Payer == "" {
+// purchaseKeys are the claim keys for the buyer's names for the purchase: its key, and then its identifiers.
+func (s *sale) purchaseKeys(f facts) [][]byte {
+	if f.payer == "" {
+		if f.payment == nil || !f.keyed {
+			return nil
+		}
+		// Cards name no payer, and so share their keys. With the fingerprint in it, a key stops only the same request.
+		return [][]byte{journal.Key("card idempotency", s.req.IdempotencyKey, string(s.looseFingerprint))}
+	}
+	var keys [][]byte
+	for _, name := range []string{s.req.IdempotencyKey, s.req.Identifier, s.identity.IdempotencyKey} {
+		key := journal.Key("idempotency", s.site.scope, f.payer, name)
+		if name != "" && !slices.ContainsFunc(keys, func(other []byte) bool { return bytes.Equal(key, other) }) {
+			keys = append(keys, key)
+		}
+	}
+	return keys
+}
+
+// retryKeys are the keys of the marks by which a request with no key finds its payer's
+// identical purchases. The second finds those that were recorded without a loose fingerprint.
+func (s *sale) retryKeys(payer string) [][]byte {
+	payment := journal.Payment{Payer: payer}
+	key := s.newDraft(payment).RetryKey()
+	if key == nil {
 		return nil
 	}
-	return journal.Key("idempotency", s.site.scope, payment.Payer, name)
+	return [][]byte{key, (&journal.Transaction{Payment: payment, Fingerprint: s.fingerprint}).RetryKey()}
 }
 
 // claimant returns the claim on a key and its transaction, or nils.
@@ -121,56 +167,47 @@ func (s *sale) matchClaim(key []byte) (*match, error) {
 	return found, nil
 }
 
-// undelivered returns the payer's identical purchase that ended without delivery. Of several, it
-// prefers one that is paid, then one that may be. It deletes the marks that are no longer needed.
-func (s *sale) undelivered(payment *journal.Payment) (*journal.Transaction, error) {
-	key := (&journal.Transaction{Payment: *payment, Fingerprint: s.fingerprint}).RetryKey()
-	if key == nil {
-		return nil, nil
+// undelivered returns the payer's identical purchase that the buyer may have missed. Of several,
+// it prefers one that is owed, then one that is or may be paid.
+func (s *sale) undelivered(keys [][]byte) (*journal.Transaction, error) {
+	var best *journal.Transaction
+	for _, key := range keys {
+		missed, err := s.marked(key, func(tx *journal.Transaction) bool {
+			return tx.Delivery.Status != journal.Delivered && (!tx.Unpaid() || tx.ContinuedBy == "")
+		})
+		if err != nil {
+			return nil, err
+		}
+		for _, tx := range missed {
+			if best == nil || tx.Owed() && !best.Owed() || best.Unpaid() && !tx.Unpaid() {
+				best = tx
+			}
+		}
 	}
+	return best, nil
+}
+
+// marked returns the transactions that a key marks and that are still wanted. It deletes the marks of the others.
+func (s *sale) marked(key []byte, wanted func(*journal.Transaction) bool) ([]*journal.Transaction, error) {
 	ids, err := s.site.journal.Marked(s.ctx, key)
 	if err != nil {
 		return nil, err
 	}
-	var best *journal.Transaction
+	var found []*journal.Transaction
 	var outdated journal.Change
 	for _, id := range ids {
 		tx, err := s.site.journal.Transaction(s.ctx, id)
 		switch {
 		case err != nil:
 			return nil, err
-		case tx.Delivery.Status == journal.Delivered, tx.Unpaid() && tx.ContinuedBy != "":
-			outdated.Unmark(tx)
-		case best == nil, tx.Owed() && !best.Owed(), best.Unpaid() && !tx.Unpaid():
-			best = tx
+		case wanted(tx):
+			found = append(found, tx)
+		default:
+			outdated.Unmarks = append(outdated.Unmarks, journal.Mark{Key: key, TransactionID: id})
 		}
 	}
 	if outdated.Unmarks != nil {
 		err = s.site.journal.Commit(s.ctx, outdated)
 	}
-	return best, err
-}
-
-// askEvidence asks the rail what became of an earlier payment. If the answer
-// decides it, askEvidence records that and returns errLookAgain.
-func (s *sale) askEvidence(tx *journal.Transaction) (evidence, error) {
-	ctx, cancel := context.WithTimeout(s.req.Context(), s.site.config.Patience)
-	defer cancel()
-	answer, err := s.site.Investigate(ctx, tx)
-	paid := answer.Verdict == Settled && !tx.Payment.Refunding
-	neverPaid := answer.Verdict == Refused && tx.Payment.Status == journal.Unknown
-	switch {
-	case errors.Is(err, ErrNoEvidence):
-		return nothingFound, nil
-	case err != nil:
-		return sourceFailed, nil
-	case answer.Verdict == Unknown && answer.Reference != "":
-		return unconfirmed, nil
-	case !paid && !neverPaid:
-		return nothingFound, nil
-	}
-	if err := s.site.Decide(s.ctx, tx, Decision{Settlement: answer}); err != nil {
-		return notAsked, err
-	}
-	return notAsked, errLookAgain
+	return found, err
 }

@@ -1,9 +1,12 @@
 package pipeline
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"net/http"
+
+	"go.uber.org/zap"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/money"
@@ -31,6 +34,8 @@ type work struct {
 
 	// streamed says that the result has gone to the buyer as it came, and reached that a byte of it has.
 	streamed, reached bool
+	// finite says that a streamed result has an end, as a download has and a feed of events has not.
+	finite bool
 
 	// cost is how much of the payment to capture.
 	cost money.Amount
@@ -53,22 +58,77 @@ func (s *sale) execute(p purchase) work {
 	run := &Run{Request: s.req, Transaction: tx, Header: s.backendHeader(tx), Again: tx.Execution.ResultDigest != nil}
 	done := s.site.runExecutor(s.ctx, run, s.report, answerRules{
 		beforeStream: func(head *Result) (*Outcome, *Problem) { return s.beginStream(p, head) },
+		captureNow:   func() *Problem { return s.captureEarly(p) },
 	})
 	if record.abandoned {
 		return done
 	}
-	tx.EndRun(done.status, done.backendStatus, s.report.Execute, s.site.Now())
-	record.pending.Add(run.Effects)
+	done = s.checkResult(done)
 	done.cost = s.costOf(run)
 	done.refund = run.Refund
-	if done.succeeded() && done.problem == nil {
+	record.pending.Add(run.Effects)
+	s.recordRun(record, done)
+	return done
+}
+
+// checkResult fails a run whose result the buyer's protocol would have to reject.
+func (s *sale) checkResult(done work) work {
+	if s.req.CheckResult == nil || !done.succeeded() || done.streamed || done.problem != nil {
+		return done
+	}
+	err := s.req.CheckResult(done.result)
+	if err == nil {
+		return done
+	}
+	s.site.Logger().Warn("backend failed", zap.String("capability", s.req.Capability.ID), zap.Error(err))
+	problem := NewProblem(BackendFailed, "The backend's result cannot be used: %.300v.", err)
+	return work{status: journal.Failed, backendStatus: done.backendStatus, cause: err, problem: problem}
+}
+
+func (s *sale) recordRun(record *record, done work) {
+	tx := record.tx
+	tx.EndRun(done.status, done.backendStatus, s.report.Execute, s.site.Now())
+	if errors.Is(done.cause, ErrNotSent) {
+		tx.ReturnRun()
+	}
+	if !done.succeeded() {
+		return
+	}
+	if done.finite && done.reached {
+		tx.BeginDelivery()
+	}
+	resumed := s.resumes(tx) && done.backendStatus == http.StatusPartialContent
+	if done.problem == nil && !resumed {
 		s.keepResult(record, done)
 	}
-	return done
+}
+
+// captureEarly is Run.CaptureNow.
+func (s *sale) captureEarly(p purchase) *Problem {
+	if p.tx.Delivery.Begun {
+		return nil
+	}
+	if problem := s.capture(p, p.tx.Payment.Price.Amount); problem != nil {
+		return problem
+	}
+	p.tx.BeginDelivery()
+	return p.record.commit()
+}
+
+// resumes reports whether the request may ask for the rest of a download that was too large to store.
+func (s *sale) resumes(tx *journal.Transaction) bool {
+	return tx.Delivery.Begun && s.req.Input.Verbatim != nil && s.req.Capability.Backend.Method == http.MethodGet
 }
 
 func (s *sale) backendHeader(tx *journal.Transaction) http.Header {
 	header := s.site.forwarded(s.req)
+	if s.resumes(tx) {
+		for _, name := range []string{"Range", "If-Range"} {
+			if values, ok := s.req.Caller.HTTP.Header[name]; ok {
+				header[name] = values
+			}
+		}
+	}
 	maps.Copy(header, s.req.Capability.BackendHeader)
 	header[requestIDHeader] = []string{tx.RequestID}
 	header[idempotencyHeader] = []string{tx.Execution.Key}
@@ -146,7 +206,7 @@ func inconclusive(status int) bool {
 
 func (s *sale) voidPayment(record *record, done work) {
 	tx := record.tx
-	if tx.Delivery.Status == journal.Delivered { // an earlier run's result has been had
+	if tx.Delivery.Written() || tx.Delivery.Begun { // the buyer may have had a result
 		return
 	}
 	record.pending.Add(s.site.tenderOf(tx).Void(s.req, tx))
@@ -155,5 +215,7 @@ func (s *sale) voidPayment(record *record, done work) {
 		record.note("refunded", "returned to the balance")
 	case tx.Payment.Status == journal.Settled && done.refund:
 		tx.BeginRefund()
+	case tx.Payment.Status == journal.Settled && done.status == journal.Declined && tx.Execution.Key == "": // no work was done
+		s.offerReuse(record)
 	}
 }

@@ -4,14 +4,13 @@ import (
 	"net/http"
 	"slices"
 	"strings"
-
-	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
 )
 
 // The caller's headers that a paid call forwards.
 var (
+	credentialHeaders = []string{"Authorization", "Cookie", "X-Api-Key", "Api-Key"}
 	// identityHeaders can change the result, so they are part of the fingerprint.
-	identityHeaders = []string{"Authorization", "Cookie", "X-Api-Key", "Api-Key", "Accept-Language"}
+	identityHeaders = slices.Concat(credentialHeaders, []string{"Accept-Language"})
 	// verbatimHeaders are too, but describe the call only on the HTTP channel.
 	verbatimHeaders = []string{"Accept", "Accept-Charset", "Content-Language", "Content-Encoding"}
 	transitHeaders  = []string{
@@ -94,19 +93,6 @@ func (p *Pipeline) forwarded(req *Request) http.Header {
 		}
 	}
 	return header
-}
-
-// Fingerprint digests everything that decides a request's result, given the digest of its input.
-// The journal holds fingerprints, so a change here would keep retries from finding their purchases.
-func (p *Pipeline) Fingerprint(req *Request, inputDigest []byte) []byte {
-	parts := []string{"purchase", p.scope, req.Capability.ID, string(inputDigest), req.Caller.User, req.Selector}
-	sent := p.Scrub(req.Caller.HTTP.Header)
-	for _, name := range decisiveHeaders(req) {
-		if values, ok := sent[name]; ok {
-			parts = append(parts, name, strings.Join(values, "\n"))
-		}
-	}
-	return journal.Key(parts...)
 }
 
 // cachingHeaders could let some cache serve a paid answer to someone who has not paid.

@@ -3,12 +3,16 @@ package pipeline
 import (
 	"cmp"
 	"crypto/rand"
+	"encoding/hex"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
 )
 
 // hold claims the proof, holds its payment and records the next step's intent, all in one commit.
 func (s *sale) hold(verified verification, found finding, consent *Consent, look lookup) (purchase, error) {
+	if s.req.buyerLeft() { // they may be buying at another node by now
+		return purchase{}, NewProblem(Unavailable, "The connection closed before the payment was held. Nothing was charged.")
+	}
 	tx := found.earlier()
 	if found.action != payAgain {
 		tx = s.newTransaction(verified.payment)
@@ -27,10 +31,15 @@ func (s *sale) hold(verified verification, found finding, consent *Consent, look
 	}
 	record.pending.Add(consent.Effects)
 
-	tender, flow := verified.offer.rail.Tender, verified.offer.terms.Flow
-	record.pending.Add(tender.Hold(s.req, tx))
-	if flow == Upfront {
-		record.pending.Add(tender.Capture(s.req, tx, tx.Payment.Authorized))
+	flow := verified.offer.terms.Flow
+	if found.action == reusePayment {
+		s.reuse(record, found.reusable)
+	} else {
+		tender := verified.offer.rail.Tender
+		record.pending.Add(tender.Hold(s.req, tx))
+		if flow == Upfront {
+			record.pending.Add(tender.Capture(s.req, tx, tx.Payment.Authorized))
+		}
 	}
 	if tx.Payment.Status != journal.Unknown { // otherwise the settlement comes first
 		record.beginRun()
@@ -47,18 +56,29 @@ func (s *sale) hold(verified verification, found finding, consent *Consent, look
 	if err := s.own(record); err != nil {
 		return purchase{}, err
 	}
-	s.report.Charged = tx.Payment.Status == journal.Settled
+	s.report.Charged = tx.Payment.Status == journal.Settled && found.action != reusePayment
 	return purchase{tx: tx, record: record, flow: flow}, nil
 }
 
 func (s *sale) newTransaction(payment *journal.Payment) *journal.Transaction {
-	now := s.site.Now()
+	tx := s.newDraft(*payment)
+	tx.CreatedAt = s.site.Now()
+	tx.ID = journal.NewID(tx.CreatedAt)
+	tx.RequestID = rand.Text()
+	return tx
+}
+
+// newDraft returns what a transaction for this request would say of it.
+func (s *sale) newDraft(payment journal.Payment) *journal.Transaction {
 	tx := &journal.Transaction{
-		ID: journal.NewID(now), Site: s.site.config.Site, Mode: s.site.mode, CreatedAt: now,
-		Capability: s.req.Capability.ID, Channel: s.req.Channel, RequestID: rand.Text(),
-		Fingerprint: s.fingerprint, InputDigest: s.req.Input.Digest(), Payment: *payment,
+		Site: s.site.config.Site, Mode: s.site.mode, Capability: s.req.Capability.ID, Channel: s.req.Channel,
+		Fingerprint: s.fingerprint, LooseFingerprint: s.looseFingerprint, InputDigest: s.req.Input.Digest(),
+		Keyed: s.req.IdempotencyKey != "", Payment: payment,
 	}
 	tx.Payment.ProofKey = s.proofKey()
+	if s.req.Session != "" {
+		tx.Session = hex.EncodeToString(journal.Key("session", s.req.Session)[:16])
+	}
 	return tx
 }
 
@@ -67,9 +87,10 @@ func (s *sale) newTransaction(payment *journal.Payment) *journal.Transaction {
 func (s *sale) linkToEarlier(record *record, found finding, look lookup) {
 	tx, earlier := record.tx, found.earlier()
 	if earlier == nil {
-		if key := tx.RetryKey(); key != nil {
+		record.pending.Unmarked = s.retryKeys(found.payer)
+		record.pending.Alone = record.pending.Unmarked != nil && !look.duplicatesChecked
+		if key := s.reuseKey(&tx.Payment); key != nil && look.optimistic {
 			record.pending.Unmarked = append(record.pending.Unmarked, key)
-			record.pending.Alone = !look.duplicatesChecked
 		}
 		return
 	}

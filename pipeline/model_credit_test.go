@@ -69,21 +69,23 @@ func (token) Identity() pipeline.Identity { return pipeline.Identity{} }
 
 // spend is buy, on credit.
 func (m *model) spend(n int) *order {
-	o, payer := &order{input: fmt.Sprint("order ", n)}, fmt.Sprint("balance", m.random.IntN(balances))
-	header, named := http.Header{}, m.random.IntN(2) == 0
-	if named {
-		header.Set("Idempotency-Key", o.input)
+	o := &order{name: fmt.Sprint("order ", n), flow: pipeline.Upfront, keyed: m.random.IntN(2) == 0}
+	o.input = o.name
+	o.payer = fmt.Sprint("balance", m.random.IntN(balances))
+	header := http.Header{}
+	if o.keyed {
+		header.Set("Idempotency-Key", o.name)
 	}
 	present := func() http.Header {
-		p := &proof{world: m.world, order: o, nonce: fmt.Sprintf("%d.%d", n, len(o.proofs)), payer: payer, paid: true, settling: true}
-		o.proofs, m.proofs[p.nonce] = append(o.proofs, p), p
+		p := m.sign(o)
+		p.paid, p.settling = true, true
 		header.Set("Nonce", p.nonce)
 		return header.Clone()
 	}
 	for range 1 + m.random.IntN(8) {
-		m.callAndRetry(o, pipeline.Upfront, present)
+		m.callAndRetry(o, present)
 		m.pass(time.Duration(m.random.IntN(20)) * time.Second)
-		if o.served && (!named || !m.chance("answer lost unnoticed", 10)) {
+		if o.served && (!o.keyed || !m.chance("answer lost unnoticed", 10)) {
 			break
 		}
 		o.lost, o.served = o.lost || o.served, false
@@ -105,7 +107,7 @@ func (m *model) auditCredit(orders []*order) {
 			m.violate("%s is still %s", o.input, tx.Payment.Status)
 		case tx.Payment.Status == journal.Settled:
 			debits[o]++
-			if spent[tx.Payment.Payer] += tx.Payment.Price.Amount; !o.served && !o.lost && !tx.Owed() {
+			if spent[tx.Payment.Payer] += tx.Payment.Price.Amount; !o.served && !o.lost && !tx.Owed() && !tx.Unconfirmed() {
 				m.violate("%s is paid, and neither delivered nor owed", o.input)
 			}
 		}

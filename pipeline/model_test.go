@@ -30,8 +30,10 @@ const purchasesPerSeed = 500
 func TestModel(t *testing.T) {
 	eachSeed(t, func(t *testing.T, seed uint64) {
 		m := newModel(t, seed, (*world).rail)
+		var last *order
 		for n := range purchasesPerSeed {
-			m.buy(n)
+			last = m.newOrder(n, last)
+			m.buy(last)
 		}
 		m.audit()
 	})
@@ -63,7 +65,10 @@ func newModel(t *testing.T, seed uint64, rail func(*world) pipeline.Rail) *model
 	store, err := sqlite.Open(t.Context(), filepath.Join(t.TempDir(), "journal.db"))
 	must(t, err)
 	t.Cleanup(func() { must(t, store.Close()) })
-	w := &world{random: rand.New(rand.NewPCG(seed, 1)), now: time.Unix(1_800_000_000, 0), proofs: map[string]*proof{}, faults: map[string]int{}}
+	w := &world{
+		random: rand.New(rand.NewPCG(seed, 1)), now: time.Unix(1_800_000_000, 0),
+		proofs: map[string]*proof{}, backendKeys: map[string]*order{}, faults: map[string]int{},
+	}
 	m := &model{world: w, t: t, store: store}
 
 	m.pipeline, err = pipeline.New(pipeline.Config{Site: "model", Rails: []pipeline.Rail{rail(w)}, Now: func() time.Time { return w.now }, Patience: time.Minute})
@@ -121,32 +126,41 @@ func (m *model) pass(d time.Duration) {
 	}
 }
 
+// newOrder is what a buyer wants next. It is sometimes the last order over again, which only a key tells apart.
+func (m *model) newOrder(n int, last *order) *order {
+	o := &order{name: fmt.Sprint("order ", n), keyed: m.random.IntN(3) == 0}
+	o.input = o.name
+	o.payer = fmt.Sprint("payer", m.random.IntN(20))
+	o.flow = flows[m.random.IntN(2)]
+	if last != nil && last.input == last.name && (o.keyed || last.keyed) && m.chance("same input again", 30) {
+		o.input, o.payer, o.flow = last.input, last.payer, last.flow
+	}
+	return o
+}
+
 // The ways in which buyers retry.
 const (
 	sameProof = iota
-	sameKey
 	stockClient
 	withoutTicket
 	habits
 )
 
 // buy is one buyer wanting one result, and retrying until it comes or they give up.
-func (m *model) buy(n int) {
-	o := &order{input: fmt.Sprint("order ", n)}
-	habit, flow, payer := m.random.IntN(habits), flows[m.random.IntN(2)], fmt.Sprint("payer", m.random.IntN(20))
+func (m *model) buy(o *order) {
+	habit := m.random.IntN(habits)
 	header := http.Header{}
-	if habit == sameKey {
-		header.Set("Idempotency-Key", o.input)
+	if o.keyed {
+		header.Set("Idempotency-Key", o.name)
 	}
 	var p *proof
 	// present signs a proof if the buyer's habit calls for a new one, and returns the headers that carry it.
 	present := func() http.Header {
 		if p == nil || habit != sameProof {
-			p = &proof{world: m.world, order: o, nonce: fmt.Sprintf("%d.%d", n, len(o.proofs)), payer: payer, expires: m.now.Add(time.Minute)}
+			p = m.sign(o)
 			if habit != withoutTicket {
-				p.ticket = m.ticket(o, flow)
+				p.ticket = m.ticket(o)
 			}
-			o.proofs, m.proofs[p.nonce] = append(o.proofs, p), p
 		}
 		header.Set("Nonce", p.nonce)
 		header.Set("Ticket", string(p.ticket))
@@ -154,20 +168,22 @@ func (m *model) buy(n int) {
 	}
 	for range 1 + m.random.IntN(8) {
 		// A buyer who can name the purchase may also lose an answer that the gateway believes delivered.
-		lostUnnoticed := habit <= sameKey && m.chance("answer lost unnoticed", 10)
-		out := m.callAndRetry(o, flow, present)
+		lostUnnoticed := (o.keyed || habit == sameProof) && m.chance("answer lost unnoticed", 10)
+		out := m.callAndRetry(o, present)
 		if out.Problem != nil && out.Problem.Status == http.StatusPaymentRequired {
 			p = nil
 		}
 		m.pass(time.Duration(m.random.IntN(20)) * time.Second)
-		if o.served && !lostUnnoticed {
+		declined := slices.ContainsFunc(o.payments(), func(p *proof) bool { return p.declined })
+		if o.served && !lostUnnoticed || declined && m.chance("buyer takes no for an answer", 50) {
 			break
 		}
 	}
 
 	for _, p := range o.proofs {
 		if p.paid && m.chance("proof read from the chain", 20) {
-			if out := m.check(m.send(m.t.Context(), o, flow, http.Header{"Nonce": {p.nonce}}), false); (out.Result != nil || out.Transaction != nil) && p.ticket != "" {
+			out := m.check(m.send(m.t.Context(), &buyer{order: o}, http.Header{"Nonce": {p.nonce}}), false)
+			if (out.Result != nil || out.Transaction != nil) && p.ticket != "" {
 				m.violate("a stranger learnt of %s", p.nonce)
 			}
 			m.pass(0)
@@ -177,49 +193,61 @@ func (m *model) buy(n int) {
 
 // exchange is one request and what the gateway made of it.
 type exchange struct {
-	ctx    context.Context
-	order  *order
-	stream *httptest.ResponseRecorder
-	out    *pipeline.Outcome
+	ctx       context.Context
+	order     *order
+	cancelKey []byte
+	// cancelled says that the buyer no longer listens, and that the gateway has recorded so.
+	cancelled bool
+	stream    *httptest.ResponseRecorder
+	out       *pipeline.Outcome
 }
 
-func (m *model) send(ctx context.Context, o *order, flow pipeline.Flow, header http.Header) exchange {
+func (m *model) send(ctx context.Context, b *buyer, header http.Header) *exchange {
 	m.now = m.now.Add(time.Millisecond) // ids of one millisecond sort at random, and the seed must decide everything
-	stream := httptest.NewRecorder()
-	out := m.pipeline.Call(&pipeline.Request{
-		Capability: m.pipeline.Capability(string(flow)), Channel: "model", Input: pipeline.JSONInput(fmt.Appendf(nil, `{"order":%q}`, o.input)),
-		Caller: &pipeline.Caller{HTTP: (&http.Request{}).WithContext(ctx)}, Wire: pipeline.Wire{Header: header},
-		IdempotencyKey: header.Get("Idempotency-Key"), Stream: func(*pipeline.Outcome) http.ResponseWriter { return stream },
+	o := b.order
+	x := &exchange{ctx: ctx, order: o, cancelKey: journal.Key("call", m.now.String()), stream: httptest.NewRecorder()}
+	b.cancel = func() { m.cancel(x) }
+	x.out = m.pipeline.Call(&pipeline.Request{
+		Capability: m.pipeline.Capability(string(o.flow)), Channel: "model", Input: pipeline.JSONInput(fmt.Appendf(nil, `{"order":%q}`, o.input)),
+		Caller: &pipeline.Caller{HTTP: (&http.Request{}).WithContext(context.WithValue(ctx, buyerKey{}, b))}, Wire: pipeline.Wire{Header: header},
+		IdempotencyKey: header.Get("Idempotency-Key"), CancelKey: x.cancelKey,
+		Stream: func(*pipeline.Outcome) http.ResponseWriter { return x.stream },
 	})
-	return exchange{ctx, o, stream, out}
+	return x
+}
+
+// cancel is a buyer's notice that it has given up on a call. One that the gateway fails to record is as good as not sent.
+func (m *model) cancel(x *exchange) {
+	found, err := m.pipeline.Cancel(m.t.Context(), x.cancelKey)
+	x.cancelled = x.cancelled || found && err == nil && !m.dead
 }
 
 // ticket fetches a challenge.
-func (m *model) ticket(o *order, flow pipeline.Flow) pipeline.Ticket {
-	challenge := m.send(m.t.Context(), o, flow, http.Header{}).out
+func (m *model) ticket(o *order) pipeline.Ticket {
+	challenge := m.send(m.t.Context(), &buyer{order: o}, http.Header{}).out
 	challenge.Finish(nil)
 	return pipeline.Ticket(challenge.Wire.Header.Get("Ticket"))
 }
 
 // callAndRetry makes a buyer's request, and returns the last outcome. A buyer who hangs up
 // may retry at once, while the gateway is still working on the first request.
-func (m *model) callAndRetry(o *order, flow pipeline.Flow, present func() http.Header) *pipeline.Outcome {
+func (m *model) callAndRetry(o *order, present func() http.Header) *pipeline.Outcome {
 	ctx, cancel := context.WithCancel(m.t.Context())
 	defer cancel()
-	var retry chan exchange
+	var retry chan *exchange
 	hangUp := func() {
 		faults := m.countFaults()
 		cancel()
 		synctest.Wait() // for the gateway to record that the buyer has left
 		recorded := !m.dead && m.countFaults() == faults
 		if recorded && retry == nil && m.chance("retry overlaps its purchase", 50) {
-			retry = make(chan exchange, 1)
+			retry = make(chan *exchange, 1)
 			header := present()
-			go func() { retry <- m.send(m.t.Context(), o, flow, header) }()
+			go func() { retry <- m.send(m.t.Context(), &buyer{order: o}, header) }()
 			synctest.Wait() // for the retry to begin waiting, which it does until the clock moves
 		}
 	}
-	out := m.check(m.send(context.WithValue(ctx, hangUpKey{}, hangUp), o, flow, present()), true)
+	out := m.check(m.send(ctx, &buyer{order: o, hangUp: hangUp}, present()), true)
 	if retry != nil {
 		out = m.check(<-retry, true)
 	}
@@ -227,31 +255,35 @@ func (m *model) callAndRetry(o *order, flow pipeline.Flow, present func() http.H
 }
 
 // check compares what a request was shown with the ledger, and finishes it.
-func (m *model) check(x exchange, byBuyer bool) *pipeline.Outcome {
-	ctx, o, out := x.ctx, x.order, x.out
+func (m *model) check(x *exchange, byBuyer bool) *pipeline.Outcome {
+	o, out := x.order, x.out
 	body := x.stream.Body.String()
 	if out.Problem == nil && !out.Streamed {
 		body = string(out.Result.Body)
 	}
-	if body != "" && !slices.ContainsFunc(o.proofs, func(p *proof) bool { return p.paid }) {
-		m.violate("%s was delivered unpaid", o.input)
+	if body != "" && !slices.ContainsFunc(o.payments(), func(p *proof) bool { return p.paid && p.paysFor == o }) {
+		m.violate("%s was delivered unpaid", o.name)
 	}
-	if out.Problem == nil && body != "" && body != o.input+" done" {
-		m.violate("%s got %q", o.input, body)
+	if out.Problem == nil && body != "" && body != o.name+" done" {
+		m.violate("%s got %q", o.name, body)
 	}
 	if out.Problem != nil && out.Problem.Code == pipeline.PaymentUnknown && out.Wire.Header != nil {
-		m.violate("%s was challenged while unknown", o.input)
+		m.violate("%s was challenged while unknown", o.name)
 	}
 
 	var err error
 	if !out.Streamed && (!m.step("before answering") || m.chance("write fails", 3)) {
 		err = errDisk
 	}
-	if arrived := body != "" && out.Problem == nil && err == nil && ctx.Err() == nil; arrived && (byBuyer || o.proofs[0].ticket == "") {
-		o.served = true
-	}
+	written := body != "" && out.Problem == nil && err == nil && x.ctx.Err() == nil
 	out.Finish(err)
 	must(m.t, m.pipeline.Journal().Close()) // waits for the delivery's record; the disk stays open
+	if written && byBuyer && m.chance("buyer cancels as the answer comes", 4) {
+		m.cancel(x)
+	}
+	if written && !x.cancelled && (byBuyer || o.proofs[0].ticket == "") {
+		o.served = true
+	}
 	if m.dead {
 		m.restart()
 	}
@@ -273,13 +305,13 @@ func (m *model) audit() {
 		case tx.Open() || tx.Unresolved():
 			m.violate("%s is still %s", p.nonce, tx.Payment.Status)
 		case tx.Payment.Status != journal.Settled:
-		case !tx.Owed() && !p.order.served:
-			m.violate("%s is paid, and neither delivered nor owed", p.nonce)
+		case !tx.Owed() && !tx.Unconfirmed() && !p.paysFor.served:
+			m.violate("%s is paid, and neither delivered nor listed", p.nonce)
 		default:
 			settled[p.nonce]++
 		}
 		if tx.Delivery.Status == journal.Delivered {
-			delivered[p.order]++
+			delivered[p.paysFor]++
 		}
 	}
 	for nonce, p := range m.proofs {
@@ -290,7 +322,9 @@ func (m *model) audit() {
 	for _, violation := range m.violations {
 		m.t.Error(violation)
 	}
-	if len(m.faults) < 25 || m.faults["retry overlaps its purchase"] == 0 || len(delivered) < purchasesPerSeed/2 {
+	rare := []string{"retry overlaps its purchase", "same input again", "buyer cancels during the run", "payment reused", "settlement repeated"}
+	missed := slices.ContainsFunc(rare, func(fault string) bool { return m.faults[fault] == 0 })
+	if len(m.faults) < 25 || missed || len(delivered) < purchasesPerSeed/2 {
 		m.t.Errorf("the run proves little: %d deliveries, with faults %v", len(delivered), m.faults)
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"net/http"
+	"slices"
 	"time"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
@@ -19,6 +20,8 @@ type world struct {
 	random *rand.Rand
 	now    time.Time
 	proofs map[string]*proof
+	// backendKeys has the order that each backend key was used for.
+	backendKeys map[string]*order
 	// late holds proofs that someone will submit later.
 	late []*proof
 	// calm turns every fault off.
@@ -31,8 +34,14 @@ type world struct {
 
 // order is one thing that a buyer wants, however many requests that takes.
 type order struct {
-	input  string
-	proofs []*proof
+	// name is its own, and the backend's answer holds it. Two orders can have one input.
+	name, input string
+	payer       string
+	flow        pipeline.Flow
+	keyed       bool
+	proofs      []*proof
+	// reused is a declined order's payment, which has paid for this one.
+	reused *proof
 	// key is the backend key of its last run, unless the backend declined that.
 	key string
 	// served says that the result reached the buyer, or at least left the gateway unnoticed.
@@ -53,6 +62,26 @@ type proof struct {
 	paid    bool
 	// settling says that the gateway's settlement moved the money, or will.
 	settling bool
+	// declined says that the backend declined the last run that it paid for.
+	declined bool
+	// paysFor is the order of that run: its own, unless it has been reused.
+	paysFor *order
+}
+
+// payments are the proofs that may pay for an order.
+func (o *order) payments() []*proof {
+	if o.reused != nil {
+		return append(slices.Clone(o.proofs), o.reused)
+	}
+	return o.proofs
+}
+
+// sign makes a new proof for an order.
+func (w *world) sign(o *order) *proof {
+	p := &proof{world: w, order: o, paysFor: o, nonce: fmt.Sprintf("%s.%d", o.name, len(o.proofs)), payer: o.payer, expires: w.now.Add(time.Minute)}
+	o.proofs = append(o.proofs, p)
+	w.proofs[p.nonce] = p
+	return p
 }
 
 func (w *world) chance(fault string, percent int) bool {
@@ -69,13 +98,23 @@ func (w *world) step(name string) bool {
 	return !w.dead
 }
 
-// hangUpKey holds, in a request's context, the function that closes its connection.
-type hangUpKey struct{}
+// buyerKey holds a *buyer in a request's context.
+type buyerKey struct{}
 
-// mayHangUp is a moment at which the buyer may leave.
-func (w *world) mayHangUp(ctx context.Context, fault string) {
-	if hangUp, ok := ctx.Value(hangUpKey{}).(func()); ok && w.chance(fault, 4) {
-		hangUp()
+// buyer is who sent a request, and the ways in which they can give up on it.
+type buyer struct {
+	order          *order
+	hangUp, cancel func()
+}
+
+// mayGiveUp is a moment at which the buyer may close the connection, or cancel the call and leave it open.
+func (w *world) mayGiveUp(ctx context.Context, during string) {
+	switch b, ok := ctx.Value(buyerKey{}).(*buyer); {
+	case !ok || b.hangUp == nil:
+	case w.chance("buyer leaves during "+during, 4):
+		b.hangUp()
+	case w.chance("buyer cancels during "+during, 4):
+		b.cancel()
 	}
 }
 
@@ -129,7 +168,15 @@ func (w *world) Verify(_ context.Context, req *pipeline.Request, given pipeline.
 	case p.paid && !w.chance("verifier lags", 20):
 		return journal.Payment{}, errors.New("spent")
 	}
-	return journal.Payment{Payer: p.payer, Price: req.Prices[0], Evidence: []byte(p.nonce), PayableUntil: p.expires}, nil
+	return journal.Payment{Payer: p.payer, Price: req.Prices[0], Evidence: []byte(p.nonce), Authorization: []byte(p.nonce), PayableUntil: p.expires}, nil
+}
+
+func (w *world) Resend(_ context.Context, tx *journal.Transaction, _ string) pipeline.Settlement {
+	w.faults["settlement repeated"]++
+	if repeat := w.proofs[string(tx.Payment.Authorization)].settle(); repeat.Verdict == pipeline.Settled {
+		return repeat
+	}
+	return pipeline.Settlement{}
 }
 
 func (w *world) Investigate(_ context.Context, tx *journal.Transaction) (pipeline.Settlement, error) {
@@ -156,8 +203,12 @@ func (p presented) Identity() pipeline.Identity {
 func (presented) Receipt(*pipeline.Request, *journal.Transaction, *pipeline.Wire) {}
 
 func (p presented) Settle(ctx context.Context, _ *journal.Transaction) pipeline.Settlement {
+	p.world.mayGiveUp(ctx, "settlement")
+	return p.settle()
+}
+
+func (p *proof) settle() pipeline.Settlement {
 	w := p.world
-	w.mayHangUp(ctx, "buyer leaves during settlement")
 	switch {
 	case !w.step("before settling"), p.paid, w.chance("settlement lost on its way", 3):
 		return pipeline.Settlement{}
@@ -165,18 +216,18 @@ func (p presented) Settle(ctx context.Context, _ *journal.Transaction) pipeline.
 		return pipeline.Settlement{Verdict: pipeline.NotSent}
 	case w.chance("refusal", 4):
 		if w.chance("refused proof lands", 30) {
-			w.late = append(w.late, p.proof)
+			w.late = append(w.late, p)
 		}
 		return pipeline.Settlement{Verdict: pipeline.Refused}
 	}
-	for _, other := range p.order.proofs {
-		if other.settling && (other.paid || w.now.Before(other.expires)) {
+	for _, other := range p.order.payments() {
+		if other != p && other.settling && (other.paid || w.now.Before(other.expires)) {
 			w.violate("double charge: %s is settled after %s", p.nonce, other.nonce)
 		}
 	}
 	p.settling = true
 	if w.chance("late settlement", 4) {
-		w.late = append(w.late, p.proof)
+		w.late = append(w.late, p)
 		return pipeline.Settlement{}
 	}
 	p.land()
@@ -192,25 +243,34 @@ func (w *world) Execute(ctx context.Context, run *pipeline.Run, out http.Respons
 		return pipeline.ErrNotSent
 	}
 	p := w.proofs[string(run.Transaction.Payment.Evidence)]
+	o := ctx.Value(buyerKey{}).(*buyer).order
 	key := run.Header.Get("Idempotency-Key")
+	if p.paysFor != o {
+		w.reuse(p, o)
+	}
 	if p.runs++; p.runs > pipeline.MaxRuns {
 		w.violate("%s has paid for %d runs", p.nonce, p.runs)
 	}
 	if run.Request.Capability.Flow == pipeline.Upfront && !p.paid {
 		w.violate("%s ran before it was paid", p.nonce)
 	}
-	if p.order.key != "" && p.order.key != key && !p.order.landedUnasked() {
+	if o.key != "" && o.key != key && !o.landedUnasked() {
 		w.violate("%s ran under a new backend key", p.nonce)
 	}
-	first := p.order.key == ""
-	p.order.key = key
-	w.mayHangUp(ctx, "buyer leaves during the run")
+	if other := w.backendKeys[key]; other != nil && other != o {
+		w.violate("%s ran under the backend key of %s", o.name, other.name)
+	}
+	w.backendKeys[key] = o
+	first := o.key == ""
+	o.key = key
+	w.mayGiveUp(ctx, "the run")
 	w.step("in the backend")
 
+	p.declined = w.chance("backend declines", 6)
 	switch {
-	case w.chance("backend declines", 3):
+	case p.declined:
 		if first {
-			p.order.key = ""
+			o.key = ""
 		}
 		out.WriteHeader(http.StatusUnprocessableEntity)
 		return nil
@@ -220,7 +280,7 @@ func (w *world) Execute(ctx context.Context, run *pipeline.Run, out http.Respons
 	case w.chance("stream", 15):
 		out.Header().Set("Content-Type", "text/event-stream")
 	}
-	if _, err := out.Write([]byte(p.order.input)); err != nil {
+	if _, err := out.Write([]byte(o.name)); err != nil {
 		return err
 	}
 	if w.chance("backend breaks off", 4) {
@@ -228,6 +288,16 @@ func (w *world) Execute(ctx context.Context, run *pipeline.Run, out http.Respons
 	}
 	_, err := out.Write([]byte(" done"))
 	return err
+}
+
+// reuse is a payment running an order that it was not made for.
+func (w *world) reuse(p *proof, o *order) {
+	w.faults["payment reused"]++
+	if !p.paid || !p.declined || p.payer != o.payer {
+		w.violate("%s has paid for %s, and may not", p.nonce, o.name)
+	}
+	p.paysFor = o
+	o.reused = p
 }
 
 // landedUnasked reports whether someone else has submitted one of its proofs, which makes a purchase of its own.

@@ -3,6 +3,8 @@ package pipeline
 import (
 	"time"
 
+	"go.uber.org/zap"
+
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
 )
 
@@ -46,3 +48,19 @@ const (
 	RefundBegun   = "refunding"
 	RefundUnknown = "refund_unknown"
 )
+
+func (p *Pipeline) observe(report *Report) {
+	for _, observer := range p.observers {
+		p.tell(observer, report)
+	}
+}
+
+// tell keeps an observer's panic from the record of the sale, and from the other observers.
+func (p *Pipeline) tell(observer Observer, report *Report) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			p.Logger().Error("an observer panicked", zap.Any("cause", cause), zap.Stack("stack"))
+		}
+	}()
+	observer.Observe(report)
+}

@@ -44,8 +44,13 @@ type Result struct {
 }
 
 // Finish records whether the answer reached the buyer; err is from sending it.
-// An adapter calls it exactly once for every outcome, before its HTTP handler returns.
-func (o *Outcome) Finish(err error) { o.finish(err) }
+// An adapter calls it for every outcome, before its HTTP handler returns. Only the first call counts.
+func (o *Outcome) Finish(err error) {
+	if finish := o.finish; finish != nil {
+		o.finish = nil
+		finish(err)
+	}
+}
 
 // SetHeaders adds the outcome's challenges, receipts and own headers to an HTTP answer.
 func (o *Outcome) SetHeaders(h http.Header) {

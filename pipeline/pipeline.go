@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"go.uber.org/zap"
+	"golang.org/x/sync/singleflight"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/memory"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
@@ -84,10 +85,12 @@ type Pipeline struct {
 	secretHeaders   []string
 	unloggedHeaders []string
 
-	journal  *journal.Journal
-	waiting  atomic.Bool
-	inFlight atomic.Int64
-	unpaid   unpaidRuns
+	journal   *journal.Journal
+	waiting   atomic.Bool
+	inFlight  atomic.Int64
+	quotes    quotes
+	resending singleflight.Group
+	unpaid    unpaidRuns
 }
 
 // rail is a Rail with its Info at hand.

@@ -155,7 +155,7 @@ type Identity struct {
 	ReplayKeys [][]byte
 	// Ticket is the one that the buyer echoed, if any.
 	Ticket Ticket
-	// IdempotencyKey is the protocol's own key for a purchase, if the buyer gave one.
+	// IdempotencyKey is the protocol's own name for a purchase, if the buyer gave one. It counts as a Request.Identifier.
 	IdempotencyKey string
 	// Sender, if set, names the payer that the proof claims to come from, as Verify would, without
 	// asking a provider. authentic says that the gateway has checked the claim itself, by a signature
@@ -209,10 +209,16 @@ type FundsChecker interface {
 	Funds(ctx context.Context, payment *journal.Payment) (money.Amount, error)
 }
 
-// Resender is a rail that stores nothing which can pay, and can send a payment again if its buyer brings the token back.
+// PaymentKnower is a rail that tells its payments by their network and evidence. It can
+// then answer for those that a rail which has been removed took in the same way.
+type PaymentKnower interface {
+	Knows(*journal.Payment) bool
+}
+
+// Resender is a rail that can send a payment to its provider again, in such a way that it cannot be made twice.
 type Resender interface {
-	// Resend repeats the settlement of an unknown payment in such a way that it cannot be made twice.
-	// It answers Unknown if the token is not the transaction's own.
+	// Resend repeats the settlement of an unknown payment, from its Authorization or from a token that its buyer
+	// has brought back. A refusal that could mean that the first attempt has paid must be answered as Unknown.
 	Resend(ctx context.Context, tx *journal.Transaction, token string) Settlement
 }
 

@@ -37,6 +37,13 @@ func (s *sale) newRecord(tx *journal.Transaction) *record {
 
 // own makes this call the transaction's owner, and commits what is pending.
 func (s *sale) own(r *record) error {
+	if r.tx.Version > 0 { // a doubt was about an earlier call's delivery
+		r.pending.Unmarks = append(r.pending.Unmarks, doubtMark(r.tx.ID))
+	}
+	if key := s.req.CancelKey; key != nil {
+		expires := s.site.Now().Add(s.req.Capability.Timeout + journal.RetryWindow)
+		r.pending.Marks = append(r.pending.Marks, journal.Mark{Key: key, TransactionID: r.tx.ID, ExpiresAt: expires})
+	}
 	r.release = s.site.journal.Own(r.tx)
 	if err := r.write(); err != nil {
 		r.letGo()

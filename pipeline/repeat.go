@@ -23,7 +23,8 @@ func (s *sale) repeat(verified verification, found finding) (purchase, error) {
 	case reportExhausted:
 		return purchase{tx: tx}, s.tie(found, NewProblem(BackendFailed, "This purchase has used its %d backend runs.", MaxRuns))
 	case refuseNotKept:
-		return purchase{}, s.tie(found, NewProblem(PaymentReplayed, "This purchase has been delivered, and its result is not kept."))
+		return purchase{}, s.tie(found, NewProblem(PaymentReplayed,
+			"This purchase has been delivered, and its result is not kept. To buy again, send a new Idempotency-Key."))
 
 	case refuseUnverified:
 		return purchase{}, verified.problem
@@ -40,7 +41,7 @@ func (s *sale) repeat(verified verification, found finding) (purchase, error) {
 
 	case wait:
 		return purchase{}, errStillOpen
-	case forgetExhausted:
+	case forget:
 		var change journal.Change
 		change.Unmark(tx)
 		if err := s.site.journal.Commit(s.ctx, change); err != nil {

@@ -31,12 +31,23 @@ type Request struct {
 	Carrier Carrier
 	// IdempotencyKey is the buyer's name for the purchase, if any.
 	IdempotencyKey string
+	// Identifier is a name that the channel's protocol gives the request. Clients make a new one
+	// for each attempt, so one that has not been seen does not show that the purchase is new.
+	Identifier string
+	// Session is whatever selects the caller's state at the backend, such as a gated MCP
+	// session. A retry that names no key or proof is recognised only within it.
+	Session string
+	// CancelKey, if set, names the call to Pipeline.Cancel, on every node. It is a journal.Key.
+	CancelKey []byte
 
 	// Subject becomes the transaction's Subject.
 	Subject string
 	// Selector is whatever else, beside the input and the caller, decides what is bought. It is part of the fingerprint.
 	Selector string
 
+	// CheckResult, if set, sees a successful result before it is paid for. Its error says why the
+	// buyer's protocol would have to reject the result, and makes the run a failure.
+	CheckResult func(*Result) error
 	// Stream, if set, lets a result flow instead of being held. The pipeline
 	// calls it at most once, after settlement, with the answer's head, and
 	// writes the body to the writer that it returns.
@@ -81,6 +92,11 @@ func (r *Request) Context() context.Context {
 		return context.Background()
 	}
 	return r.Caller.HTTP.Context()
+}
+
+// buyerLeft reports whether nobody is waiting for the answer any more.
+func (r *Request) buyerLeft() bool {
+	return r.Context().Err() != nil || r.Caller != nil && r.Caller.Gone != nil && r.Caller.Gone()
 }
 
 // Carrier is a set of places in which a message can carry payment data.

@@ -46,11 +46,23 @@ func (p *Pipeline) Transaction(ctx context.Context, id string) (*journal.Transac
 }
 
 // railOf returns the rail that took a payment, if the site still has it for the same kind of money.
+// If it is gone, or has lost the payment's network, another rail may know the payment just as well.
 func (p *Pipeline) railOf(tx *journal.Transaction) *rail {
 	if tx.Mode != p.mode {
 		return nil
 	}
-	return p.rail(tx.Payment.Rail)
+	own := p.rail(tx.Payment.Rail)
+	if own != nil {
+		if knower, ok := own.Rail.(PaymentKnower); !ok || knower.Knows(&tx.Payment) {
+			return own
+		}
+	}
+	for _, other := range p.rails {
+		if knower, ok := other.Rail.(PaymentKnower); ok && knower.Knows(&tx.Payment) {
+			return other
+		}
+	}
+	return own
 }
 
 // railAs returns the rail that took a payment, if the site still has it and it is a T.
@@ -112,19 +124,21 @@ func (p *Pipeline) commitDecision(ctx context.Context, change journal.Change, ev
 	return nil
 }
 
-// SettleAgain sends a payment whose outcome is unknown to its provider once more, with the instrument
-// that its buyer has brought back, and records the verdict if there is one. It is never paid twice.
+// SettleAgain sends a payment whose outcome is unknown to its provider once more, and records the
+// verdict if there is one. instrument is one that the buyer has brought back, if the rail keeps no authorization.
 func (p *Pipeline) SettleAgain(ctx context.Context, tx *journal.Transaction, instrument Instrument) (Verdict, error) {
 	resender, ok := railAs[Resender](p, tx)
 	if !ok || tx.Open() || tx.Payment.Status != journal.Unknown {
 		return Unknown, nil
 	}
+	ctx, cancel := context.WithTimeout(ctx, p.railOf(tx).SettleTimeout)
+	defer cancel()
 	settlement := resender.Resend(ctx, tx, instrument.Token)
 	if settlement.Verdict != Settled && settlement.Verdict != Refused {
 		return Unknown, nil
 	}
-	settlement.Reason = "the buyer's retry sent the charge again under its key"
-	return settlement.Verdict, p.Decide(ctx, tx, Decision{Settlement: settlement})
+	settlement.Reason = "the buyer's retry sent the same payment again"
+	return settlement.Verdict, p.Decide(context.WithoutCancel(ctx), tx, Decision{Settlement: settlement})
 }
 
 // Refundable says why Refund would refuse, so that the merchant can know before sending any money.
@@ -146,6 +160,9 @@ func (p *Pipeline) Refundable(ctx context.Context, tx *journal.Transaction) erro
 // tx.Payment.Refunding says whether to call it again to learn the outcome.
 func (p *Pipeline) Refund(ctx context.Context, tx *journal.Transaction, d Decision) error {
 	if err := p.Refundable(ctx, tx); err != nil {
+		return err
+	}
+	if err := p.EndReuse(ctx, tx, d.By); err != nil {
 		return err
 	}
 	reference, effects, err := p.tenderOf(tx).Refund(ctx, tx, d)

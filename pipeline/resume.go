@@ -51,7 +51,7 @@ func (p *Pipeline) Resume(tx *journal.Transaction) (*Outcome, error) {
 //
 // The capability's Decorators run only if req is the purchase's own, down to its forwarded headers.
 func (p *Pipeline) Collect(req *Request, tx *journal.Transaction) (*Outcome, error) {
-	out := &Outcome{Transaction: tx, finish: func(error) {}}
+	out := &Outcome{Transaction: tx}
 	if !tx.Open() && !tx.Unresolved() && !tx.Unpaid() {
 		var err error
 		if out.Result, err = p.storedResult(req, tx); err != nil {
@@ -73,7 +73,7 @@ func (p *Pipeline) Collect(req *Request, tx *journal.Transaction) (*Outcome, err
 	}
 	req.Caller.watchDownload(len(out.Result.Body))
 	out.finish = func(err error) {
-		if err == nil && tx.Owed() {
+		if err == nil && (tx.Owed() || tx.Unconfirmed()) {
 			p.recordCollection(req, tx)
 		}
 	}

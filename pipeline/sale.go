@@ -71,8 +71,8 @@ type sale struct {
 	// offers are those at this call's prices.
 	offers []railOffer
 	// identity is the proof's. It is zero when the gateway resumes a purchase by itself.
-	identity    Identity
-	fingerprint []byte
+	identity                      Identity
+	fingerprint, looseFingerprint []byte
 
 	// limits are told how far the sale has come.
 	limits *limits
@@ -87,6 +87,7 @@ func (p *Pipeline) newSale(req *Request, offers []railOffer, report *Report) *sa
 	s.limits = &limits{site: p, req: req}
 	if req.Caller != nil {
 		s.fingerprint = p.Fingerprint(req, req.Input.Digest())
+		s.looseFingerprint = p.looseFingerprint(req, req.Input.Digest())
 	}
 	if req.Proof != nil {
 		s.identity = req.Proof.Identity()

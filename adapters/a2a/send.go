@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"net/http"
+	"strconv"
 	"strings"
 	"sync"
 	"time"
@@ -51,8 +52,11 @@ func (x *exchange) send(ctx context.Context, message *sdk.Message) (sdk.SendMess
 	// A standing credential, such as credit, would pay again for a message that is sent twice.
 	// An x402 payment is left its own identifier.
 	byX402 := o.meta[railProofKey] != nil || req.Wire.Header.Get(railProofHeader) != ""
-	if req.IdempotencyKey == "" && message.ID != "" && !byX402 {
-		req.IdempotencyKey = "a2a message " + message.ID
+	if message.ID != "" && !byX402 {
+		req.Identifier = "a2a message " + message.ID
+		if message.ContextID != "" { // a client may number each conversation's messages from one
+			req.Identifier += " in " + strconv.Quote(message.ContextID)
+		}
 	}
 	return x.sell(ctx, t, nil, req)
 }
@@ -134,7 +138,7 @@ func (x *exchange) sell(ctx context.Context, t *task, tx *journal.Transaction, r
 		x.waiting.leave(&t.doc)
 		paid.doc = *reserved
 		t = &paid
-	case retryOnly && req.Rail == "" && tx.Delivery.Status == journal.Delivered: // only a payment may be repeated
+	case retryOnly && req.Rail == "" && tx.Delivery.Written(): // only a payment may be repeated
 		return nil, sdk.NewError(sdk.ErrUnsupportedOperation, "The task is complete. GetTask has its result.")
 	case retryOnly && out.Transaction == nil:
 		return x.standing(ctx, t, tx) // whatever was wrong with this message, it gets no challenge

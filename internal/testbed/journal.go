@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/caddyserver/caddy/v2"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/buyer"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
@@ -65,4 +66,33 @@ func (b *Bed) AwaitDisconnect() {
 		}
 		return false
 	})
+}
+
+// Age makes a purchase as old as if it had been left alone for so long.
+func (b *Bed) Age(res *buyer.Response, age time.Duration) {
+	b.t.Helper()
+	j, then := b.OpenJournal(), time.Now().Add(-age).UnixMilli()
+	defer j.Close()
+	check(b.t, j.Store().Write(b.t.Context(), []journal.Statement{{
+		SQL:  "UPDATE transactions SET created_at = ?, executed_at = ?, updated_at = ? WHERE id = ?",
+		Args: []any{then, then, then, res.Receipt()},
+	}}))
+}
+
+// Copy fills the journal with transactions like an answer's own, all due to be reconciled, as an outage leaves them.
+func (b *Bed) Copy(res *buyer.Response, copies int) {
+	b.t.Helper()
+	j := b.OpenJournal()
+	defer j.Close()
+	original, err := j.Transaction(b.t.Context(), res.Receipt())
+	check(b.t, err)
+	var commits errgroup.Group
+	for range copies {
+		tx := *original
+		tx.ID = journal.NewID(time.Now())
+		tx.Version = 0
+		tx.CheckAt = time.Now()
+		commits.Go(func() error { return j.Commit(b.t.Context(), journal.Change{Transaction: &tx}) })
+	}
+	check(b.t, commits.Wait())
 }

@@ -1,2 +1,13 @@
 -- What the payer authorized, less the amount. Storing the difference leaves every earlier row as it is.
 ALTER TABLE transactions ADD COLUMN uncaptured BIGINT NOT NULL DEFAULT 0;
+
+-- What tells a purchase's retry from a new purchase. Earlier rows are found by their fingerprint alone.
+ALTER TABLE transactions ADD COLUMN loose_fingerprint {bytes};
+ALTER TABLE transactions ADD COLUMN session TEXT NOT NULL DEFAULT '';
+ALTER TABLE transactions ADD COLUMN keyed BIGINT NOT NULL DEFAULT 0;
+
+ALTER TABLE transactions ADD COLUMN signed_authorization {bytes};
+ALTER TABLE transactions ADD COLUMN reusable_until BIGINT NOT NULL DEFAULT 0;
+ALTER TABLE transactions ADD COLUMN delivery_begun BIGINT NOT NULL DEFAULT 0;
+
+CREATE INDEX transactions_unconfirmed ON transactions (id) WHERE delivery = 'unconfirmed';

@@ -88,7 +88,7 @@ func (m *Modifier) Modify(p *pipeline.Pipeline, c *pipeline.Capability) error {
 // Decorate implements pipeline.Decorator.
 func (m *Modifier) Decorate(req *pipeline.Request, tx *journal.Transaction, result *pipeline.Result, to *pipeline.Wire) error {
 	from := m.pipeline.Now()
-	if tx.Delivery.Status == journal.Delivered {
+	if tx.Delivery.Written() {
 		from = tx.Delivery.At
 	}
 	expires := from.Add(time.Duration(m.Duration)).UTC()

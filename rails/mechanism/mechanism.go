@@ -28,6 +28,7 @@ type Mechanism interface {
 	// The methods below are called only for such payments.
 	Took(*journal.Payment) bool
 	pipeline.Investigator
+	pipeline.Resender
 	pipeline.RefundChecker
 	pipeline.FundsChecker
 	pipeline.Linker

@@ -77,6 +77,20 @@ func (s Set[M]) Investigate(ctx context.Context, tx *journal.Transaction) (pipel
 	return m.Investigate(ctx, tx)
 }
 
+// Knows implements pipeline.PaymentKnower.
+func (s Set[M]) Knows(payment *journal.Payment) bool {
+	return slices.ContainsFunc(s, func(m M) bool { return m.Took(payment) })
+}
+
+// Resend implements pipeline.Resender.
+func (s Set[M]) Resend(ctx context.Context, tx *journal.Transaction, token string) pipeline.Settlement {
+	m, err := s.taker(&tx.Payment)
+	if err != nil {
+		return pipeline.Settlement{}
+	}
+	return m.Resend(ctx, tx, token)
+}
+
 // CheckRefund implements pipeline.RefundChecker.
 func (s Set[M]) CheckRefund(ctx context.Context, tx *journal.Transaction, reference string) error {
 	m, err := s.taker(&tx.Payment)
@@ -111,5 +125,7 @@ var (
 	_ pipeline.Investigator  = Set[Mechanism]{}
 	_ pipeline.RefundChecker = Set[Mechanism]{}
 	_ pipeline.FundsChecker  = Set[Mechanism]{}
+	_ pipeline.PaymentKnower = Set[Mechanism]{}
+	_ pipeline.Resender      = Set[Mechanism]{}
 	_ pipeline.Linker        = Set[Mechanism]{}
 )

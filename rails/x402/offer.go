@@ -22,7 +22,8 @@ const (
 	listedChallenge = 4000
 	maxURL          = 512
 	maxError        = 160
-	maxTicket       = 52
+	// maxTicket is room for a ticket that quotes three prices.
+	maxTicket = 132
 	// listingKey is what a listing takes beside its own length.
 	listingKey = len(`,"":` + bazaarExtension)
 )

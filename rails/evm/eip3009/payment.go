@@ -78,10 +78,13 @@ func (p *payment) ReplayKey() []byte {
 	return journal.Key("eip3009", p.network, string(p.asset[:]), string(a.From[:]), string(a.Nonce[:]))
 }
 
-// Sender implements mechanism.Proof. A payment that is made out to another recipient is never
-// authentic, since anybody could have copied it from the chain.
+// Sender implements mechanism.Proof. A payment that has expired, or is made out to another
+// recipient, is never authentic: anybody could have copied it from the chain, and no claim would show that.
 func (p *payment) Sender(context.Context) (payer string, authentic bool) {
 	a := &p.Authorization
+	if a.ValidBefore.Seconds() <= time.Now().Unix() {
+		return a.payer().Hex(), false
+	}
 	for _, network := range p.accepted {
 		if p.isOn(network) && a.recipient() == network.PayTo {
 			return a.payer().Hex(), p.Signature.IsBy(a.payer(), network.TokenDomain(), a.hash())
@@ -105,14 +108,21 @@ func (p *payment) verify(ctx context.Context, c *charge, details facilitator.Det
 	p.facilitator = c.Network.Facilitator
 	p.body = body
 
+	// A repeat of the settlement needs no listing, which can be many times the size of the payment.
+	repeat, err := facilitator.Body(c.requirements, p.payload, facilitator.Details{Resource: details.Resource})
+	if err != nil {
+		return journal.Payment{}, err
+	}
+
 	a := &p.Authorization
 	transfer := evm.Transfer{Token: p.asset, From: a.payer(), To: a.recipient(), Value: common.Hash(a.Value)}
 	return journal.Payment{
-		Payer:        a.payer().Hex(),
-		Price:        c.Price,
-		Network:      p.network,
-		PayableUntil: time.Unix(a.ValidBefore.Seconds(), 0),
-		Evidence:     evidence{Transfer: transfer, nonce: common.Hash(*a.Nonce)}.encode(),
+		Payer:         a.payer().Hex(),
+		Price:         c.Price,
+		Network:       p.network,
+		Authorization: repeat,
+		PayableUntil:  time.Unix(a.ValidBefore.Seconds(), 0),
+		Evidence:      evidence{Transfer: transfer, nonce: common.Hash(*a.Nonce)}.encode(),
 	}, nil
 }
 
@@ -143,4 +153,19 @@ func (p *payment) checkTerms(c *charge, now time.Time) error {
 // Settle implements mechanism.Proof.
 func (p *payment) Settle(ctx context.Context, _ *journal.Transaction) pipeline.Settlement {
 	return p.facilitator.Settle(ctx, p.network, p.body)
+}
+
+// Resend implements pipeline.Resender. The token's contract spends a nonce once, so a repeat is
+// safe. For the same reason, the facilitator's refusal may mean that the first attempt has paid.
+func (b base) Resend(ctx context.Context, tx *journal.Transaction, _ string) pipeline.Settlement {
+	for _, network := range b.Networks {
+		if network.ID != tx.Payment.Network || len(tx.Payment.Authorization) == 0 {
+			continue
+		}
+		if repeat := network.Facilitator.Settle(ctx, network.ID, tx.Payment.Authorization); repeat.Verdict == pipeline.Settled {
+			return repeat
+		}
+		break
+	}
+	return pipeline.Settlement{}
 }

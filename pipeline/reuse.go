@@ -1,0 +1,74 @@
+package pipeline
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
+)
+
+// When the backend declines a call that has been charged already, the payment pays for the payer's
+// next purchase of that capability. A buyer who asks for something that does not exist thus loses nothing.
+
+// reuseWindow is for how long it can.
+const reuseWindow = time.Hour
+
+// reuseKey marks the declined calls whose payments could stand in for this one: those of the same payer,
+// capability, price, network and credentials. It is nil if no call like this is charged before it runs.
+func (s *sale) reuseKey(payment *journal.Payment) []byte {
+	chargedFirst := slices.ContainsFunc(s.offers, func(o railOffer) bool { return o.terms.Flow == Upfront && !o.rail.Standing })
+	if !chargedFirst || payment.Payer == "" || s.proofKey() == nil {
+		return nil
+	}
+	anyInput := s.site.looseFingerprint(s.req, nil)
+	return journal.Key("reuse", payment.Payer, payment.Network, payment.Price.String(), string(anyInput))
+}
+
+// offerReuse makes a declined call's payment available, if it has runs left.
+func (s *sale) offerReuse(record *record) {
+	tx := record.tx
+	key := s.reuseKey(&tx.Payment)
+	if key == nil || tx.Execution.Runs >= MaxRuns {
+		return
+	}
+	until := s.site.Now().Add(reuseWindow)
+	tx.OfferReuse(until)
+	record.pending.Marks = append(record.pending.Marks, journal.Mark{Key: key, TransactionID: tx.ID, ExpiresAt: until})
+}
+
+func (s *sale) findReusable(payment *journal.Payment) (*journal.Transaction, error) {
+	key := s.reuseKey(payment)
+	if key == nil {
+		return nil, nil
+	}
+	// One that is open is being retried, and is offered again if it is declined again.
+	declined, err := s.marked(key, func(tx *journal.Transaction) bool { return tx.Open() || tx.Reusable(s.site.Now()) })
+	for _, tx := range declined {
+		if !tx.Open() {
+			return tx, err
+		}
+	}
+	return nil, err
+}
+
+// reuse moves a declined call's payment to a new transaction.
+func (s *sale) reuse(record *record, declined *journal.Transaction) {
+	offer := journal.Mark{Key: s.reuseKey(&declined.Payment), TransactionID: declined.ID}
+	record.pending.Unmarks = append(record.pending.Unmarks, offer)
+	record.pending.Unmark(declined)
+	record.pending.Continued = declined
+	record.tx.Reuse(declined)
+	record.note("reused", "paid by the payment of "+declined.ID+", whose call was declined")
+}
+
+// EndReuse takes a payment out of reuse, if it is in it. The merchant must do so before sending
+// the money back, or it could pay for another purchase in the meantime. by names the operator.
+func (p *Pipeline) EndReuse(ctx context.Context, tx *journal.Transaction, by string) error {
+	if !tx.Reusable(p.Now()) {
+		return nil
+	}
+	tx.EndReuse()
+	event := journal.Event{Kind: "reuse_ended", Detail: "it is to be refunded", By: by}
+	return p.journal.Commit(ctx, journal.Change{Transaction: tx, Events: []journal.Event{event}})
+}
