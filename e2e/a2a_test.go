@@ -123,7 +123,6 @@ func TestA2ACardAndHelp(t *testing.T) {
 	a.expectError(buyer.NewSkillCall(a.url, "echo", `{"a":1,"a":2}`), "-32602")
 	a.expectError(call.WithHeader("A2A-Version", "2.0"), "-32009")
 	a.expectError(buyer.NewA2A(a.url, "SendMessage", "{}"), "-32602")
-	a.expectError(buyer.NewA2A(a.url, "ListTasks", "{}"), "-32004")
 	a.expectError(a.about("GetTask", "unknown"), "-32001")
 	a.expectError(a.Post("/a2a", "{"), "-32700")
 	a.Expect(a.Send(call.WithHeader("Content-Type", "text/plain")), 415, "input_invalid")

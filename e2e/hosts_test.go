@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"bytes"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -42,10 +43,10 @@ const libraryAPI = `{"openapi": "3.1.0", "info": {"title": "Library", "version":
 	"/overdue": {"get": {"operationId": "count_overdue_loans_of_every_branch_and_reading_room_overdue_get",
 		"responses": {"200": {"description": "ok"}}}}}}`
 
-// listedTools returns a site's tools by name, each of which must meet every host's rules.
-func listedTools(t *testing.T, bed *testbed.Bed) map[string]buyer.JSON {
+// listedTools returns the tools of a tools/list by name, each of which must meet every host's rules.
+func listedTools(t *testing.T, answer *buyer.Response) map[string]buyer.JSON {
 	t.Helper()
-	listing := bed.Send(buyer.NewMCP(bed.URL+"/mcp", "tools/list", "")).Body.At("result.tools")
+	listing := answer.Body.At("result.tools")
 	tools := map[string]buyer.JSON{}
 	for i := 0; listing.Get(strconv.Itoa(i)) != ""; i++ {
 		tool := listing.At(strconv.Itoa(i))
@@ -72,7 +73,7 @@ func TestHostsCanUseEveryImportedTool(t *testing.T) {
 
 	const longName = "count_overdue_loans_of_every_branch_and_reading_room_overdue_get"
 	const shortName = "count_overdue_loans_of_every_branch_and_r_e37c2b"
-	tools := listedTools(t, bed)
+	tools := listedTools(t, bed.Send(buyer.NewMCP(bed.URL+"/mcp", "tools/list", "")))
 	if tools[shortName] == nil || tools[longName] != nil {
 		t.Errorf("the long name is not listed as %s in %s", shortName, tools)
 	}
@@ -135,6 +136,28 @@ func TestMCPIsLenientWhereNoMoneyIsAtStake(t *testing.T) {
 	bed.ExpectTotals(2, 1)
 }
 
+// behindBasicAuth lets only alice, whose password is sesame, reach a site's paths.
+func behindBasicAuth(paths, site string) string {
+	const account = "alice $2a$04$58ljVw6dgfSrgVf.vlOfhe35dpo0WqbiPV6m7JewN/JiD66.YhC4i"
+	return strings.Replace(site, "agent_commerce {", "basic_auth "+paths+" {\n"+account+"\n}\nagent_commerce {", 1)
+}
+
+func TestMCPFinalSlashDoesNotGetRoundAuthentication(t *testing.T) {
+	t.Parallel()
+	bed := testbed.New(t)
+	bed.Start(behindBasicAuth("/mcp", testbed.Shop(mcpShop)))
+	call := buyer.NewToolCall(bed.URL+"/mcp/", "company_get", `{"id":"a"}`)
+	answer, err := http.Post(call.URL, "application/json", bytes.NewReader(call.Body)) //nolint:noctx // it follows redirects
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer answer.Body.Close()
+	if answer.StatusCode != http.StatusUnauthorized {
+		t.Errorf("got %s", answer.Status)
+	}
+	bed.ExpectTotals(0, 0)
+}
+
 func TestMCPAnswersEveryFaultInJSONRPC(t *testing.T) {
 	bed := mcpBed(t, "")
 	rpc := func(method, params string) buyer.Request { return buyer.NewMCP(bed.URL+"/mcp", method, params) }
@@ -167,4 +190,21 @@ func TestMCPAnswersEveryFaultInJSONRPC(t *testing.T) {
 		}
 	}
 	bed.ExpectTotals(0, 0)
+}
+
+func TestMCPTakesOnePaymentInBothPlaces(t *testing.T) {
+	bed := mcpBed(t, "")
+	call := mcpCall(bed, "company_verify", `{"company_id":"acme"}`)
+	one := mcpProve(t, bed, call, bed.Wallet.X402)
+	another := mcpProve(t, bed, call, bed.Wallet.X402)
+	refused := bed.Send(call.With(one).WithMetaProof(another)).Unwrapped()
+	if !strings.Contains(refused.Body.Get("detail"), "several x402 payments") {
+		t.Errorf("two payments got %s", refused)
+	}
+	bed.ExpectTotals(0, 0)
+
+	reordered := one
+	reordered.JSON = one.JSON.Set("x402Version", 2) // Set sorts the keys
+	bed.Expect(bed.Send(call.With(one).WithMetaProof(reordered)).Unwrapped(), 200, "")
+	bed.ExpectTotals(1, 1)
 }

@@ -147,7 +147,7 @@ func TestMCPGateSellsEachKindOfServer(t *testing.T) {
 			g.Expect(g.Send(g.paid(t, g.tool("other"), g.Wallet.MPP)).Unwrapped(), 200, "")
 			broken := g.Send(g.paid(t, g.tool("broken"), g.Wallet.MPP))
 			mcpExpect(t, broken.Body, "id", "1", "result.isError", "true")
-			mcpExpect(t, g.Receipt(broken.Unwrapped()), "payment.status", "released", "resourceId", "mcp.other")
+			mcpExpect(t, g.Receipt(broken.Unwrapped()), "payment.status", "released", "resourceId", "broken")
 			mcpExpect(t, g.Send(g.paid(t, g.tool("absent"), g.Wallet.X402)).Body, "id", "1", "error.code", "-32602")
 
 			// One proof at the default price buys one of those tools, not each.

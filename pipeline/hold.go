@@ -76,6 +76,9 @@ func (s *sale) newDraft(payment journal.Payment) *journal.Transaction {
 		Keyed: s.req.IdempotencyKey != "", Payment: payment,
 	}
 	tx.Payment.ProofKey = s.proofKey()
+	if s.req.BookedAs != "" {
+		tx.Capability = s.req.BookedAs
+	}
 	if s.req.Session != "" {
 		tx.Session = hex.EncodeToString(journal.Key("session", s.req.Session)[:16])
 	}

@@ -40,6 +40,9 @@ type Request struct {
 	// CancelKey, if set, names the call to Pipeline.Cancel, on every node. It is a journal.Key.
 	CancelKey []byte
 
+	// BookedAs, if set, is the transaction's Capability, where one capability stands for many things. It must
+	// be no other capability's id. The caller may have chosen it, so it is no metric's label.
+	BookedAs string
 	// Subject becomes the transaction's Subject.
 	Subject string
 	// Selector is whatever else, beside the input and the caller, decides what is bought. It is part of the fingerprint.

@@ -50,6 +50,7 @@ type Adapter struct {
 
 	pipeline   *pipeline.Pipeline
 	card       sdk.AgentCard // all but its addresses
+	cardMade   time.Time
 	transports transports
 	waiting    *waitingRoom
 }
@@ -107,6 +108,7 @@ func (a *Adapter) Mount(p *pipeline.Pipeline) error {
 	a.pipeline, a.transports = p, newTransports(a.Path)
 	a.waiting = &waitingRoom{pipeline: p, capacity: journal.GroupSize{Count: a.MaxTasks, Bytes: a.MaxTaskBytes}}
 	a.card = a.newCard()
+	a.cardMade = time.Now()
 	return errors.Join(
 		p.Handle(pipeline.Endpoint{Route: route.MustParse(http.MethodGet, cardPath), Serve: a.serveCard, Yields: true}),
 		p.Handle(pipeline.Endpoint{Route: route.MustParse(route.AnyMethod, a.Path), Serve: a.serve}),

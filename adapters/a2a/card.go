@@ -1,7 +1,9 @@
 package a2a
 
 import (
+	"bytes"
 	"cmp"
+	"crypto/sha256"
 	"fmt"
 	"net/http"
 	"slices"
@@ -16,7 +18,7 @@ import (
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
 )
 
-const usage = `Choose a skill with one data part: {"resource": SKILL_ID, "input": {…}}.`
+const usage = `Choose a skill with one data part, or a text that holds its JSON: {"resource": SKILL_ID, "input": {…}}.`
 
 func (a *Adapter) newCard() sdk.AgentCard {
 	merchant := a.pipeline.Config().Merchant
@@ -68,8 +70,18 @@ func (a *Adapter) serveCard(w http.ResponseWriter, caller *pipeline.Caller) {
 	card := a.card
 	for _, version := range []sdk.ProtocolVersion{sdk.Version, a2av0.Version} {
 		for _, binding := range []sdk.TransportProtocol{sdk.TransportProtocolJSONRPC, sdk.TransportProtocolHTTPJSON} {
-			card.SupportedInterfaces = append(card.SupportedInterfaces, &sdk.AgentInterface{URL: caller.BaseURL + a.Path, ProtocolBinding: binding, ProtocolVersion: version})
+			card.SupportedInterfaces = append(card.SupportedInterfaces,
+				&sdk.AgentInterface{URL: caller.BaseURL + a.Path, ProtocolBinding: binding, ProtocolVersion: version})
 		}
 	}
-	a2asrv.NewAgentCardHandler(a2av0.NewStaticAgentCardProducer(&card)).ServeHTTP(w, caller.HTTP)
+	written := &heldAnswer{header: w.Header(), status: http.StatusOK}
+	a2asrv.NewAgentCardHandler(a2av0.NewStaticAgentCardProducer(&card)).ServeHTTP(written, caller.HTTP)
+	if written.status != http.StatusOK {
+		w.WriteHeader(written.status)
+		return
+	}
+	// A reload can change the prices, and the addresses follow the request, so no shared cache may keep it.
+	w.Header().Set("Cache-Control", "private, max-age=60")
+	w.Header().Set("Etag", fmt.Sprintf(`W/"%.12x"`, sha256.Sum256(written.Bytes())))
+	http.ServeContent(w, caller.HTTP, "", a.cardMade, bytes.NewReader(written.Bytes()))
 }

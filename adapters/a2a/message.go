@@ -1,6 +1,7 @@
 package a2a
 
 import (
+	"bytes"
 	"cmp"
 	stdjson "encoding/json"
 	"errors"
@@ -33,12 +34,14 @@ type rawMessage struct {
 	// Content stands for Parts in 0.3's HTTP+JSON.
 	Content []struct {
 		Data rawPart `json:"data"`
+		Text raw     `json:"text"`
 	} `json:"content"`
 	Metadata object `json:"metadata"`
 }
 
 type rawPart struct {
 	Data jsontext.Value `json:"data"`
+	Text raw            `json:"text"`
 }
 
 func (e *envelope) read(body []byte) error {
@@ -59,6 +62,8 @@ type order struct {
 	// resource is the skill's id, and empty if the message selects none.
 	resource string
 	input    raw
+	// inText says that the selection was written in a text part.
+	inText bool
 	// meta is the message's metadata, with the members of its other data parts, where AP2 puts mandates.
 	meta object
 }
@@ -67,7 +72,7 @@ func (e *envelope) order() (o order, err error) {
 	message := cmp.Or(e.Params.Message, e.Message, new(rawMessage))
 	parts := message.Parts
 	for _, part := range message.Content {
-		parts = append(parts, part.Data)
+		parts = append(parts, rawPart{Data: part.Data.Data, Text: part.Text})
 	}
 	o.meta = object{}
 	for _, part := range parts {
@@ -87,7 +92,28 @@ func (e *envelope) order() (o order, err error) {
 		}
 	}
 	maps.Copy(o.meta, message.Metadata)
+	if o.resource == "" {
+		o.readText(parts)
+	}
 	return o, nil
+}
+
+// readText finds a selection in a message's text, which is all that many agents can send. Words or a code
+// fence may surround it. A text with several objects selects nothing, since a guess could cost money.
+func (o *order) readText(parts []rawPart) {
+	var text []byte
+	for _, part := range parts {
+		text = append(text, textOf(part.Text)...)
+	}
+	start := bytes.IndexByte(text, '{')
+	end := bytes.LastIndexByte(text, '}')
+	var data object
+	if start < 0 || end < start || json.Unmarshal(text[start:end+1], &data) != nil {
+		return
+	}
+	o.resource = textOf(data["resource"])
+	o.input = data["input"]
+	o.inText = true
 }
 
 // textOf returns a JSON string's text, or "" for any other value.

@@ -30,8 +30,8 @@ func (operations) CancelTask(ctx context.Context, req *sdk.CancelTaskRequest) (*
 	return within(ctx, func(x *exchange) (*sdk.Task, error) { return x.cancel(ctx, req.ID) })
 }
 
-func (operations) ListTasks(context.Context, *sdk.ListTasksRequest) (*sdk.ListTasksResponse, error) {
-	return nil, sdk.NewError(sdk.ErrUnsupportedOperation, "Tasks are not listed: a task is found only by its id.")
+func (operations) ListTasks(ctx context.Context, req *sdk.ListTasksRequest) (*sdk.ListTasksResponse, error) {
+	return within(ctx, func(x *exchange) (*sdk.ListTasksResponse, error) { return x.list(req) })
 }
 
 func (operations) SendStreamingMessage(context.Context, *sdk.SendMessageRequest) iter.Seq2[sdk.Event, error] {

@@ -5,7 +5,9 @@ import (
 	"cmp"
 	"crypto/rand"
 	"fmt"
+	"mime"
 	"net/http"
+	"net/url"
 	"strings"
 	"time"
 	"unicode/utf8"
@@ -17,8 +19,11 @@ import (
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
 )
 
-// locationKey holds the Location of the backend's answer, in metadata.
-const locationKey = "agent-commerce/location"
+// These metadata keys hold the Location of the backend's answer, and the name of its file.
+const (
+	locationKey = "agent-commerce/location"
+	filenameKey = "agent-commerce/filename"
+)
 
 // in returns the task in a state, with the agent's message about it.
 func (t *task) in(state sdk.TaskState, text string, metadata map[string]any) *sdk.Task {
@@ -66,10 +71,58 @@ func (x *exchange) present(t *task, out *pipeline.Outcome) *sdk.Task {
 		metadata[locationKey] = location
 	}
 	answer := t.in(state, fmt.Sprintf("%d %s", result.Status, http.StatusText(result.Status)), metadata)
+	var parts sdk.ContentParts
 	if len(result.Body) > 0 {
-		answer.Artifacts = []*sdk.Artifact{{ID: "result", Name: t.Resource, Parts: sdk.ContentParts{x.part(result)}}}
+		parts = append(parts, x.part(result))
+	}
+	if link := x.link(t, result); link != "" {
+		parts = append(parts, &sdk.Part{Content: sdk.URL(link)})
+	}
+	if parts != nil {
+		answer.Artifacts = []*sdk.Artifact{{ID: "result", Name: t.Resource, Parts: parts}}
 	}
 	return answer
+}
+
+// link returns the backend's Location as an absolute web address, or "". A relative one is read
+// as it would be by a buyer who had called the skill's route.
+func (x *exchange) link(t *task, result *pipeline.Result) string {
+	location := result.Header.Get("Location")
+	address, err := url.Parse(x.caller.BaseURL + x.routePath(t))
+	if location == "" || err != nil {
+		return ""
+	}
+	address, err = address.Parse(location)
+	if err != nil || address.Scheme != "http" && address.Scheme != "https" {
+		return ""
+	}
+	return address.String()
+}
+
+// routePath is the path at which the task's input would be sold over HTTP, or "/" if that is not known.
+func (x *exchange) routePath(t *task) string {
+	capability := x.pipeline.Capability(t.Resource)
+	if capability == nil || capability.Route.IsZero() {
+		return "/"
+	}
+	var input object
+	_ = json.Unmarshal(t.Input, &input) // without it, a route with parameters has no path
+	path, err := capability.Route.Expand(func(name string) string { return cmp.Or(textOf(input[name]), string(input[name])) })
+	if err != nil {
+		return "/"
+	}
+	return path
+}
+
+// filename returns the name in an answer's Content-Disposition without its folders, or "".
+func filename(h http.Header) string {
+	_, parameters, _ := mime.ParseMediaType(h.Get("Content-Disposition")) // a malformed one names nothing
+	name := parameters["filename"]
+	name = name[strings.LastIndexAny(name, `/\`)+1:]
+	if name == "." || name == ".." {
+		return ""
+	}
+	return name
 }
 
 func lacksConsent(problem *pipeline.Problem) bool {
@@ -105,6 +158,10 @@ func (x *exchange) part(result *pipeline.Result) *sdk.Part {
 		part.Content = sdk.Data{Value: x.data(body)}
 	case (isJSON || strings.HasPrefix(kind, "text/")) && utf8.Valid(body):
 		part.Content = sdk.Text(body)
+	}
+	part.Filename = filename(result.Header)
+	if x.legacy && part.Filename != "" { // in 0.3 only a part of bytes has a name
+		part.Metadata = map[string]any{filenameKey: part.Filename}
 	}
 	return part
 }

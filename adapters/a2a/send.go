@@ -38,6 +38,7 @@ func (x *exchange) send(ctx context.Context, message *sdk.Message) (sdk.SendMess
 
 	t := x.newTask(message.ContextID)
 	t.Resource = o.resource
+	t.X402V1 = x.readsX402V1(o)
 	req := x.request(t, o)
 	if req == nil {
 		return x.noSuchSkill(t), nil
@@ -100,6 +101,9 @@ func (x *exchange) request(t *task, o order) *pipeline.Request {
 	r.Context().Value(caddy.ReplacerCtxKey).(*caddy.Replacer).Set(backend.CapabilityPlaceholder, capability.ID)
 	if proof := o.meta[x402PayloadKey]; proof != nil {
 		o.meta[railProofKey] = proof
+	}
+	if t.X402V1 {
+		o.meta[railVersionKey] = raw("1")
 	}
 	req := &pipeline.Request{
 		Capability: capability, Channel: channel, Caller: x.caller, URL: x.caller.BaseURL + x.Path,

@@ -1,6 +1,7 @@
 package a2a
 
 import (
+	"cmp"
 	"context"
 	"errors"
 
@@ -17,7 +18,7 @@ func (x *exchange) get(ctx context.Context, id sdk.TaskID) (*sdk.Task, error) {
 		return nil, err
 	}
 	if waiting := tx == nil || tx.Unpaid() && tx.Payment.Status == journal.Refused; waiting && !t.Canceled && !t.InputLeftOut {
-		if req := x.request(t, order{input: t.Input}); req != nil && !req.Capability.Free() {
+		if req := x.request(t, t.order()); req != nil && !req.Capability.Free() {
 			req.Wire.Header = nil // reading a task never pays for it, nor runs it on a grant
 			out := x.call(req)
 			if authorizer := req.Capability.Authorizer; authorizer != nil && tx != nil {
@@ -29,6 +30,28 @@ func (x *exchange) get(ctx context.Context, id sdk.TaskID) (*sdk.Task, error) {
 	return x.standing(ctx, t, tx)
 }
 
+// A2A's bounds on a page of tasks.
+const (
+	defaultPageSize = 50
+	maxPageSize     = 100
+)
+
+// list shows no task, since a task's id is what opens its paid result and nothing says whose an anonymous
+// caller's are. An authenticated user is refused instead, who could take an empty list for proof of no purchase.
+func (x *exchange) list(req *sdk.ListTasksRequest) (*sdk.ListTasksResponse, error) {
+	switch {
+	case x.caller.User != "":
+		return nil, sdk.NewError(sdk.ErrUnsupportedOperation, "Tasks are not listed: a task is found only by its id.")
+	case req.PageSize < 0 || req.PageSize > maxPageSize:
+		return nil, sdk.NewError(sdk.ErrInvalidParams, "pageSize must be from 1 to 100.")
+	case req.HistoryLength != nil && *req.HistoryLength < 0:
+		return nil, sdk.NewError(sdk.ErrInvalidParams, "historyLength must not be negative.")
+	case req.PageToken != "":
+		return nil, sdk.NewError(sdk.ErrInvalidParams, "The pageToken is not one that this agent gave.")
+	}
+	return &sdk.ListTasksResponse{Tasks: []*sdk.Task{}, PageSize: cmp.Or(req.PageSize, defaultPageSize)}, nil
+}
+
 // standing reports a task from its transaction alone, and never challenges.
 func (x *exchange) standing(ctx context.Context, t *task, tx *journal.Transaction) (*sdk.Task, error) {
 	switch {
@@ -37,7 +60,7 @@ func (x *exchange) standing(ctx context.Context, t *task, tx *journal.Transactio
 	case tx == nil:
 		return t.in(sdk.TaskStateInputRequired, "The task has not been paid for. Send its data part again.", nil), nil
 	}
-	req := x.request(t, order{input: t.Input})
+	req := x.request(t, t.order())
 	if req == nil { // the skill is no longer offered, but what was bought is still the buyer's
 		req = &pipeline.Request{Capability: &pipeline.Capability{ID: t.Resource, Timeout: pipeline.DefaultTimeout}, Channel: channel, Caller: x.caller}
 	}

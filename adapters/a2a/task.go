@@ -44,6 +44,8 @@ type task struct {
 	InputLeftOut bool `json:"leftOut,omitzero"`
 	// Transaction is the last attempt to pay.
 	Transaction string `json:"transaction,omitzero"`
+	// X402V1 says that the client reads x402's terms in version 1.
+	X402V1 bool `json:"x402v1,omitzero"`
 	// Receipts are x402's, for the attempts before that.
 	Receipts []raw `json:"receipts,omitzero"`
 	Canceled bool  `json:"canceled,omitzero"`
@@ -64,6 +66,9 @@ func (x *exchange) newTask(contextID string) *task {
 }
 
 func (t *task) stored() bool { return t.doc.Version > 0 }
+
+// order is what the task asks for, with no payment.
+func (t *task) order() order { return order{input: t.Input, meta: object{}} }
 
 // document returns the task as it is to be written.
 func (t *task) document() *journal.Document {

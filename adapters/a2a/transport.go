@@ -38,6 +38,8 @@ type exchange struct {
 	header http.Header // the answer's
 	body   envelope
 	legacy bool
+	// activated are the extensions that the client has asked for.
+	activated []string
 	// refusal, if set, answers any operation.
 	refusal error
 	// afterwards hear whether the answer was sent.
@@ -77,16 +79,18 @@ func (a *Adapter) serve(w http.ResponseWriter, caller *pipeline.Caller) {
 	inner.Body = io.NopCloser(bytes.NewReader(body))
 	answer := &heldAnswer{header: x.header, status: http.StatusOK}
 	transport.ServeHTTP(answer, inner)
-	if !strings.Contains(r.Header.Get("Accept"), eventStream) {
-		answer.unwrapEvent()
+	if answer.header.Get("Content-Type") == eventStream {
+		x.refuseStream(answer)
 	}
 	err = answer.send(w)
 }
 
+func (x *exchange) isRPC() bool { return x.caller.Parameters["operation"] == "" }
+
 // chooseTransport goes by the version that the client names, and otherwise by its spelling.
 func (x *exchange) chooseTransport() http.Handler {
 	r, operation := x.caller.HTTP, "/"+x.caller.Parameters["operation"]
-	rpc := operation == "/"
+	rpc := x.isRPC()
 	version := r.Header.Get(sdk.SvcParamVersion)
 	if version == "" {
 		version = r.URL.Query().Get(sdk.SvcParamVersion)
@@ -123,6 +127,7 @@ func (x *exchange) acknowledgeExtensions() {
 				active = append(active, uri)
 			}
 		}
+		x.activated = append(x.activated, active...)
 		if active != nil {
 			x.header.Set(name, strings.Join(active, ", "))
 		}
@@ -144,14 +149,18 @@ func (*heldAnswer) Flush() {}
 
 const eventStream = "text/event-stream"
 
-// unwrapEvent turns that stream into plain JSON, for a client that has not asked for events.
-func (h *heldAnswer) unwrapEvent() {
-	if h.header.Get("Content-Type") != eventStream {
+// refuseStream mends the SDK's answer to a streaming request, which is a stream of one error. HTTP+JSON
+// reports an error by its status, and a JSON-RPC client that has not asked for events cannot read them.
+func (x *exchange) refuseStream(answer *heldAnswer) {
+	if x.isRPC() && strings.Contains(x.caller.HTTP.Header.Get("Accept"), eventStream) {
 		return
 	}
-	if before, _, found := bytes.Cut(h.Bytes(), []byte("data: ")); found {
-		h.Next(len(before) + len("data: "))
-		h.header.Set("Content-Type", "application/json")
+	if before, _, found := bytes.Cut(answer.Bytes(), []byte("data: ")); found {
+		answer.Next(len(before) + len("data: "))
+		answer.header.Set("Content-Type", "application/json")
+	}
+	if !x.isRPC() {
+		answer.status = http.StatusBadRequest
 	}
 }
 

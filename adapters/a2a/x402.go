@@ -9,11 +9,13 @@ import (
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
 )
 
-// x402Extensions are the two names of A2A's x402 extension.
-var x402Extensions = []string{
-	"https://github.com/google-a2a/a2a-x402/v0.1",
-	"https://github.com/google-agentic-commerce/a2a-x402/blob/main/spec/v0.2",
-}
+// The two names of A2A's x402 extension.
+const (
+	firstX402Extension  = "https://github.com/google-a2a/a2a-x402/v0.1"
+	secondX402Extension = "https://github.com/google-agentic-commerce/a2a-x402/blob/main/spec/v0.2"
+)
+
+var x402Extensions = []string{firstX402Extension, secondX402Extension}
 
 // The extension's metadata keys.
 const (
@@ -29,6 +31,7 @@ const (
 	railChallengeKey = "x402/error"
 	railProofKey     = "x402/payment"
 	railReceiptKey   = "x402/payment-response"
+	railVersionKey   = "agent-commerce/x402-version"
 	railProofHeader  = "Payment-Signature"
 )
 
@@ -40,6 +43,15 @@ const (
 	paymentCompleted = "payment-completed"
 	paymentFailed    = "payment-failed"
 )
+
+// readsX402V1 recognises a client of the extension's own library, which knows only A2A 0.3 and x402's
+// version 1. It names the extension's first version, or like the library's sample it writes only text.
+func (x *exchange) readsX402V1(o order) bool {
+	if !x.legacy || slices.Contains(x.activated, secondX402Extension) {
+		return false
+	}
+	return o.inText || slices.Contains(x.activated, firstX402Extension)
+}
 
 // translateX402 moves the x402 rail's metadata to the extension's keys, and adds its status.
 func (x *exchange) translateX402(t *task, metadata map[string]any, out *pipeline.Outcome) {

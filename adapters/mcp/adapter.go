@@ -192,7 +192,7 @@ func (a *Adapter) serve(w http.ResponseWriter, caller *pipeline.Caller) {
 	r := caller.HTTP
 	switch {
 	case r.Method == http.MethodPost:
-		a.serveMessage(w, caller)
+		a.serveMessage(forClient(w, r.Header), caller)
 	case a.Gate != nil && (r.Method == http.MethodGet || r.Method == http.MethodDelete):
 		a.serveGate(w, caller, new(message))
 	default:

@@ -186,6 +186,7 @@ func (g *Gate) freeHeader(caller *pipeline.Caller) http.Header {
 func (g *Gate) request(caller *pipeline.Caller, header http.Header, body raw) *pipeline.BackendRequest {
 	if body != nil {
 		header["Content-Type"] = []string{pipeline.JSONBody}
+		header["Accept"] = []string{acceptBoth} // servers refuse a client that sends less
 	}
 	return &pipeline.BackendRequest{Caller: caller, Capability: otherTools, Method: http.MethodPost, Path: g.path, Header: header, Body: body}
 }

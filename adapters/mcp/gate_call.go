@@ -29,6 +29,7 @@ func (a *Adapter) callGated(w http.ResponseWriter, caller *pipeline.Caller, m *m
 	}
 	caller.HTTP = caller.HTTP.WithContext(context.WithValue(caller.HTTP.Context(), messageKey{}, m))
 	c := a.newCall(w, caller, m, capability, a.Gate.purchase(m))
+	c.req.BookedAs = a.Gate.bookedAs(m.tool)
 	if capability.Free() {
 		c.req.Stream = func(out *pipeline.Outcome) http.ResponseWriter {
 			maps.Copy(w.Header(), out.Result.Header)

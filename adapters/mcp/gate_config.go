@@ -179,6 +179,16 @@ func (g *Gate) bind(p *pipeline.Pipeline, publicPath string) error {
 	return p.Register(g.other)
 }
 
+// bookedAs is the id under which a tool without an entry appears in the books: the one that an entry
+// would give it. It is empty for a tool that has an entry, or whose id would be another capability's.
+func (g *Gate) bookedAs(tool string) string {
+	id := capabilityID(tool)
+	if g.pipeline.Capability(id) != nil {
+		return ""
+	}
+	return id
+}
+
 var notInID = regexp.MustCompile(`^[^A-Za-z]|[^A-Za-z0-9_.-]`)
 
 // capabilityID is the tool's name if that can be an id, and otherwise as near as stays unique.

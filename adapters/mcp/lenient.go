@@ -68,3 +68,52 @@ func (c *faultCatcher) Write(data []byte) (int, error) {
 }
 
 func (c *faultCatcher) Unwrap() http.ResponseWriter { return c.ResponseWriter }
+
+// forClient returns a writer that answers in JSON if the client cannot read events, which a gated server may send.
+func forClient(w http.ResponseWriter, request http.Header) http.ResponseWriter {
+	accept := strings.Join(request["Accept"], ",")
+	if strings.Contains(accept, eventStream) || strings.Contains(accept, "*/*") {
+		return w
+	}
+	return &responseOnly{ResponseWriter: w}
+}
+
+// responseOnly turns a stream of events into the one response among them. It passes any other answer on.
+type responseOnly struct {
+	http.ResponseWriter
+	// events is nil unless the answer is a stream.
+	events   *eventReader
+	answered bool
+	err      error
+}
+
+func (r *responseOnly) WriteHeader(status int) {
+	if mediaType(r.Header()) == eventStream {
+		r.Header().Set("Content-Type", pipeline.JSONBody)
+		r.Header().Del("Content-Length")
+		r.events = &eventReader{handle: r.writeIfResponse}
+	}
+	r.ResponseWriter.WriteHeader(status)
+}
+
+func (r *responseOnly) writeIfResponse(data []byte) {
+	event, err := parseObject(data)
+	if err != nil || event.has("method") || r.answered {
+		return
+	}
+	r.answered = true
+	_, r.err = r.ResponseWriter.Write(data)
+}
+
+func (r *responseOnly) Write(data []byte) (int, error) {
+	if r.events == nil {
+		return r.ResponseWriter.Write(data)
+	}
+	r.events.read(data)
+	if r.events.held() > pipeline.MaxHeldResult {
+		return 0, errTooLarge
+	}
+	return len(data), r.err
+}
+
+func (r *responseOnly) Unwrap() http.ResponseWriter { return r.ResponseWriter }

@@ -71,6 +71,9 @@ func (o *offer) Challenge(req *pipeline.Request, c pipeline.Challenge, to *pipel
 		required.Extensions[bazaarExtension] = listing
 		document = encode(required)
 	}
+	if string(req.Wire.Meta[versionKey]) == "1" {
+		document = required.documentV1(o.options())
+	}
 	to.SetMeta(ChallengeKey, []byte(document))
 	to.Body = append(to.Body, required.members()...)
 }
@@ -126,6 +129,15 @@ func (r *paymentRequired) membersV1(options []mechanism.X402Option) []pipeline.M
 		return []pipeline.Member{member("x402Version", r.Version), member("error", r.Error), member("accepts", r.Accepts)}
 	}
 	return []pipeline.Member{member("x402Version", 1), member("error", r.Error), member("accepts", accepts)}
+}
+
+// documentV1 is the same terms as a document of their own.
+func (r *paymentRequired) documentV1(options []mechanism.X402Option) jsontext.Value {
+	document := map[string]jsontext.Value{}
+	for _, m := range r.membersV1(options) {
+		document[m.Name] = jsontext.Value(m.Value)
+	}
+	return encode(document)
 }
 
 func member(name string, value any) pipeline.Member {

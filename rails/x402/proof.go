@@ -1,6 +1,7 @@
 package x402
 
 import (
+	"bytes"
 	"context"
 	"encoding/base64"
 	"errors"
@@ -60,27 +61,39 @@ func (r *Rail) Decode(req *pipeline.Request) (pipeline.Proof, error) {
 var errSeveralPayments = errors.New("the request has several x402 payments; send one")
 
 // read decodes the payment from headers, which are base64, or from metadata, which may also be an object.
+// Some clients send one payment in several of these places.
 func (e *envelope) read(texts []string, meta jsontext.Value) error {
 	const what = "the x402 payment"
+	if len(texts) == 0 && meta.Kind() != '"' {
+		return wire.Unmarshal(what, meta, e)
+	}
 	if meta.Kind() == '"' {
 		var text string
 		if err := json.Unmarshal(meta, &text); err != nil {
 			return errors.New(what + " is not base64")
 		}
 		texts = append(texts, text)
-	} else if len(meta) > 0 {
-		if len(texts) > 0 {
-			return errSeveralPayments
-		}
-		return wire.Unmarshal(what, meta, e)
+	} else if len(meta) > 0 && !isEncodingOf(texts[0], meta) {
+		return errSeveralPayments
 	}
-	// Some clients send one payment under both versions' headers.
 	for _, other := range texts[1:] {
 		if other != texts[0] {
 			return errSeveralPayments
 		}
 	}
 	return wire.Decode(what, texts[0], base64.RawStdEncoding, e)
+}
+
+// isEncodingOf reports whether a header holds the same JSON as an object, however each is spelled.
+func isEncodingOf(header string, object jsontext.Value) bool {
+	var inHeader, inMeta jsontext.Value
+	if wire.Decode("", header, base64.RawStdEncoding, &inHeader) != nil || wire.Unmarshal("", object, &inMeta) != nil {
+		return false
+	}
+	if inHeader.Canonicalize() != nil || inMeta.Canonicalize() != nil {
+		return false
+	}
+	return bytes.Equal(inHeader, inMeta)
 }
 
 func newProof(sent *envelope, decoded mechanism.X402Proof, mechanismIndex int) (pipeline.Proof, error) {

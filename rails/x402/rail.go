@@ -39,6 +39,8 @@ const (
 	ChallengeKey = "x402/error"
 	ProofKey     = "x402/payment"
 	ReceiptKey   = "x402/payment-response"
+	// versionKey, with the value 1, asks for the terms in version 1.
+	versionKey = "agent-commerce/x402-version"
 )
 
 // Rail takes x402 payments.

@@ -85,7 +85,11 @@ func countMoney(report *pipeline.Report) {
 		return
 	}
 	price := tx.Payment.Price
-	total.WithLabelValues(tx.Site, string(tx.Mode), tx.Capability, tx.Channel, tx.Payment.Rail, price.Currency).Add(float64(price.Amount) / float64(money.Unit))
+	capability := tx.Capability
+	if report.Request != nil && report.Request.BookedAs != "" {
+		capability = report.Request.Capability.ID
+	}
+	total.WithLabelValues(tx.Site, string(tx.Mode), capability, tx.Channel, tx.Payment.Rail, price.Currency).Add(float64(price.Amount) / float64(money.Unit))
 }
 
 const scrapeTimeout = 3 * time.Second
