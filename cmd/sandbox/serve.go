@@ -9,13 +9,15 @@ import (
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/chain"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/facilitator"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/sampleapi"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/stripe"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/token"
 )
 
 func serveCommand(port *int) *cobra.Command {
-	return &cobra.Command{
+	var provider, plan string
+	cmd := &cobra.Command{
 		Use:   "serve",
 		Short: "Run only the test world, for a Caddyfile of your own",
 		Args:  cobra.NoArgs,
@@ -26,11 +28,42 @@ func serveCommand(port *int) *cobra.Command {
 			}
 			defer stop()
 			describe(cmd.OutOrStdout(), world)
+			if err := pose(cmd.OutOrStdout(), world, provider, plan); err != nil {
+				return err
+			}
 			cmd.Println("\nPress Ctrl-C to stop.")
 			<-cmd.Context().Done()
 			return nil
 		},
 	}
+	cmd.Flags().StringVar(&provider, "facilitator", "", "refuse what this facilitator refuses: coinbase or payai")
+	cmd.Flags().StringVar(&plan, "rpc", "", "keep to this provider's free plan: quicknode or alchemy")
+	return cmd
+}
+
+// pose makes the world's services stand in for real ones. An empty name leaves a service as it is.
+func pose(out io.Writer, world *sandbox.World, provider, plan string) error {
+	switch provider {
+	case "":
+	case "coinbase":
+		world.Facilitator.PoseAs(&facilitator.Coinbase{FreeSettlements: 1000})
+		row(out, "API key", "cdp %s %s", facilitator.KeyID, facilitator.CoinbaseSecret())
+	case "payai":
+		world.Facilitator.PoseAs(&facilitator.PayAI{FreeSettlements: 10_000})
+		row(out, "API key", "payai %s %s", facilitator.KeyID, facilitator.PayAISecret())
+	default:
+		return fmt.Errorf("--facilitator is coinbase or payai, not %q", provider)
+	}
+	switch plan {
+	case "":
+	case "quicknode":
+		world.RPC.PoseAs(chain.QuickNodeFree)
+	case "alchemy":
+		world.RPC.PoseAs(chain.AlchemyFree)
+	default:
+		return fmt.Errorf("--rpc is quicknode or alchemy, not %q", plan)
+	}
+	return nil
 }
 
 func portsAfter(gateway int) sandbox.Ports {

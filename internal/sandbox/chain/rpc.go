@@ -28,6 +28,7 @@ type RPC struct {
 	chain       *Chain
 	finalityLag atomic.Uint64
 	maxLogRange atomic.Uint64
+	plan        atomic.Pointer[subscription]
 	limiter     atomic.Pointer[rate.Limiter]
 }
 
@@ -86,6 +87,14 @@ func (e *RPC) serve(w http.ResponseWriter, r *http.Request) {
 	}
 	var body json.RawMessage
 	_ = json.NewDecoder(r.Body).Decode(&body) // answer reports what is unreadable
+	if plan := e.plan.Load(); plan != nil {
+		var call rpcCall
+		_ = json.Unmarshal(body, &call) // a batch counts as one call
+		if refusal, status := plan.refuse(call, e.chain.Head()); refusal != nil {
+			loopback.WriteJSON(w, status, rpcAnswer{Version: "2.0", ID: call.ID, Error: refusal})
+			return
+		}
+	}
 	var batch []json.RawMessage
 	if json.Unmarshal(body, &batch) != nil {
 		loopback.WriteJSON(w, http.StatusOK, e.answer(r.Context(), body))
@@ -114,7 +123,7 @@ func (e *RPC) answer(ctx context.Context, body []byte) rpcAnswer {
 		answer.Result, answer.Error = e.faucet(call)
 	case namespace != "eth" && namespace != "net" && namespace != "web3":
 		answer.Error = &rpcError{Code: codeNoMethod, Message: "the method " + call.Method + " does not exist"}
-	case call.Method == "eth_getLogs" && e.tooWide(call, head):
+	case call.Method == "eth_getLogs" && isTooWide(call, head, e.maxLogRange.Load()):
 		answer.Error = &rpcError{Code: codeLimit, Message: fmt.Sprintf("query exceeds max block range %d", e.maxLogRange.Load())}
 	default:
 		answer.Result, answer.Error = e.forward(ctx, call)
@@ -122,8 +131,7 @@ func (e *RPC) answer(ctx context.Context, body []byte) rpcAnswer {
 	return answer
 }
 
-func (e *RPC) tooWide(call rpcCall, head uint64) bool {
-	limit := e.maxLogRange.Load()
+func isTooWide(call rpcCall, head, limit uint64) bool {
 	filter := struct{ FromBlock, ToBlock rpc.BlockNumber }{rpc.LatestBlockNumber, rpc.LatestBlockNumber}
 	if limit == 0 || len(call.Params) == 0 || json.Unmarshal(call.Params[0], &filter) != nil {
 		return false

@@ -21,9 +21,10 @@ type Facilitator struct {
 	// Each endpoint counts and keeps its requests, and takes faults.
 	Supported, Verify, Settle fault.Point
 
-	chain   *chain.Chain
-	bearer  atomic.Pointer[string]
-	pending sync.Map // token.Authorization → *chain.Tx, for those reported as pending
+	chain    *chain.Chain
+	bearer   atomic.Pointer[string]
+	provider atomic.Pointer[Provider]
+	pending  sync.Map // token.Authorization → *chain.Tx, for those reported as pending
 }
 
 // Start serves a facilitator on a port, or on a free one if that is 0.
@@ -44,6 +45,10 @@ func (f *Facilitator) authenticated(next http.HandlerFunc) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		if secret := f.bearer.Load(); secret != nil && r.Header.Get("Authorization") != "Bearer "+*secret {
 			http.Error(w, "Unauthorized", http.StatusUnauthorized)
+			return
+		}
+		if provider := f.provider.Load(); provider != nil {
+			(*provider).serve(w, r, next)
 			return
 		}
 		next(w, r)

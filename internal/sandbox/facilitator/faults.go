@@ -16,11 +16,7 @@ import (
 func Refuse(reason string) fault.Fault {
 	return func(w http.ResponseWriter, r *http.Request, _ http.HandlerFunc) {
 		p, _ := readPayment(r) // refused whatever it says
-		if r.URL.Path == "/verify" {
-			loopback.WriteJSON(w, http.StatusOK, verdict{Reason: reason, Payer: p.payer()})
-			return
-		}
-		loopback.WriteJSON(w, http.StatusOK, p.settlement("", reason))
+		p.reject(w, r, http.StatusOK, reason)
 	}
 }
 

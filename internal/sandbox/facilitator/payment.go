@@ -23,6 +23,9 @@ type payment struct {
 		Accepted kind         `json:"accepted"` // version 2
 		kind                  // version 1
 		Signed   token.Signed `json:"payload"`
+		Resource struct {
+			Description string `json:"description"`
+		} `json:"resource"`
 	} `json:"paymentPayload"`
 	Terms struct {
 		kind
@@ -30,6 +33,7 @@ type payment struct {
 		AmountV1 string         `json:"maxAmountRequired"` // version 1
 		Asset    common.Address `json:"asset"`
 		PayTo    common.Address `json:"payTo"`
+		Timeout  int64          `json:"maxTimeoutSeconds"`
 		Extra    struct {
 			Name    string `json:"name"`
 			Version string `json:"version"`

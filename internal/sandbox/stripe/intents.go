@@ -14,8 +14,6 @@ type PaymentIntent struct {
 	card string
 }
 
-var minimums = map[string]int64{"usd": 50, "eur": 50, "gbp": 30, "jpy": 50}
-
 // Charges returns the PaymentIntents that succeeded, oldest first.
 func (s *Stripe) Charges() []PaymentIntent {
 	s.mu.Lock()
@@ -47,17 +45,12 @@ func (s *Stripe) createIntent(r *http.Request) (any, *failure) {
 		param = "shared_payment_granted_token"
 	}
 	token, unknown := s.token(r.Form.Get(param))
+	malformed := s.checkIntentParameters(r)
 	switch {
 	case amount <= 0 || currency == "" || r.Form.Get("confirm") != "true" || !r.Form.Has(param):
 		return nil, invalid("parameter_missing", "", "The stand-in needs amount, currency, confirm=true and a shared payment token.")
-	case r.Form.Has("payment_method_types[]") || r.Form.Has("payment_method_types[0]"):
-		return nil, invalid("parameter_unknown", "payment_method_types", "Received unknown parameter: payment_method_types")
-	case r.Form.Get("error_on_requires_action") == "true":
-		// Automatic payment methods are on unless payment_method_types is given, and exclude this parameter:
-		// https://docs.stripe.com/changelog/2023-08-16/automatic-payment-methods
-		return nil, invalid("", "error_on_requires_action", "error_on_requires_action cannot be used with automatic_payment_methods.")
-	case amount < minimums[currency]:
-		return nil, invalid("amount_too_small", "amount", "The amount is below the minimum for its currency.")
+	case malformed != nil:
+		return nil, malformed
 	case unknown != nil:
 		return nil, invalid(unknown.Code, param, unknown.Message)
 	}

@@ -28,16 +28,17 @@ type Stripe struct {
 	// and Read is every GET. Each counts and keeps its requests, and takes faults.
 	Charge, Cancel, Refund, Read fault.Point
 
-	mu      sync.Mutex
-	tokens  map[string]*grantedToken
-	intents []*PaymentIntent
-	refunds []*Refund
-	answers map[string]answer // by idempotency key
+	mu             sync.Mutex
+	payoutCurrency string
+	tokens         map[string]*grantedToken
+	intents        []*PaymentIntent
+	refunds        []*Refund
+	answers        map[string]answer // by idempotency key
 }
 
 // Start serves a stand-in on a port, or on a free one if that is 0.
 func Start(port int) (_ *Stripe, err error) {
-	s := &Stripe{tokens: map[string]*grantedToken{}, answers: map[string]answer{}}
+	s := &Stripe{payoutCurrency: "usd", tokens: map[string]*grantedToken{}, answers: map[string]answer{}}
 	mux := http.NewServeMux()
 	mux.Handle("POST /v1/payment_intents", s.Charge.Wrap(s.serve(s.createIntent)))
 	mux.Handle("POST /v1/payment_intents/{id}/cancel", s.Cancel.Wrap(s.serve(s.cancelIntent)))
@@ -50,7 +51,7 @@ func Start(port int) (_ *Stripe, err error) {
 		mux.Handle("POST "+path, s.serve(act))
 	}
 	for path, read := range map[string]endpoint{
-		"/v1/account":                            account,
+		"/v1/account":                            s.account,
 		"/v1/balance":                            s.balance,
 		"/v1/payment_intents":                    s.listIntents,
 		"/v1/payment_intents/{id}":               s.getIntent,
@@ -166,8 +167,12 @@ func metadata(r *http.Request) map[string]string {
 	return found
 }
 
-func account(*http.Request) (any, *failure) {
-	return json.RawMessage(`{"id":"acct_sandbox","object":"account","charges_enabled":true,"country":"US","default_currency":"usd"}`), nil
+func (s *Stripe) account(*http.Request) (any, *failure) {
+	return struct {
+		ID       string `json:"id"`
+		Object   string `json:"object"`
+		Currency string `json:"default_currency"`
+	}{ID: "acct_sandbox", Object: "account", Currency: s.payoutCurrency}, nil
 }
 
 func (s *Stripe) balance(*http.Request) (any, *failure) {
