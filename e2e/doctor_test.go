@@ -80,7 +80,7 @@ func TestDoctorPassesAWorkingSiteAndTouchesNothing(t *testing.T) {
 	}
 	operatorExpect(t, bed.Command("doctor", "--url", bed.URL+"/"), 0, "127.0.0.1 (test money)", "pass  gateway")
 	bed.ExpectTotals(0, 0)
-	if ids := operatorList(t, bed.Caddy); ids != nil || bed.Facilitator.Settle.Count() != 0 {
+	if ids := operatorList(t, bed.Caddy); ids != nil || strings.Contains(string(bed.Facilitator.Settle.Last().Body), "paymentPayload") {
 		t.Errorf("it began transactions: %q", ids)
 	}
 }

@@ -269,6 +269,7 @@ func TestRailsEachCheckFailsWhenItsThingIsBroken(t *testing.T) {
 		{checks: []string{"facilitator credentials"}, point: &c.Facilitator.Verify, fault: fault.Status(http.StatusForbidden)},
 		{checks: []string{"rpc chain id"}, point: &c.RPC.Point, fault: railsRPCAnswering("eth_chainId", `"result":"0x2105"`)},
 		{checks: []string{"rpc finality"}, point: &c.RPC.Point, fault: railsRPCAnswering("finalized", `"result":null`)},
+		{checks: []string{"rpc logs"}, point: &c.RPC.Point, fault: railsRPCAnswering("eth_getLogs", `"error":{"code":-32601}`)},
 		{checks: []string{"clock"}, point: &c.RPC.Point, fault: railsRPCAnswering("latest", fmt.Sprintf(`"result":{"number":"%#x","timestamp":"0x1"}`, c.Chain.Head()))},
 		{checks: []string{"token decimals"}, point: &c.RPC.Point, fault: railsRPCAnswering("0x313ce567", `"result":"`+common.Hash{31: 18}.Hex()+`"`)},
 		{checks: []string{"token EIP-712 domain"}, network: asset(token.Address, 6, "USD Coin")},

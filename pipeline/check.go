@@ -2,7 +2,10 @@ package pipeline
 
 import (
 	"context"
+	"iter"
 	"net/http"
+
+	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
 )
 
 // Checker is a guest that contributes to the doctor command.
@@ -37,6 +40,24 @@ func Checked(name, detail string, err error, remedy string) Check {
 		return Check{Name: name, Result: Fail, Detail: err.Error(), Remedy: remedy}
 	}
 	return Check{Name: name, Result: Pass, Detail: detail}
+}
+
+// TestPayer is an Offer that can pay itself with test money, for "doctor --buy". It is never asked on a live site.
+type TestPayer interface {
+	// TestPayments makes and verifies a payment for each way in which the offer can be paid.
+	TestPayments(ctx context.Context, req *Request) iter.Seq[TestPayment]
+}
+
+// TestPayment is a payment that a TestPayer has made and verified, or has failed to.
+type TestPayment struct {
+	// Name tells it from the offer's others, such as by its network.
+	Name    string
+	Payment journal.Payment
+	// Settle is as Proof.Settle.
+	Settle func(context.Context, *journal.Transaction) Settlement
+	// Err is why there is nothing to settle. Remedy is shown with it, unless it is ErrUnavailable.
+	Err    error
+	Remedy string
 }
 
 // ProbeHeader marks the doctor's requests. The gateway answers one that it

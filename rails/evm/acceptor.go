@@ -57,8 +57,16 @@ func (a *Acceptor) Currencies() []string {
 
 // CanCharge implements part of mechanism.Mechanism.
 func (a *Acceptor) CanCharge(price money.Price) error {
-	_, err := a.Charges([]money.Price{price})
-	return err
+	charges, err := a.Charges([]money.Price{price})
+	if err != nil || len(charges) > 0 {
+		return err
+	}
+	for _, network := range a.Networks {
+		if err := network.Facilitator.CanSettle(price); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // Charge is one price on one network.
@@ -74,7 +82,7 @@ func (a *Acceptor) Charges(prices []money.Price) ([]Charge, error) {
 	var charges []Charge
 	for _, price := range prices {
 		for _, network := range a.Networks {
-			if network.Token.Currency != price.Currency {
+			if network.Token.Currency != price.Currency || network.Facilitator.CanSettle(price) != nil {
 				continue
 			}
 			units, err := price.Amount.Units(network.Token.Decimals)

@@ -30,7 +30,7 @@ func (a *Acceptor) CheckNetworks(ctx context.Context, scheme string, checkToken 
 }
 
 func (n *Network) checkFacilitator(ctx context.Context, scheme string) []pipeline.Check {
-	const credentialsRemedy = "check the bearer token or cdp key in the facilitator's block, and the account behind it"
+	const credentialsRemedy = "check the bearer, cdp or payai setting in the facilitator's block, and the account behind it"
 	host := n.Facilitator.Host()
 	kinds, err := n.Facilitator.Supported(ctx)
 	if errors.Is(err, facilitator.ErrCredentials) {
@@ -79,8 +79,17 @@ func (n *Network) checkNode(ctx context.Context, checkToken TokenCheck) []pipeli
 			n.checkDecimals(ctx, head),
 			"correct the asset's address or decimals"),
 		checkToken(ctx, n, head),
+		n.checkLogs(ctx, head),
 		clock,
 	}
+}
+
+// checkLogs makes the query by which a payment is found when its transaction is not known.
+func (n *Network) checkLogs(ctx context.Context, head Block) pipeline.Check {
+	topics := [][]common.Hash{{TransferEvent}, {Word(n.PayTo)}, {Word(n.PayTo)}}
+	span, err := n.Node.probeLogs(ctx, n.Token.Address, topics, head)
+	return pipeline.Checked("rpc logs", fmt.Sprintf("the node searches %d blocks in one query", span), err,
+		"use a node or a plan that allows eth_getLogs; without it a payment whose answer was lost cannot be found")
 }
 
 func (n *Network) checkDecimals(ctx context.Context, head Block) error {

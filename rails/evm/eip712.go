@@ -30,19 +30,24 @@ func (n *Network) TokenDomain() common.Hash {
 		Keccak(n.Token.Name), Keccak(n.Token.Version), chainID, Word(n.Token.Address))
 }
 
+// recoveryIDBase is what wallets add to a signature's recovery id, which the library has as 0 or 1.
+const recoveryIDBase = 27
+
+// signedDigest is what an account signs for an EIP-712 message.
+func signedDigest(domain, message common.Hash) []byte {
+	return crypto.Keccak256([]byte("\x19\x01"), domain[:], message[:])
+}
+
 // IsBy reports whether the account's own key signed the EIP-712 message. That is never so for a
 // smart wallet, whose signature only the chain can check.
 func (s Signature) IsBy(account common.Address, domain, message common.Hash) bool {
 	if len(s) != crypto.SignatureLength {
 		return false
 	}
-	// Wallets write the recovery id as 27 or 28, and the library takes 0 or 1.
-	const recoveryIDBase = 27
 	signature := slices.Clone(s)
 	if signature[crypto.RecoveryIDOffset] >= recoveryIDBase {
 		signature[crypto.RecoveryIDOffset] -= recoveryIDBase
 	}
-	digest := crypto.Keccak256([]byte("\x19\x01"), domain[:], message[:])
-	key, err := crypto.SigToPub(digest, signature)
+	key, err := crypto.SigToPub(signedDigest(domain, message), signature)
 	return err == nil && crypto.PubkeyToAddress(*key) == account
 }

@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/ethereum/go-ethereum/common"
-	"github.com/ethereum/go-ethereum/common/hexutil"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
@@ -53,17 +52,6 @@ func (a *Acceptor) Inquire(ctx context.Context, tx *journal.Transaction) (*Inqui
 
 func (a *Acceptor) noRPC(network string) error {
 	return fmt.Errorf("%w: rail %s has no rpc for %s", pipeline.ErrNoEvidence, a.rail, network)
-}
-
-// Search returns a contract's first event with the given topics from the time in which the payment
-// could be made, or nil. Each element of topics lists the values that are accepted in its position.
-func (q *Inquiry) Search(ctx context.Context, contract common.Address, topics [][]common.Hash) (*Event, error) {
-	start, err := q.Node.blockBefore(ctx, q.Tx.CreatedAt.Add(-clockSlack), q.Head)
-	if err != nil {
-		return nil, err
-	}
-	filter := logFilter{Address: contract, Topics: topics, From: hexutil.Uint64(start), To: q.Head.Number}
-	return q.Node.firstLog(ctx, filter, q.Tx.Payment.PayableUntil)
 }
 
 // Confirmed returns nil if a transaction has enough confirmations to count as evidence.

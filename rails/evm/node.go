@@ -16,17 +16,17 @@ import (
 	"github.com/ethereum/go-ethereum/common/hexutil"
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
-	"golang.org/x/time/rate"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/web/outbound"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/web/pace"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
 )
 
 const (
 	defaultRPCRate = 20
 	rpcTimeout     = 15 * time.Second
-	// widestLogSpan is the most blocks in one eth_getLogs, until the node asks for fewer.
-	widestLogSpan = 2000
-	longestPause  = time.Minute
+	// maxAttempts is how often a request is sent to a node that answers that we are too fast.
+	maxAttempts = 4
 )
 
 // The tags by which a block can be asked for.
@@ -35,23 +35,21 @@ const (
 	Finalized = "finalized"
 )
 
-var errThrottled = errors.New("the node is limiting our requests; lower rpc_rate if this goes on")
-
 // Node reads from a chain over JSON-RPC. It can send no transaction.
 type Node struct {
 	url     *url.URL
 	chainID uint64
-	limiter *rate.Limiter
+	pacer   *pace.Pacer
 
-	confirmed   atomic.Bool   // the node has shown that it serves chainID
-	logSpan     atomic.Uint64 // the widest range of blocks that it is thought to accept
-	pausedUntil atomic.Int64  // Unix nanoseconds
+	// confirmed says that the node has shown that it serves chainID.
+	confirmed atomic.Bool
+	// logStep is the index in logSpans of the widest range that the node is thought to accept.
+	logStep   atomic.Int32
+	bookmarks bookmarks
 }
 
 func newNode(u *url.URL, chainID uint64, perSecond int) *Node {
-	n := &Node{url: u, chainID: chainID, limiter: rate.NewLimiter(rate.Limit(perSecond), perSecond)}
-	n.logSpan.Store(widestLogSpan)
-	return n
+	return &Node{url: u, chainID: chainID, pacer: pace.New(perSecond)}
 }
 
 // Block is the part of a block that evidence needs.
@@ -87,13 +85,6 @@ func (r *Receipt) EventsOf(contract common.Address) []Event {
 	return slices.DeleteFunc(slices.Clone(r.Logs), func(e Event) bool { return e.Address != contract })
 }
 
-type logFilter struct {
-	Address common.Address  `json:"address"`
-	Topics  [][]common.Hash `json:"topics"`
-	From    hexutil.Uint64  `json:"fromBlock"`
-	To      hexutil.Uint64  `json:"toBlock"`
-}
-
 // rpcError is a node's refusal. Its message is left out, because providers quote the API key there.
 type rpcError struct {
 	Code    int    `json:"code"`
@@ -102,9 +93,15 @@ type rpcError struct {
 
 func (e *rpcError) Error() string { return fmt.Sprintf("the node answered with error %d", e.Code) }
 
+// codeQuickNodeRate is QuickNode's code for "15/second request limit reached". Alchemy's is 429.
+const codeQuickNodeRate = -32007
+
 func (e *rpcError) throttled() bool {
+	if e.Code == http.StatusTooManyRequests || e.Code == codeQuickNodeRate {
+		return true
+	}
 	message := strings.ToLower(e.Message)
-	return e.Code == http.StatusTooManyRequests || strings.Contains(message, "rate limit") || strings.Contains(message, "too many requests")
+	return strings.Contains(message, "rate limit") || strings.Contains(message, "too many requests")
 }
 
 func (n *Node) call(ctx context.Context, result any, method string, params ...any) error {
@@ -118,13 +115,21 @@ func (n *Node) call(ctx context.Context, result any, method string, params ...an
 	return nil
 }
 
+// exchange sends a request at the node's pace, and again if the node finds that too fast.
 func (n *Node) exchange(ctx context.Context, method string, params []any) (jsontext.Value, error) {
-	if time.Now().UnixNano() < n.pausedUntil.Load() {
-		return nil, errThrottled
+	for range maxAttempts {
+		if err := n.pacer.Wait(ctx, pipeline.BuyerWaits(ctx)); err != nil {
+			return nil, err
+		}
+		result, err := n.send(ctx, method, params)
+		if !errors.Is(err, pace.ErrThrottled) {
+			return result, err
+		}
 	}
-	if err := n.limiter.Wait(ctx); err != nil {
-		return nil, err
-	}
+	return nil, pace.ErrThrottled
+}
+
+func (n *Node) send(ctx context.Context, method string, params []any) (jsontext.Value, error) {
 	body, err := json.Marshal(struct {
 		Version string `json:"jsonrpc"`
 		ID      int    `json:"id"`
@@ -150,14 +155,14 @@ func (n *Node) exchange(ctx context.Context, method string, params []any) (jsont
 	switch {
 	case answer.Status == http.StatusTooManyRequests || reply.Error != nil && reply.Error.throttled():
 		seconds, _ := strconv.ParseInt(answer.RetryAfter, 10, 32)
-		pause := min(time.Duration(max(seconds, 1))*time.Second, longestPause)
-		n.pausedUntil.Store(time.Now().Add(pause).UnixNano())
-		return nil, errThrottled
+		n.pacer.Throttled(time.Duration(seconds) * time.Second)
+		return nil, pace.ErrThrottled
 	case reply.Error != nil:
 		return nil, reply.Error
 	case err != nil || answer.Status != http.StatusOK || reply.Result == nil:
 		return nil, fmt.Errorf("HTTP %d without a result", answer.Status)
 	}
+	n.pacer.Accepted()
 	return reply.Result, nil
 }
 
@@ -222,58 +227,4 @@ func (n *Node) Read(ctx context.Context, contract common.Address, at, signature 
 		err = fmt.Errorf("no contract at %s answers %s", contract, signature)
 	}
 	return common.BytesToHash(word), err
-}
-
-// blockBefore returns a block older than the moment, by few enough blocks that searching
-// them is cheap even on a node that allows ten to a query.
-func (n *Node) blockBefore(ctx context.Context, moment time.Time, head Block) (uint64, error) {
-	const precision = 64
-	target := hexutil.Uint64(max(moment.Unix(), 0))
-	low, high := uint64(0), uint64(head.Number)
-	// Most inquiries are about the last minutes, so step back from the head before bisecting.
-	for step := uint64(256); high-low > precision; step = min(step*8, high) {
-		probe := high - min(step, (high-low+1)/2)
-		found, err := n.Block(ctx, hexutil.EncodeUint64(probe))
-		if err != nil {
-			return 0, err
-		}
-		if found.Time < target {
-			low = probe
-		} else {
-			high = probe
-		}
-	}
-	return low, nil
-}
-
-// firstLog searches forward from filter.From to filter.To, in ranges that the node accepts, and
-// gives up at the first range that starts after the deadline. It returns nil when it finds nothing.
-func (n *Node) firstLog(ctx context.Context, filter logFilter, deadline time.Time) (*Event, error) {
-	// Trying twice the last span lets it recover from a refusal that had another cause.
-	last, span := filter.To, min(2*n.logSpan.Load(), widestLogSpan)
-	for filter.From <= last {
-		filter.To = min(filter.From+hexutil.Uint64(span)-1, last)
-		var logs []Event
-		err := n.call(ctx, &logs, "eth_getLogs", filter)
-		// Providers agree on neither a code nor a wording for "too wide", so any refusal halves the range.
-		if width := uint64(filter.To-filter.From) + 1; errors.As(err, new(*rpcError)) && width > 1 {
-			span = width / 2
-			continue
-		}
-		if err != nil {
-			return nil, err
-		}
-		n.logSpan.Store(span)
-		for _, found := range logs {
-			if !found.Removed {
-				return &found, nil
-			}
-		}
-		searched, err := n.Block(ctx, filter.To.String())
-		if err != nil || int64(searched.Time) > deadline.Unix() {
-			return nil, err
-		}
-		filter.From = filter.To + 1
-	}
-	return nil, nil
 }

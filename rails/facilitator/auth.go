@@ -16,6 +16,7 @@ import (
 
 	"github.com/go-jose/go-jose/v4"
 	"github.com/go-jose/go-jose/v4/jwt"
+	"github.com/google/uuid"
 )
 
 // Auth returns the bearer token for one request.
@@ -26,7 +27,8 @@ func Bearer(token string) Auth {
 	return func(string, *url.URL) (string, error) { return token, nil }
 }
 
-const cdpTokenLifetime = 2 * time.Minute
+// tokenLifetime is what both Coinbase and PayAI recommend.
+const tokenLifetime = 2 * time.Minute
 
 // CDP signs a short-lived token for each request, as Coinbase's facilitator requires. secret is
 // an Ed25519 key in base64 or a P-256 key in PEM, as Coinbase issues them.
@@ -48,7 +50,7 @@ func CDP(keyID, secret string) (Auth, error) {
 				Issuer:    "cdp",
 				IssuedAt:  jwt.NewNumericDate(now),
 				NotBefore: jwt.NewNumericDate(now),
-				Expiry:    jwt.NewNumericDate(now.Add(cdpTokenLifetime)),
+				Expiry:    jwt.NewNumericDate(now.Add(tokenLifetime)),
 			},
 			URIs: []string{method + " " + endpoint.Host + endpoint.Path},
 		}).Serialize()
@@ -84,4 +86,38 @@ func parseCDPSecret(secret string) (jose.SigningKey, error) {
 		return jose.SigningKey{Algorithm: jose.EdDSA, Key: ed25519.PrivateKey(key)}, nil
 	}
 	return jose.SigningKey{}, errors.New("the secret is neither a 64-byte Ed25519 key in base64 nor a P-256 key in PEM; copy it whole from the API key that Coinbase issued")
+}
+
+// PayAI signs a short-lived token for each request, with an Ed25519 key in base64 PKCS #8:
+// https://docs.payai.network/x402/facilitators/authentication
+func PayAI(keyID, secret string) (Auth, error) {
+	key, ok := parsePayAISecret(secret)
+	if !ok {
+		return nil, errors.New("the secret is not an Ed25519 key in base64 PKCS #8; copy it whole from the API key that PayAI issued")
+	}
+	options := new(jose.SignerOptions).WithType("JWT").WithHeader("kid", keyID)
+	signer, err := jose.NewSigner(jose.SigningKey{Algorithm: jose.EdDSA, Key: key}, options)
+	if err != nil {
+		return nil, err
+	}
+	return func(string, *url.URL) (string, error) {
+		now := time.Now()
+		return jwt.Signed(signer).Claims(jwt.Claims{
+			Subject:  keyID,
+			Issuer:   "payai-merchant",
+			IssuedAt: jwt.NewNumericDate(now),
+			Expiry:   jwt.NewNumericDate(now.Add(tokenLifetime)),
+			ID:       uuid.NewString(),
+		}).Serialize()
+	}, nil
+}
+
+func parsePayAISecret(secret string) (ed25519.PrivateKey, bool) {
+	der, err := base64.StdEncoding.DecodeString(strings.TrimPrefix(strings.TrimSpace(secret), "payai_sk_"))
+	if err != nil {
+		return nil, false
+	}
+	parsed, _ := x509.ParsePKCS8PrivateKey(der) // nil is no Ed25519 key either
+	key, ok := parsed.(ed25519.PrivateKey)
+	return key, ok
 }

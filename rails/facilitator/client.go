@@ -11,13 +11,12 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
-	"regexp"
-	"strings"
 	"time"
 
 	"github.com/go-json-experiment/json"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/web/outbound"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/money"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
 )
 
@@ -32,6 +31,7 @@ type Client struct {
 	verify, settle, supported *url.URL
 	header                    http.Header
 	auth                      Auth
+	minimumUSDC               money.Amount
 }
 
 // New returns a client for the facilitator at base. auth may be nil.
@@ -48,19 +48,14 @@ func New(base *url.URL, auth Auth) *Client {
 // Host names the facilitator in messages. The rest of its URL may hold a key.
 func (c *Client) Host() string { return c.verify.Host }
 
-func (c *Client) call(ctx context.Context, method string, endpoint *url.URL, body []byte) (outbound.Answer, error) {
-	header := c.header
-	if c.auth != nil {
-		token, err := c.auth(method, endpoint)
-		if err != nil {
-			return outbound.Answer{}, fmt.Errorf("%w: signing the request: %w", outbound.ErrNotSent, err)
-		}
-		header = header.Clone()
-		header.Set("Authorization", "Bearer "+token)
+// CanSettle returns nil, or why the facilitator is known to refuse every payment of a price.
+func (c *Client) CanSettle(price money.Price) error {
+	minimum := money.Price{Amount: c.minimumUSDC, Currency: "USDC"}
+	if price.Currency == minimum.Currency && price.Amount < minimum.Amount {
+		return fmt.Errorf("%s is under the facilitator's minimum of %s: raise it, or sell smaller amounts through prepaid credit",
+			price, minimum)
 	}
-	return outbound.Do(ctx, outbound.Request{
-		Method: method, URL: endpoint, Header: header, Body: body, Repeatable: endpoint != c.settle,
-	})
+	return nil
 }
 
 // Rejection is a facilitator's verdict that a payment is not valid.
@@ -72,7 +67,7 @@ type Rejection struct {
 func (r *Rejection) Error() string { return "the facilitator rejected the payment: " + r.Reason }
 
 // Verify asks whether the payment in body could be settled now. It returns nil, a *Rejection,
-// or pipeline.ErrUnavailable when the facilitator could not tell.
+// or pipeline.ErrUnavailable when the fault is the merchant's or the facilitator's.
 func (c *Client) Verify(ctx context.Context, body []byte) error {
 	answer, err := c.call(ctx, http.MethodPost, c.verify, body)
 	if err != nil {
@@ -83,17 +78,26 @@ func (c *Client) Verify(ctx context.Context, body []byte) error {
 		Reason  string `json:"invalidReason"`
 	}
 	err = json.Unmarshal(answer.Body, &verdict)
-	if err != nil || verdict.IsValid == nil || !carriesVerdict(answer.Status) {
-		return unverified(unexpected(answer.Status))
-	}
-	if *verdict.IsValid {
-		if answer.Status != http.StatusOK {
-			return unverified(unexpected(answer.Status))
-		}
+	readable := err == nil && verdict.IsValid != nil
+	switch {
+	case readable && *verdict.IsValid && answer.Status == http.StatusOK:
 		return nil
+	case readable && !*verdict.IsValid && carriesVerdict(answer.Status):
+		return rejection(reasonCode(verdict.Reason))
 	}
-	reason := reasonCode(verdict.Reason)
-	if isFacilitatorsFault(reason) {
+	reason := readErrorBody(answer.Body).paymentReason()
+	if answer.Status == http.StatusInternalServerError && reason != "" {
+		return rejection(reason)
+	}
+	return unverified(unexpected(answer))
+}
+
+// rejection blames the buyer, unless the reason is the merchant's fault or the facilitator's.
+func rejection(reason string) error {
+	if fault, ours := merchantFaults[reason]; ours {
+		return unverified(errors.New(fault.explain(reason)))
+	}
+	if isFailureToCheck(reason) {
 		return unverified(fmt.Errorf("it could not check the payment: %s", reason))
 	}
 	return &Rejection{Reason: reason}
@@ -101,14 +105,6 @@ func (c *Client) Verify(ctx context.Context, body []byte) error {
 
 func unverified(cause error) error {
 	return fmt.Errorf("%w: facilitator verify: %w", pipeline.ErrUnavailable, cause)
-}
-
-// isFacilitatorsFault reports whether a rejection's reason is really a failure to check, as when its node is down.
-func isFacilitatorsFault(reason string) bool {
-	if strings.HasSuffix(reason, "parse_signature") {
-		return false
-	}
-	return strings.Contains(reason, "failed_to_") || reason == "unexpected_verify_error"
 }
 
 // Kind is one combination that a facilitator can settle.
@@ -131,21 +127,27 @@ func (c *Client) Supported(ctx context.Context) ([]Kind, error) {
 	}
 	err = json.Unmarshal(answer.Body, &list)
 	if err != nil || answer.Status != http.StatusOK {
-		return nil, unexpected(answer.Status)
+		return nil, unexpected(answer)
 	}
 	return list.Kinds, nil
 }
 
-// CheckCredentials sends /verify an empty payment, since many facilitators leave /supported
-// open to all. It fails with ErrCredentials, or when the facilitator cannot be reached.
+// CheckCredentials sends an empty payment to /verify, since many facilitators leave /supported open
+// to all, and to /settle, which alone reports an unpaid bill at Coinbase. It fails with
+// ErrCredentials, or when the facilitator cannot be reached.
 func (c *Client) CheckCredentials(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, readTimeout)
 	defer cancel()
-	answer, err := c.call(ctx, http.MethodPost, c.verify, []byte(`{"x402Version":2}`))
-	if err == nil && turnedAway(answer.Status) {
-		return unexpected(answer.Status)
+	for _, endpoint := range []*url.URL{c.verify, c.settle} {
+		answer, err := c.call(ctx, http.MethodPost, endpoint, []byte(`{"x402Version":2}`))
+		if err != nil {
+			return err
+		}
+		if turnedAway(answer.Status) {
+			return unexpected(answer)
+		}
 	}
-	return err
+	return nil
 }
 
 func carriesVerdict(status int) bool {
@@ -155,21 +157,4 @@ func carriesVerdict(status int) bool {
 // turnedAway includes 402, which is how Coinbase reports the merchant's unpaid bill.
 func turnedAway(status int) bool {
 	return status == http.StatusUnauthorized || status == http.StatusForbidden || status == http.StatusPaymentRequired
-}
-
-func unexpected(status int) error {
-	if turnedAway(status) {
-		return fmt.Errorf("%w (HTTP %d)", ErrCredentials, status)
-	}
-	return fmt.Errorf("HTTP %d without a usable answer", status)
-}
-
-var codeShape = regexp.MustCompile(`^[a-z][a-z0-9_]{0,99}$`)
-
-// reasonCode keeps prose, which some facilitators put where the code belongs, out of logs and answers.
-func reasonCode(reason string) string {
-	if !codeShape.MatchString(reason) {
-		return "unspecified"
-	}
-	return reason
 }

@@ -6,6 +6,7 @@ import (
 	"net/url"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/config/settings"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/money"
 )
 
 // Config locates a facilitator. Every field may be an {env.X} or {file.X} placeholder.
@@ -17,7 +18,14 @@ type Config struct {
 	// CDPKeyID and CDPKeySecret are a Coinbase Developer Platform API key.
 	CDPKeyID     string `json:"cdp_key_id,omitempty"`
 	CDPKeySecret string `json:"cdp_key_secret,omitempty"`
+	// PayAIKeyID and PayAIKeySecret are a PayAI merchant's API key.
+	PayAIKeyID     string `json:"payai_key_id,omitempty"`
+	PayAIKeySecret string `json:"payai_key_secret,omitempty"`
 }
+
+// coinbaseMinimum is in USDC. Coinbase rejects a smaller payment as "invalid_payload", which reads
+// as the buyer's fault: https://github.com/x402-foundation/x402/issues/1171
+const coinbaseMinimum = money.Unit / 1000
 
 // Open checks the configuration, which may be nil, and returns a client. live is for real money.
 func (f *Config) Open(live bool) (*Client, error) {
@@ -35,24 +43,25 @@ func (f *Config) Open(live bool) (*Client, error) {
 	if err != nil {
 		return nil, fmt.Errorf("facilitator: %w", err)
 	}
-	return New(base, auth), nil
+	client := New(base, auth)
+	if f.CDPKeyID != "" {
+		client.minimumUSDC = coinbaseMinimum
+	}
+	return client, nil
 }
 
 func (f *Config) auth(base *url.URL) (Auth, error) {
 	cdp := f.CDPKeyID != "" || f.CDPKeySecret != ""
+	payAI := f.PayAIKeyID != "" || f.PayAIKeySecret != ""
 	switch {
 	case cdp && f.Bearer != "":
 		return nil, errors.New("both bearer and cdp are set; keep one")
+	case payAI && (cdp || f.Bearer != ""):
+		return nil, errors.New("payai is set beside bearer or cdp; keep one")
 	case cdp:
-		id, err := settings.ResolveToken("cdp key id", f.CDPKeyID)
-		if err != nil {
-			return nil, err
-		}
-		secret, err := settings.Resolve("cdp key secret", f.CDPKeySecret)
-		if err != nil {
-			return nil, err
-		}
-		return CDP(id, secret)
+		return signedBy(CDP, "cdp", f.CDPKeyID, f.CDPKeySecret)
+	case payAI:
+		return signedBy(PayAI, "payai", f.PayAIKeyID, f.PayAIKeySecret)
 	case f.Bearer != "":
 		token, err := settings.ResolveToken("bearer", f.Bearer)
 		return Bearer(token), err
@@ -60,4 +69,17 @@ func (f *Config) auth(base *url.URL) (Auth, error) {
 		return nil, errors.New("this facilitator needs an API key; add `cdp KEY_ID KEY_SECRET` to its block")
 	}
 	return nil, nil
+}
+
+// signedBy resolves the two parts of an API key, and passes them to the provider's Auth.
+func signedBy(provider func(keyID, secret string) (Auth, error), setting, keyID, secret string) (Auth, error) {
+	keyID, err := settings.ResolveToken(setting+" key id", keyID)
+	if err != nil {
+		return nil, err
+	}
+	secret, err = settings.Resolve(setting+" key secret", secret)
+	if err != nil {
+		return nil, err
+	}
+	return provider(keyID, secret)
 }

@@ -24,6 +24,7 @@ import (
 	"github.com/go-jose/go-jose/v4"
 	"github.com/go-jose/go-jose/v4/jwt"
 
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/web/outbound"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
 )
 
@@ -73,8 +74,9 @@ var settleAnswers = []struct {
 	{"signature not checked", 200, failure("invalid_exact_evm_failed_to_verify_signature"), pipeline.Unknown, ""},
 	{"send failed", 200, failure("invalid_exact_evm_failed_to_execute_transfer"), pipeline.Unknown, ""},
 	{"prose for a reason", 200, failure("bad signature 0xSECRET"), pipeline.Unknown, ""},
-	{"unauthorized", 401, `Unauthorized`, pipeline.NotSent, ""},
-	{"forbidden", 403, `{"success":false}`, pipeline.NotSent, ""},
+	{"unauthorized", 401, `Unauthorized`, pipeline.Unknown, ""},
+	{"forbidden", 403, `{"success":false}`, pipeline.Unknown, ""},
+	{"the merchant's fault", 400, failure("invalid_network"), pipeline.NotSent, ""},
 	{"unpaid bill", 402, `{"errorType":"payment_method_required"}`, pipeline.NotSent, ""},
 	{"402 about the payment", 402, failure("invalid_exact_evm_transaction_failed"), pipeline.Unknown, ""},
 	{"throttled", 429, ``, pipeline.Unknown, ""},
@@ -99,7 +101,7 @@ func FuzzClassify(f *testing.F) {
 		f.Add(c.status, []byte(c.body))
 	}
 	f.Fuzz(func(t *testing.T, status int, body []byte) {
-		got := classify(status, body, base)
+		got := classify(outbound.Answer{Status: status, Body: body}, base)
 		if got.Verdict == pipeline.Settled && (status != 200 || got.Reference == "") || got.Verdict > pipeline.Settled && got.Reference != "" {
 			t.Errorf("%d %s: %+v", status, body, got)
 		}
@@ -144,11 +146,11 @@ func TestSettleIsSentOnceAndVerifyMayRepeat(t *testing.T) {
 	}
 }
 
-func TestSettleFollowsNoRedirect(t *testing.T) {
+func TestSettleFollowsNoRedirectThatMayComeAfterTheWork(t *testing.T) {
 	var calls atomic.Int32
 	client, _ := serve(t, nil, func(w http.ResponseWriter, r *http.Request) {
 		calls.Add(1)
-		http.Redirect(w, r, "/elsewhere", http.StatusTemporaryRedirect)
+		http.Redirect(w, r, "/elsewhere", http.StatusSeeOther)
 	})
 	if got := client.Settle(t.Context(), base, []byte(`{}`)); got.Verdict != pipeline.Unknown || calls.Load() != 1 {
 		t.Errorf("got %+v after %d requests", got, calls.Load())

@@ -19,20 +19,24 @@ func (c *Client) Settle(ctx context.Context, network string, body []byte) pipeli
 	answer, err := c.call(ctx, http.MethodPost, c.settle, body)
 	switch {
 	case errors.Is(err, outbound.ErrNotSent):
-		return pipeline.Settlement{Verdict: pipeline.NotSent, Reason: err.Error()}
+		return pipeline.Settlement{Verdict: pipeline.NotSent, Reason: err.Error(), Outage: true}
 	case err != nil:
-		return pipeline.Settlement{Reason: err.Error()}
+		return pipeline.Settlement{Reason: err.Error(), Outage: true}
 	}
-	return classify(answer.Status, answer.Body, network)
+	return classify(answer, network)
 }
 
 // classify reads a settle answer. Whatever is not listed here is unknown.
 //
-//	200, success, a transaction, our network          settled
-//	200 or 400, no transaction, a reason in refusals  refused
-//	401, 403, or a 402 that is not about the payment  not sent
-func classify(status int, body []byte, network string) pipeline.Settlement {
-	var answer struct {
+//	200, success, a transaction, our network                settled
+//	200 or 400, no transaction, a reason in refusals        refused
+//	200 or 400, no transaction, a reason in merchantFaults  not sent
+//	Coinbase's 402 for an unpaid bill                       not sent
+//
+// A 401 or 403 is unknown too. The same credentials have just passed /verify, so it may come from
+// a step after the transfer, and a buyer who was told to pay again would pay twice.
+func classify(answer outbound.Answer, network string) pipeline.Settlement {
+	var said struct {
 		Success     *bool  `json:"success"`
 		Transaction string `json:"transaction"`
 		Network     string `json:"network"`
@@ -40,29 +44,56 @@ func classify(status int, body []byte, network string) pipeline.Settlement {
 		// Status marks a failure that is not final, in a draft of the specification.
 		Status jsontext.Value `json:"status"`
 	}
-	err := json.Unmarshal(body, &answer)
-	readable := err == nil && answer.Success != nil
+	err := json.Unmarshal(answer.Body, &said)
+	readable := err == nil && said.Success != nil
 	var outcome pipeline.Settlement
-	if isTransactionID(answer.Transaction) {
-		outcome.Reference = answer.Transaction
+	if isTransactionID(said.Transaction) {
+		outcome.Reference = said.Transaction
 	}
 	switch {
-	case turnedAway(status) && answer.Transaction == "" && (status != http.StatusPaymentRequired || !readable):
-		outcome.Verdict = pipeline.NotSent
-		outcome.Reason = unexpected(status).Error()
+	case isUnpaidBill(answer) && said.Transaction == "":
+		return pipeline.Settlement{Verdict: pipeline.NotSent, Reason: unexpected(answer).Error(), Outage: true}
 	case !readable:
-		outcome.Reason = unexpected(status).Error()
-	case !*answer.Success:
-		outcome.Reason = reasonCode(answer.Reason)
-		if carriesVerdict(status) && answer.Transaction == "" && answer.Status == nil && refusals[outcome.Reason] {
-			outcome.Verdict = pipeline.Refused
+		outcome.Reason = unexpected(answer).Error()
+		outcome.Outage = isOutageStatus(answer.Status) && readErrorBody(answer.Body).paymentReason() == ""
+	case !*said.Success:
+		reason := reasonCode(said.Reason)
+		if carriesVerdict(answer.Status) && said.Transaction == "" && said.Status == nil {
+			return classifyFailure(reason)
 		}
-	case status == http.StatusOK && outcome.Reference != "" && answer.Network == network:
+		outcome.Reason = reason
+		outcome.Outage = isOutage(reason) || refusesMerchant(answer.Status)
+	case answer.Status == http.StatusOK && outcome.Reference != "" && said.Network == network:
 		outcome.Verdict = pipeline.Settled
 	default:
 		outcome.Reason = "success was reported without a transaction on " + network
 	}
 	return outcome
+}
+
+// classifyFailure reads the reason for a failure that is final, and names no transaction.
+func classifyFailure(reason string) pipeline.Settlement {
+	if fault, ours := merchantFaults[reason]; ours {
+		return pipeline.Settlement{Verdict: pipeline.NotSent, Reason: fault.explain(reason), Outage: !fault.partial}
+	}
+	if refusals[reason] {
+		return pipeline.Settlement{Verdict: pipeline.Refused, Reason: reason}
+	}
+	return pipeline.Settlement{Reason: reason, Outage: isOutage(reason)}
+}
+
+// isOutageStatus leaves out the statuses by which a server finds fault with one request's body.
+func isOutageStatus(status int) bool {
+	switch status {
+	case http.StatusBadRequest, http.StatusConflict, http.StatusRequestEntityTooLarge, http.StatusUnprocessableEntity:
+		return false
+	}
+	return true
+}
+
+// refusesMerchant reports whether a status is about the merchant's account, whatever reason comes with it.
+func refusesMerchant(status int) bool {
+	return status == http.StatusUnauthorized || status == http.StatusForbidden || status == http.StatusTooManyRequests
 }
 
 // isTransactionID admits EVM hashes and Solana signatures, and nothing that could break out of
@@ -71,51 +102,4 @@ func isTransactionID(id string) bool {
 	return id != "" && len(id) <= 128 && !strings.ContainsFunc(id, func(r rune) bool {
 		return (r < '0' || r > '9') && (r < 'a' || r > 'z') && (r < 'A' || r > 'Z')
 	})
-}
-
-// refusals are the reasons that facilitators give only before they have sent a transaction.
-// A used nonce and a failed simulation are absent on purpose: both may mean "already paid".
-var refusals = map[string]bool{
-	"insufficient_funds":                     true,
-	"invalid_exact_evm_insufficient_funds":   true,
-	"invalid_exact_evm_insufficient_balance": true,
-	"permit2_insufficient_balance":           true,
-	"permit2_allowance_required":             true,
-
-	"signature_invalid":                           true,
-	"invalid_exact_evm_signature":                 true,
-	"invalid_exact_evm_signature_format":          true,
-	"invalid_exact_evm_non_canonical_signature":   true,
-	"invalid_exact_evm_payload_signature":         true,
-	"invalid_exact_evm_payload_signature_address": true,
-	"invalid_exact_evm_payload_missing_signature": true,
-
-	"invalid_exact_evm_recipient_mismatch":         true,
-	"invalid_exact_evm_payload_recipient_mismatch": true,
-
-	"invalid_exact_evm_authorization_value":                  true,
-	"invalid_exact_evm_required_amount":                      true,
-	"invalid_exact_evm_payload_authorization_value":          true,
-	"invalid_exact_evm_payload_authorization_value_mismatch": true,
-	"invalid_exact_evm_payload_authorization_value_too_low":  true,
-	"amount_too_low": true,
-
-	"payment_expired": true,
-	"invalid_exact_evm_payload_authorization_valid_after":  true,
-	"invalid_exact_evm_payload_authorization_valid_before": true,
-
-	"invalid_scheme":                       true,
-	"scheme_mismatch":                      true,
-	"unsupported_scheme":                   true,
-	"invalid_exact_evm_scheme":             true,
-	"invalid_exact_evm_unsupported_scheme": true,
-
-	"invalid_network":                    true,
-	"network_mismatch":                   true,
-	"unsupported_network":                true,
-	"no_facilitator_for_network":         true,
-	"invalid_exact_evm_network_mismatch": true,
-
-	"kyt_risk_detected":     true,
-	"self_send_not_allowed": true,
 }

@@ -22,6 +22,7 @@ import (
 //	facilitator <url> {
 //		bearer <token>
 //		cdp    <key id> <key secret>
+//		payai  <key id> <key secret>
 //	}
 //	rpc            <url>
 //	rpc_rate       <requests a second>
@@ -51,6 +52,7 @@ func (a *Access) settings() settings.Block {
 			return settings.Block{
 				"bearer": settings.Strings(&f.Bearer),
 				"cdp":    settings.Strings(&f.CDPKeyID, &f.CDPKeySecret),
+				"payai":  settings.Strings(&f.PayAIKeyID, &f.PayAIKeySecret),
 			}.Parse(d)
 		}),
 	}

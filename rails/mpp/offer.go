@@ -2,9 +2,11 @@ package mpp
 
 import (
 	"context"
+	"iter"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/rails/facilitator"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/rails/mechanism"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/rails/paymentauth"
 )
@@ -73,4 +75,17 @@ func (o offer) Verify(ctx context.Context, req *pipeline.Request, decoded pipeli
 	return part.mechanism.Verify(ctx, p.Proof, chosen)
 }
 
-var _ pipeline.Advertiser = offer{}
+// TestPayments implements pipeline.TestPayer.
+func (o offer) TestPayments(ctx context.Context, _ *pipeline.Request) iter.Seq[pipeline.TestPayment] {
+	var offers []mechanism.MPPOffer
+	for _, part := range o {
+		offers = append(offers, part.mechanism)
+	}
+	return mechanism.TestPayments(ctx, offers, facilitator.Details{})
+}
+
+// Interface guards.
+var (
+	_ pipeline.Advertiser = offer{}
+	_ pipeline.TestPayer  = offer{}
+)

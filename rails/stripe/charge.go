@@ -37,6 +37,10 @@ func (p *proof) Settle(ctx context.Context, tx *journal.Transaction) pipeline.Se
 		return pipeline.Settlement{Verdict: pipeline.Refused, Reason: "the token was first presented too long ago; pay with a new one"}
 	}
 	outcome, err := p.rail.charge(ctx, tx, due, p.Token)
+	if answer, ok := errors.AsType[*apiError](err); ok && answer.Code == "amount_too_small" {
+		p.rail.tooSmall.add(due)
+		return pipeline.Settlement{Verdict: pipeline.NotSent, Reason: err.Error() + ": " + tooSmallRemedy}
+	}
 	if err != nil {
 		return p.rail.classifyFailure(err)
 	}
@@ -52,8 +56,7 @@ func (r *Rail) Resend(ctx context.Context, tx *journal.Transaction, token string
 	if err != nil || !bytes.Equal(tx.Payment.ProofKey, tokenKey(token)) || time.Now().After(lastCharge(tx)) {
 		return pipeline.Settlement{}
 	}
-	allowed := r.inquiries.Allow()
-	if !allowed {
+	if err := r.awaitResendTurn(ctx); err != nil {
 		return pipeline.Settlement{}
 	}
 	ctx, cancel := context.WithTimeout(ctx, r.Info().SettleTimeout)
@@ -63,6 +66,14 @@ func (r *Rail) Resend(ctx context.Context, tx *journal.Transaction, token string
 		return r.classifyFailure(err)
 	}
 	return outcome
+}
+
+// awaitResendTurn goes before the backlog, since a buyer waits. It gives up soon, so that resends build no queue.
+func (r *Rail) awaitResendTurn(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, time.Second)
+	defer cancel()
+	const urgent = true
+	return r.inquiries.Wait(ctx, urgent)
 }
 
 // charge sends the transaction's one request. With an error, the outcome is the zero one.
@@ -128,8 +139,8 @@ func (i *paymentIntent) classify(due sum) pipeline.Settlement {
 //	never connected; any other 400, 401, 403, 404 or 429     not sent
 //	no answer, 5xx, 409, an idempotency error, anything else unknown
 func (r *Rail) classifyFailure(err error) pipeline.Settlement {
-	outcome := pipeline.Settlement{Reason: err.Error()}
 	answer, answered := errors.AsType[*apiError](err)
+	outcome := pipeline.Settlement{Reason: err.Error(), Outage: !answered || answer.isOutage()}
 	if answered && answer.Intent != nil {
 		outcome.Reference = answer.Intent.ID
 	}

@@ -17,7 +17,7 @@ func (r *Rail) Check(ctx context.Context) []pipeline.Check {
 	if err != nil {
 		return []pipeline.Check{key}
 	}
-	return []pipeline.Check{key, r.checkMode(ctx), r.checkTokens(ctx)}
+	return []pipeline.Check{key, r.checkMode(ctx), r.checkTokens(ctx), r.checkMinimum(ctx)}
 }
 
 func (r *Rail) checkMode(ctx context.Context) pipeline.Check {

@@ -53,6 +53,19 @@ func (e *apiError) isCardError() bool {
 	return e.Status == http.StatusPaymentRequired && e.Type == "card_error"
 }
 
+// isOutage reports whether Stripe would have answered any charge so, whatever its token and amount.
+func (e *apiError) isOutage() bool {
+	switch e.Status {
+	case http.StatusUnauthorized, http.StatusForbidden:
+		return true
+	case http.StatusTooManyRequests:
+		return e.Code != "lock_timeout" // which is about one object
+	case http.StatusBadRequest:
+		return e.Code == "parameter_unknown" || e.Code == "testmode_charges_only"
+	}
+	return e.Status >= http.StatusInternalServerError
+}
+
 type paymentIntent struct {
 	ID       string            `json:"id"`
 	Status   string            `json:"status"`

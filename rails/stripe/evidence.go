@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"net/url"
 	"strconv"
 	"strings"
@@ -25,10 +26,16 @@ func isIntentID(reference string) bool {
 }
 
 func (r *Rail) inquire(ctx context.Context, result any, path string, query url.Values) error {
-	if err := r.inquiries.Wait(ctx); err != nil {
+	if err := r.inquiries.Wait(ctx, pipeline.BuyerWaits(ctx)); err != nil {
 		return err
 	}
-	return r.client.get(ctx, result, path, query)
+	err := r.client.get(ctx, result, path, query)
+	if answer, ok := errors.AsType[*apiError](err); ok && answer.Status == http.StatusTooManyRequests {
+		r.inquiries.Throttled(0)
+	} else if err == nil {
+		r.inquiries.Accepted()
+	}
+	return err
 }
 
 // Investigate implements pipeline.Investigator. It never repeats the charge, which would make

@@ -28,13 +28,14 @@ type request struct {
 
 type offer struct {
 	*paymentauth.Offer
+	rail  *Rail
 	terms pipeline.Terms
 	sums  []sum // one for each of the terms' prices
 }
 
 // Offer implements pipeline.Rail.
 func (r *Rail) Offer(terms pipeline.Terms) (_ pipeline.Offer, err error) {
-	o := &offer{terms: terms}
+	o := &offer{rail: r, terms: terms}
 	var requests []any
 	for _, price := range terms.Prices {
 		due, err := sumOf(price)
@@ -131,20 +132,22 @@ func (o *offer) Verify(ctx context.Context, req *pipeline.Request, decoded pipel
 
 	price := o.terms.Prices[chosen]
 	switch due, limits := o.sums[chosen], token.Limits; {
+	case o.rail.tooSmall.includes(due):
+		return journal.Payment{}, fmt.Errorf("%w: Stripe refuses %s: %s", pipeline.ErrUnavailable, price, tooSmallRemedy)
 	case token.DeactivatedAt != 0:
 		return journal.Payment{}, errors.New("the shared payment token is used up, revoked or expired")
 	case limits.Currency != due.currency || limits.MaxAmount < due.minorUnits:
 		return journal.Payment{}, fmt.Errorf("the shared payment token does not cover the amount of %s", price)
-	case limits.ExpiresAt != 0 && time.Until(time.Unix(limits.ExpiresAt, 0)) < o.timeToCharge(p.rail):
+	case limits.ExpiresAt != 0 && time.Until(time.Unix(limits.ExpiresAt, 0)) < o.timeToCharge():
 		return journal.Payment{}, errors.New("the shared payment token expires before it can be charged")
 	}
 	return journal.Payment{Price: price, Evidence: []byte(o.terms.Lifetime.String())}, nil
 }
 
 // timeToCharge is how long after verification the charge may be sent.
-func (o *offer) timeToCharge(r *Rail) time.Duration {
+func (o *offer) timeToCharge() time.Duration {
 	if o.terms.Flow == pipeline.Upfront {
 		return 0
 	}
-	return o.terms.Needed - r.Info().SettleTimeout
+	return o.terms.Needed - o.rail.Info().SettleTimeout
 }

@@ -13,9 +13,9 @@ import (
 
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
-	"golang.org/x/time/rate"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/config/settings"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/web/pace"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/rails/paymentauth"
@@ -67,7 +67,8 @@ type Rail struct {
 	profile        string
 	tokenParameter string
 	client         *client
-	inquiries      *rate.Limiter
+	inquiries      *pace.Pacer
+	tooSmall       *smallAmounts
 	scheme         *paymentauth.Scheme
 	pipeline       *pipeline.Pipeline
 }
@@ -118,7 +119,8 @@ func (r *Rail) Provision(caddy.Context) (err error) {
 	if r.TopLevelToken {
 		r.tokenParameter = topLevelToken
 	}
-	r.inquiries = rate.NewLimiter(inquiryRate, inquiryRate)
+	r.inquiries = pace.New(inquiryRate)
+	r.tooSmall = &smallAmounts{refused: map[string]refusedAmount{}}
 	r.scheme, err = r.NewScheme(name, name)
 	return err
 }

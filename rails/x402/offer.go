@@ -3,6 +3,7 @@ package x402
 import (
 	"context"
 	"fmt"
+	"iter"
 	"maps"
 	"strings"
 
@@ -87,12 +88,22 @@ func (o *offer) listingsFor(req *pipeline.Request) versions {
 // Verify implements pipeline.Offer.
 func (o *offer) Verify(ctx context.Context, req *pipeline.Request, decoded pipeline.Proof) (journal.Payment, error) {
 	p := decoded.(*proof)
+	return o.parts[p.mechanism].Verify(ctx, p.decoded, o.details(req, p.sent.Extensions.Others))
+}
+
+// TestPayments implements pipeline.TestPayer.
+func (o *offer) TestPayments(ctx context.Context, req *pipeline.Request) iter.Seq[pipeline.TestPayment] {
+	return mechanism.TestPayments(ctx, o.parts, o.details(req, nil))
+}
+
+// details are what the facilitator is told about a purchase, given the buyer's own extensions.
+func (o *offer) details(req *pipeline.Request, extensions map[string]jsontext.Value) facilitator.Details {
 	// The query stays behind: it is the buyer's input, and facilitators publish these URLs.
 	url, _, _ := strings.Cut(resourceURL(req), "?")
 	details := facilitator.Details{Resource: o.resource(url), Extensions: map[string]jsontext.Value{}}
-	maps.Copy(details.Extensions, p.sent.Extensions.Others)
+	maps.Copy(details.Extensions, extensions)
 	if listing := o.listingsFor(req).within(maxListing); listing != nil {
 		details.Extensions[bazaarExtension] = listing
 	}
-	return o.parts[p.mechanism].Verify(ctx, p.decoded, details)
+	return details
 }

@@ -2,6 +2,7 @@ package commands
 
 import (
 	"errors"
+	"fmt"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -10,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/host/app"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal/sqlite"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/services/doctor"
@@ -27,12 +29,17 @@ func doctorCommand() *cobra.Command {
 	var (
 		url     string
 		headers []string
+		buy     bool
 	)
 	cmd := onConfig(&cobra.Command{
 		Use:   "doctor",
 		Short: "Checks the running gateway and all that it depends on",
 		Long: `Checks the gateway, its prices and channels, the backends, the payment providers
 and the journal against the configuration. It pays nothing and orders nothing.
+
+With --buy it also pays each rail's lowest price with test money, through the configured
+providers, and finds the payment as the reconciler would. A card is refunded. A chain is paid
+from the throwaway key in AGENT_COMMERCE_TEST_KEY. A site that takes live money is refused.
 
 Each line is pass, warn or fail. Exits with status 1 if any check fails.`,
 		Args: cobra.NoArgs,
@@ -48,14 +55,20 @@ Each line is pass, warn or fail. Exits with status 1 if any check fails.`,
 			}
 			options.Header.Add(strings.TrimSpace(name), strings.TrimSpace(value))
 		}
-		return examineSites(s, options)
+		for _, site := range s.sites {
+			if buy && site.Pipeline.Mode() != journal.Test {
+				return fmt.Errorf("%s: %w", site.Name(), doctor.ErrLiveMoney)
+			}
+		}
+		return examineSites(s, options, buy)
 	})
 	cmd.Flags().StringVar(&url, "url", "", "Reach the site at this address (default: its own listener on this machine)")
 	cmd.Flags().StringArrayVar(&headers, "header", nil, `Send a header, such as "Authorization: Basic ...", to the site (repeatable)`)
+	cmd.Flags().BoolVar(&buy, "buy", false, "Make a purchase with test money on each rail")
 	return cmd
 }
 
-func examineSites(s *session, options doctor.Options) error {
+func examineSites(s *session, options doctor.Options, buy bool) error {
 	scratch, err := os.MkdirTemp("", "agent-commerce-doctor")
 	if err != nil {
 		return err
@@ -81,6 +94,13 @@ func examineSites(s *session, options doctor.Options) error {
 			}
 		}
 		checks := doctor.Examine(s.ctx, site.Pipeline, options)
+		if buy {
+			purchases, err := doctor.Buy(s.ctx, site.Pipeline)
+			if err != nil {
+				return err
+			}
+			checks = append(checks, purchases...)
+		}
 		healthy = healthy && doctor.Healthy(checks)
 		rows = append(rows, []string{site.Name() + " (" + string(site.Pipeline.Mode()) + " money)"})
 		for _, check := range checks {

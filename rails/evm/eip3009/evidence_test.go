@@ -136,7 +136,11 @@ func TestSearchCostsLittleAtAnyAge(t *testing.T) {
 			reserved := oldChainHead - age
 			for delay, want := range map[int64]pipeline.Verdict{15: pipeline.Settled, -oldChainHead: pipeline.Unknown} {
 				chain := &oldChain{logSpan: span, mined: evm.Receipt{Status: 1, Block: hexutil.Uint64(reserved + delay), Logs: []evm.Event{ours.used(), ours.moved()}}}
-				if got := chain.investigate(t, reserved); got != want || chain.requests.Load() > mostRequests {
+				allowed := mostRequests
+				if want == pipeline.Unknown { // it also goes back 14,400 blocks, in case the chain's clock was behind
+					allowed += 14_400/int32(min(span, 2000)) + 1
+				}
+				if got := chain.investigate(t, reserved); got != want || chain.requests.Load() > allowed {
 					t.Errorf("span %d, age %d: verdict %d after %d requests, want %d", span, age, got, chain.requests.Load(), want)
 				}
 			}
