@@ -10,6 +10,7 @@ import (
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/host/backend"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/host/delivery"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/route"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/services/discovery"
@@ -54,7 +55,12 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request, next caddyht
 		pipeline.NewProblem(pipeline.Unavailable, "The gateway is starting or stopping.").Write(w)
 		return nil
 	}
-	defer h.site.Leave()
+	if endpoint.Capability != nil && endpoint.Capability.IsPlainProxy() {
+		h.site.Leave() // it needs no journal, and a WebSocket would keep that open for as long as it lasts
+	} else {
+		defer h.site.Leave()
+		delivery.Refresh(clientIP(r))
+	}
 	if problem := h.pipeline.Refuses(endpoint); problem != nil {
 		problem.Write(w)
 		return nil
@@ -65,6 +71,8 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request, next caddyht
 	}
 	caller := &pipeline.Caller{HTTP: r, Parameters: parameters, IP: clientIP(r), BaseURL: h.baseURL(r), Next: next}
 	caller.User, _ = replacer.GetString("http.auth.user.id")
+	caller.Gone = func() bool { return delivery.Gone(r) }
+	caller.Watch = func(transactionID string) { delivery.Watch(h.site, w, r, caller.IP, transactionID) }
 	replacer.Map(telemetry.Placeholders(caller))
 	end := h.pipeline.Begin(w, caller)
 	defer end()

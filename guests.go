@@ -11,6 +11,7 @@ import (
 	_ "github.com/caddyagentcommerce/caddy-agent-commerce/internal/cli/commands"
 	_ "github.com/caddyagentcommerce/caddy-agent-commerce/journal/postgres"
 	_ "github.com/caddyagentcommerce/caddy-agent-commerce/journal/sqlite"
+	_ "github.com/caddyagentcommerce/caddy-agent-commerce/modifiers/failure"
 	_ "github.com/caddyagentcommerce/caddy-agent-commerce/modifiers/grant"
 	_ "github.com/caddyagentcommerce/caddy-agent-commerce/modifiers/meter"
 	_ "github.com/caddyagentcommerce/caddy-agent-commerce/modifiers/quantity"

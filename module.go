@@ -21,6 +21,7 @@ import (
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/host/accesslog"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/host/app"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/host/backend"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/host/delivery"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/host/placement"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/host/private"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/host/siteheader"
@@ -107,6 +108,7 @@ func (h *Handler) Provision(ctx caddy.Context) (err error) {
 	if h.pipeline, err = h.build(ctx, server); err != nil {
 		return err
 	}
+	delivery.Track(ctx, server)
 	h.siteHeaders = siteheader.New(&backend.Backend{Server: server, Gateway: h}, h.pipeline.SecretHeaders())
 	if h.pass, err = loadMatchers(ctx, h, "PassRaw"); err != nil {
 		return fmt.Errorf("pass: %w", err)

@@ -1,11 +1,13 @@
 package pipeline
 
 import (
+	"bufio"
 	"context"
 	"crypto/sha256"
 	"errors"
 	"fmt"
 	"hash"
+	"net"
 	"net/http"
 	"strconv"
 	"time"
@@ -63,6 +65,7 @@ func (p *Pipeline) runExecutor(ctx context.Context, run *Run, report *Report, ru
 	if a.ctx.Err() != nil && (err != nil || !a.sentWhole()) {
 		err = context.Cause(a.ctx) // Caddy reports a cancelled request as an answer
 	}
+	markTrailers(a.head.Header, a.announced)
 	done := a.classify(err)
 	if done.cause != nil && !errors.Is(done.cause, errBuyerLeft) && ctx.Err() == nil {
 		p.Logger().Warn("backend failed", zap.String("capability", req.Capability.ID), zap.Error(done.cause))
@@ -87,6 +90,8 @@ type answer struct {
 	held   *memory.Buffer
 	size   int64
 	digest hash.Hash
+	// announced are the trailers that the head has promised.
+	announced map[string]int
 
 	// refusal is why the payment could not be captured during the run.
 	refusal *Problem
@@ -101,7 +106,7 @@ func (a *answer) classify(err error) work {
 	done := work{backendStatus: a.head.Status, streamed: a.buyer != nil, reached: a.reached}
 	if done.streamed {
 		done.result = &a.head
-		done.finite = a.declaredSize() >= 0 || !IsStream(a.head.Header.Get("Content-Type"))
+		done.finite = a.finite()
 	}
 	failed := func(status journal.ExecutionStatus, cause error, problem *Problem) work {
 		done.status, done.cause, done.problem = status, cause, problem
@@ -130,8 +135,12 @@ func (a *answer) classify(err error) work {
 		return failed(journal.Failed, fmt.Errorf("the backend answered %d", a.head.Status), backendFailed())
 	case declared >= 0 && declared != a.size && !a.rules.proxied:
 		return failed(journal.Interrupted, fmt.Errorf("the answer has %d of %d bytes", a.size, declared), backendFailed())
+	case lacksGRPCStatus(&a.head) && !a.rules.proxied:
+		return failed(journal.Interrupted, errNoGRPCStatus, backendFailed())
 	}
 
+	a.end()
+	done.result = &a.head
 	done.status = journal.Succeeded
 	if a.head.Declined {
 		done.status = journal.Declined
@@ -139,12 +148,21 @@ func (a *answer) classify(err error) work {
 	if a.digest != nil {
 		done.digest = a.digest.Sum(nil)
 	}
-	if !done.streamed {
-		a.site.sanitize(a.req.Capability, a.head.Header)
-		a.head.Body = a.heldBytes()
-		done.result = &a.head
-	}
 	return done
+}
+
+// end makes the result of an answer that has come whole. Its body and its trailers may yet show it to have failed.
+func (a *answer) end() {
+	flowed := a.buyer != nil
+	// A failed gRPC call is not charged, so the messages that came before its status are withheld.
+	if !flowed && !failedGRPC(&a.head) {
+		a.head.Body = a.heldBytes()
+	}
+	a.head.Declined = a.head.Declined || a.req.Capability.declines(&a.head)
+	a.site.sanitize(a.req.Capability, a.head.Header)
+	if flowed {
+		copyTrailers(a.buyer.Header(), a.head.Header)
+	}
 }
 
 func backendFailed() *Problem { return NewProblem(BackendFailed, "The backend failed.") }
@@ -162,6 +180,11 @@ func (a *answer) declaredSize() int64 {
 	return size
 }
 
+// finite reports whether the answer has an end, as a download has and a feed of events has not.
+func (a *answer) finite() bool {
+	return a.declaredSize() >= 0 || !IsStream(a.head.Header.Get("Content-Type"))
+}
+
 // sentWhole reports whether every byte that the backend declared has been written to the buyer.
 func (a *answer) sentWhole() bool {
 	return a.buyer != nil && !a.broken && a.size == a.declaredSize()
@@ -169,17 +192,19 @@ func (a *answer) sentWhole() bool {
 
 // shown reports whether the answer is one that the buyer gets to see.
 func (a *answer) shown() bool {
-	return a.rules.proxied || !a.head.Declined || a.head.Status/100 == 4
+	return a.rules.proxied || a.req.Capability.charges(a.head.Status) || a.head.Status/100 == 4
 }
 
 func (a *answer) Header() http.Header { return a.head.Header }
 
 func (a *answer) WriteHeader(status int) {
-	if a.head.Status != 0 || status < http.StatusOK {
+	upgrades := status == http.StatusSwitchingProtocols && a.rules.proxied
+	if a.head.Status != 0 || status < http.StatusOK && !upgrades {
 		return
 	}
 	a.head.Status = status
-	a.head.Declined = !a.req.Capability.charges(status)
+	a.head.Declined = !upgrades && a.req.Capability.declines(&a.head)
+	a.announced = announcedTrailers(a.head.Header)
 	if a.rules.proxied && a.ctx.Err() == nil {
 		a.flow()
 	}
@@ -290,6 +315,9 @@ func (a *answer) flow() {
 			return
 		}
 		a.stopWatching = context.AfterFunc(buyer, func() { a.cancel(errBuyerLeft) })
+		if a.finite() {
+			a.req.watchDelivery(out.Transaction)
+		}
 	}
 	a.site.sanitize(a.req.Capability, a.head.Header)
 	out.Streamed = true
@@ -329,4 +357,13 @@ func (a *answer) Flush() {
 		defer a.timer.Reset(a.req.Capability.IdleTimeout)
 	}
 	_ = http.NewResponseController(a.buyer).Flush() // a broken connection fails the next write
+}
+
+// Hijack hands over the connection of a free call that has switched protocols. No time-out applies from then on.
+func (a *answer) Hijack() (net.Conn, *bufio.ReadWriter, error) {
+	if a.buyer == nil || a.head.Status != http.StatusSwitchingProtocols {
+		return nil, nil, http.ErrNotSupported
+	}
+	a.timer.Stop()
+	return http.NewResponseController(a.buyer).Hijack()
 }

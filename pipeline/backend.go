@@ -2,6 +2,7 @@ package pipeline
 
 import (
 	"context"
+	"io"
 	"net/http"
 )
 
@@ -22,6 +23,10 @@ type BackendRequest struct {
 	Path, Query string
 	Header      http.Header
 	Body        []byte
+	// Unread, if set, is a body of unknown length that goes instead.
+	Unread io.ReadCloser
+	// KeepEncoding leaves a compressed answer as it is. Otherwise it is decoded.
+	KeepEncoding bool
 
 	contentType string // of an encoded input, until the run's headers are known
 }
@@ -32,8 +37,16 @@ type backendExecutor struct{ backend Backend }
 func (e backendExecutor) Execute(ctx context.Context, run *Run, w http.ResponseWriter) error {
 	req := run.Request.backend
 	req.Header = run.Header
+	req.KeepEncoding = keepsEncoding(run.Request)
 	if req.contentType != "" {
 		req.Header["Content-Type"] = []string{req.contentType}
 	}
 	return e.backend.Send(ctx, &req, w)
+}
+
+// keepsEncoding reports whether the answer goes out with its Content-Encoding, and with nobody having to read it.
+func keepsEncoding(req *Request) bool {
+	c := req.Capability
+	isRead := c.Metered || len(c.FailureRules) > 0
+	return req.Input.Verbatim != nil && (c.Free() || !isRead)
 }

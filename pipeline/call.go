@@ -38,7 +38,7 @@ func (p *Pipeline) newCall(req *Request) *call {
 // run does what comes before a sale, and costs nothing: it admits, validates and prices the request.
 func (c *call) run() Outcome {
 	req, capability := c.req, c.req.Capability
-	if c.site.waiting.Load() && !capability.isPlainProxy() {
+	if c.site.waiting.Load() && !capability.IsPlainProxy() {
 		return Outcome{Problem: waitingForJournal()}
 	}
 	malformed := c.decodeProof()

@@ -29,6 +29,8 @@ type Caller struct {
 	Next Handler
 	// Gone, if set, reports whether the connection has closed, which the request's context may not show yet.
 	Gone func() bool
+	// Watch, if set, is told of each paid result that is about to be written, so that it can Doubt the delivery.
+	Watch func(transactionID string)
 	// Report, set by the pipeline, is of the latest call that has its answer.
 	Report *Report
 

@@ -80,6 +80,8 @@ type Capability struct {
 	MaxBody              int64
 	// ChargeOn lists statuses outside 2xx that count as success.
 	ChargeOn []int
+	// FailureRules decline answers that their status would have charged for.
+	FailureRules []FailureRule
 	// ForwardHeaders extends the caller's headers that a paid call forwards.
 	ForwardHeaders []string
 	// IgnoreCookies names cookies that may change between a purchase and its retry, such as a load balancer's.
@@ -164,8 +166,13 @@ func (r *Run) CaptureNow() error {
 // Free reports whether calls need no payment.
 func (c *Capability) Free() bool { return len(c.Prices) == 0 && c.Pricer == nil && !c.Granted }
 
-// isPlainProxy reports whether its calls need nothing of the journal.
-func (c *Capability) isPlainProxy() bool {
+// PassesBodyUnread reports whether an HTTP caller's body may go to the backend as it comes, since nothing looks at it.
+func (c *Capability) PassesBodyUnread() bool {
+	return c.IsPlainProxy() && c.sameEncoding && c.schema == nil && !c.StrictPlaces
+}
+
+// IsPlainProxy reports whether its calls need nothing of the journal.
+func (c *Capability) IsPlainProxy() bool {
 	_, callsBackend := c.Executor.(backendExecutor)
 	return callsBackend && c.Free()
 }

@@ -32,8 +32,17 @@ func (s *sale) deliver(p purchase, done work) Outcome {
 	}
 	if p.record != nil {
 		p.record.stopWatching()
+		s.req.watchDelivery(p.tx)
 	}
 	return out
+}
+
+// watchDelivery has the gate look for signs that the buyer misses the result.
+func (r *Request) watchDelivery(tx *journal.Transaction) {
+	isCheckout := r.Instrument != nil // which sells an order, whether or not the agent hears of it
+	if r.Caller != nil && r.Caller.Watch != nil && !isCheckout {
+		r.Caller.Watch(tx.ID)
+	}
 }
 
 func (s *sale) endStream(out Outcome, done work) Outcome {

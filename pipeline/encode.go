@@ -80,6 +80,7 @@ func (p *Pipeline) encode(req *Request, path string) (BackendRequest, error) {
 	inPath := c.Backend.Parameters()
 	if verbatim != nil && c.sameEncoding {
 		call.Query, call.Body = verbatim.Query, verbatim.Body
+		call.Unread = verbatim.Unread
 		call.contentType = req.Caller.HTTP.Header.Get("Content-Type")
 		if c.StrictPlaces {
 			err = c.checkPlaces(req, &call)

@@ -12,11 +12,11 @@ var (
 	// identityHeaders can change the result, so they are part of the fingerprint.
 	identityHeaders = slices.Concat(credentialHeaders, []string{"Accept-Language"})
 	// verbatimHeaders are too, but describe the call only on the HTTP channel.
-	verbatimHeaders = []string{"Accept", "Accept-Charset", "Content-Language", "Content-Encoding"}
+	verbatimHeaders = []string{"Accept", "Accept-Charset", "Content-Language", "Content-Encoding", "Grpc-Encoding"}
 	transitHeaders  = []string{
 		"User-Agent", "Via", "Forwarded", "X-Forwarded-For", "X-Forwarded-Proto", "X-Forwarded-Host", "X-Real-Ip",
 		"Traceparent", "Tracestate", "Baggage", "X-Request-Id", "X-Correlation-Id", "B3", "X-B3-Traceid", "X-B3-Spanid",
-		"X-B3-Parentspanid", "X-B3-Sampled", "X-Amzn-Trace-Id", "X-Cloud-Trace-Context",
+		"X-B3-Parentspanid", "X-B3-Sampled", "X-Amzn-Trace-Id", "X-Cloud-Trace-Context", "Te",
 	}
 )
 
@@ -103,6 +103,7 @@ func (p *Pipeline) sanitize(c *Capability, h http.Header) {
 	// The cookie may be the session of the account that the gateway calls the backend with.
 	if !c.Free() || len(c.BackendHeader) > 0 {
 		delete(h, "Set-Cookie")
+		delete(h, http.TrailerPrefix+"Set-Cookie")
 	}
 	if c.Free() {
 		return
@@ -112,11 +113,12 @@ func (p *Pipeline) sanitize(c *Capability, h http.Header) {
 			guest.Scrub(h)
 		}
 	}
-	for name := range h {
+	for key := range h {
+		name := strings.TrimPrefix(key, http.TrailerPrefix)
 		ours := isGatewayHeader(name) || name == ReplayedHeader || slices.Contains(p.secretHeaders, name) && name != "Www-Authenticate"
 		caching := strings.HasSuffix(name, "Cache-Control") || slices.Contains(cachingHeaders, name)
 		if ours || caching || name == "Trailer" {
-			delete(h, name)
+			delete(h, key)
 		}
 	}
 	h["Cache-Control"] = []string{"private, no-store"}

@@ -3,6 +3,7 @@ package pipeline
 import (
 	"crypto/sha256"
 	"errors"
+	"io"
 	"net/url"
 	"slices"
 	"strings"
@@ -35,6 +36,8 @@ type Verbatim struct {
 	Body  []byte
 	// Subtree is what Route.Subtree returns for the request's path.
 	Subtree []string
+	// Unread stands in for Body, if the capability PassesBodyUnread.
+	Unread io.ReadCloser
 }
 
 // JSONInput reads the input of a channel whose input is one JSON object.

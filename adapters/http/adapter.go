@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/caddyserver/caddy/v2"
@@ -90,7 +89,7 @@ func (a *Adapter) Mount(p *pipeline.Pipeline) (err error) {
 func (a *Adapter) serve(w http.ResponseWriter, caller *pipeline.Caller, c *pipeline.Capability) {
 	r := caller.HTTP
 	req := &pipeline.Request{
-		Capability: c, Channel: channel, Caller: caller, URL: publicURL(caller), Input: readInput(w, caller, c),
+		Capability: c, Channel: channel, Caller: caller, URL: publicURL(caller), Input: readCall(w, caller, c),
 		Carrier: pipeline.Headers, IdempotencyKey: r.Header.Get("Idempotency-Key"),
 		Stream: func(out *pipeline.Outcome) http.ResponseWriter {
 			a.setHeaders(w, r, out)
@@ -118,7 +117,7 @@ func (a *Adapter) serve(w http.ResponseWriter, caller *pipeline.Caller, c *pipel
 		out.Problem.Write(w, out.Wire.Body...)
 	default:
 		a.setHeaders(w, r, out)
-		err = writeResult(w, r, out.Result)
+		err = writeResult(w, r, out)
 	}
 	out.Finish(err)
 	if out.Streamed && out.Problem != nil {
@@ -137,18 +136,21 @@ func (a *Adapter) setHeaders(w http.ResponseWriter, r *http.Request, out *pipeli
 	a.cors.Allow(h, r)
 }
 
-// writeResult sends a held result, and reports whether it left this process.
-func writeResult(w http.ResponseWriter, r *http.Request, result *pipeline.Result) error {
-	if r.Method != http.MethodHead && result.Status != http.StatusNoContent {
-		w.Header()["Content-Length"] = []string{strconv.Itoa(len(result.Body))}
+// readCall is readInput, except that it leaves a free gRPC call's body unread. That may be
+// a stream of messages, each of which waits for an answer to the one before.
+func readCall(w http.ResponseWriter, caller *pipeline.Caller, c *pipeline.Capability) pipeline.Input {
+	r := caller.HTTP
+	if !pipeline.IsGRPC(r.Header.Get("Content-Type")) || !c.PassesBodyUnread() {
+		return readInput(w, caller, c)
 	}
-	w.WriteHeader(result.Status)
-	if len(result.Body) > 0 {
-		if _, err := w.Write(result.Body); err != nil {
-			return err
-		}
+	body := r.Body
+	r.Body = nil
+	input := readInput(w, caller, c)
+	r.Body = body
+	if input.Verbatim != nil {
+		input.Verbatim.Unread = http.MaxBytesReader(w, body, c.MaxBody)
 	}
-	return http.NewResponseController(w).Flush()
+	return input
 }
 
 // publicURL is the address that the buyer asked for, before any rewrite.

@@ -46,7 +46,12 @@ func (b *Backend) Send(ctx context.Context, req *pipeline.BackendRequest, w http
 	} else if next = chainAfter(b.Gateway, b.Server.Routes, nothing); next == nil {
 		return fmt.Errorf("%w: agent_commerce is inside a named route", pipeline.ErrNotSent)
 	}
-	answer := &answer{ResponseWriter: w}
+	answer := &answer{ResponseWriter: w, decodes: !req.KeepEncoding}
+	defer func() {
+		if unfinished := answer.end(); err == nil {
+			err = unfinished
+		}
+	}()
 	r, err := b.prepare(ctx, req, answer)
 	if err != nil {
 		return fmt.Errorf("%w: %w", pipeline.ErrNotSent, err)
@@ -77,7 +82,10 @@ func (b *Backend) prepare(ctx context.Context, req *pipeline.BackendRequest, w h
 	if r.Header == nil {
 		r.Header = http.Header{}
 	}
-	if len(req.Body) > 0 {
+	if req.Unread != nil {
+		r.Body = req.Unread
+		r.ContentLength = -1
+	} else if len(req.Body) > 0 {
 		r.Body, r.ContentLength = io.NopCloser(bytes.NewReader(req.Body)), int64(len(req.Body))
 		r.Header["Content-Length"] = []string{strconv.Itoa(len(req.Body))}
 	} else if key, keyed := r.Header["Idempotency-Key"]; keyed && r.Method != http.MethodGet {
@@ -144,21 +152,3 @@ func classify(err error, answer *answer) error {
 	}
 	return err
 }
-
-// answer notes whether the backend has begun to answer.
-type answer struct {
-	http.ResponseWriter
-	begun bool
-}
-
-func (a *answer) WriteHeader(status int) {
-	a.begun = a.begun || status >= http.StatusOK
-	a.ResponseWriter.WriteHeader(status)
-}
-
-func (a *answer) Write(data []byte) (int, error) {
-	a.begun = true
-	return a.ResponseWriter.Write(data)
-}
-
-func (a *answer) Unwrap() http.ResponseWriter { return a.ResponseWriter }

@@ -24,7 +24,7 @@ import (
 func Check(ctx caddy.Context) error {
 	r := httptest.NewRequestWithContext(ctx, http.MethodGet, "/", nil)
 	r = caddyhttp.PrepareRequest(r, caddy.NewReplacer(), httptest.NewRecorder(), new(caddyhttp.Server))
-	return errors.Join(checkRouteGroups(r.Context()), checkNoUpstreams(ctx, r), checkTrustedProxies())
+	return errors.Join(checkRouteGroups(r.Context()), checkNoUpstreams(ctx, r), checkTrustedProxies(), checkQUICConn())
 }
 
 func unsupported(task string) error {
