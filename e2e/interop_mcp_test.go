@@ -92,21 +92,36 @@ func TestInteropMCPPlainSDKSeesThePrice(t *testing.T) {
 	bed.ExpectTotals(0, 0)
 }
 
+// startNodeServer runs a script that prints its address, and serves until its input closes.
+func startNodeServer(t *testing.T, script string, args ...string) (address string) {
+	t.Helper()
+	_, output := startNode(t, script, args...)
+	if !output.Scan() {
+		t.Fatalf("%s printed no address", script)
+	}
+	return output.Text()
+}
+
+// startNode runs a script until the test ends.
+func startNode(t *testing.T, script string, args ...string) (io.Writer, *bufio.Scanner) {
+	t.Helper()
+	cmd := nodeCommand(t, script, args...)
+	cmd.Stderr = t.Output()
+	input, _ := cmd.StdinPipe() // these fail only after Start
+	output, _ := cmd.StdoutPipe()
+	if err := cmd.Start(); err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = cmd.Wait() }) // the test's context has ended it
+	return input, bufio.NewScanner(output)
+}
+
 func TestInteropMCPGateSellsTheTypeScriptServer(t *testing.T) {
 	t.Parallel()
-	goClient, server := mcpGoClient(t), nodeCommand(t, "servers/mcp.mjs")
-	input, _ := server.StdinPipe() // these fail only after Start
-	output, _ := server.StdoutPipe()
-	if err := server.Start(); err != nil {
-		t.Fatal(err)
-	}
-	defer func() { _, _ = input.Close(), server.Wait() }()
-	address, err := bufio.NewReader(output).ReadString('\n')
-	if err != nil {
-		t.Fatal(err)
-	}
+	goClient := mcpGoClient(t)
+	address := startNodeServer(t, "servers/mcp.mjs")
 	bed := testbed.New(t)
-	bed.Setenv("BACKEND", strings.TrimSpace(address))
+	bed.Setenv("BACKEND", address)
 	bed.Start(testbed.Shop("{$RAIL_X402}\nrail mpp\nadapter mcp {\ngate {\nprice 0.08 USDC\n}\n}"))
 
 	if a := newMCPOrder(bed, "company_verify", "").place(t, mcpNodeClient(t)); !a.IsError || !strings.Contains(a.Description, "Price: 0.08 USDC") {

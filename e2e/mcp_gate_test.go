@@ -165,7 +165,8 @@ func TestMCPGateSellsEachKindOfServer(t *testing.T) {
 
 func TestMCPGateKeepsSessions(t *testing.T) {
 	g := newMCPGate(t, &sdk.StreamableHTTPOptions{EventStore: sdk.NewMemoryEventStore(nil)})
-	if asked := g.Send(g.paid(t, g.tool("asks"), g.Wallet.X402)); !strings.Contains(asked.Body.String(), "cannot be reached") {
+	withoutEvents := g.paid(t, g.tool("asks"), g.Wallet.X402).WithHeader("Accept", "application/json")
+	if asked := g.Send(withoutEvents); !strings.Contains(asked.Body.String(), "cannot be reached") {
 		t.Errorf("a tool that asks the client gave %s", asked)
 	}
 

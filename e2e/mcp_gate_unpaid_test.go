@@ -12,6 +12,7 @@ import (
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/buyer"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/facilitator"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/fault"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/testbed"
 )
@@ -109,9 +110,8 @@ func TestMCPGateKeepsAPaidToolOffTheFreeStream(t *testing.T) {
 	}
 	defer func() { _ = stream.Body.Close() }()
 
-	if res := g.Send(g.paid(t, g.tool("other"), g.Wallet.X402)); !strings.Contains(res.Body.String(), "cannot be reached") {
-		t.Fatalf("the tool gave %s", res)
-	}
+	g.Facilitator.Settle.Once(facilitator.Refuse("insufficient_funds"))
+	g.Expect(g.Send(g.paid(t, g.tool("other"), g.Wallet.X402)).Unwrapped(), 402, "payment_refused")
 	// The server pings last, so what the tool said would have come by then.
 	var pinging sync.WaitGroup
 	defer pinging.Wait()

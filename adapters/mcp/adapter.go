@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
@@ -54,6 +55,11 @@ type Adapter struct {
 	ownTools func() toolList
 	server   *server
 	maxBody  int64
+
+	sessions      *atomic.Pointer[sessionCipher] // holds nil until the site has started
+	cancellations *cancellations
+	// calling has the first of each set of identical paid calls that are at this node.
+	calling *sync.Map
 }
 
 // CaddyModule implements caddy.Module.
@@ -91,6 +97,9 @@ func (a *Adapter) Protocol() pipeline.Protocol {
 // Bind implements pipeline.Binder.
 func (a *Adapter) Bind(p *pipeline.Pipeline) error {
 	a.pipeline, a.Path = p, cmp.Or(a.Path, defaultPath)
+	a.sessions = new(atomic.Pointer[sessionCipher])
+	a.cancellations = newCancellations(p)
+	a.calling = new(sync.Map)
 	if a.Unpaid != "" && a.Unpaid != unpaidResult && a.Unpaid != unpaidHTTP {
 		return fmt.Errorf("unpaid %s: write %s or %s", a.Unpaid, unpaidResult, unpaidHTTP)
 	}
@@ -194,7 +203,7 @@ func (a *Adapter) serve(w http.ResponseWriter, caller *pipeline.Caller) {
 	case r.Method == http.MethodPost:
 		a.serveMessage(forClient(w, r.Header), caller)
 	case a.Gate != nil && (r.Method == http.MethodGet || r.Method == http.MethodDelete):
-		a.serveGate(w, caller, new(message))
+		a.serveSession(w, caller)
 	default:
 		w.Header().Set("Allow", http.MethodPost)
 		refused := refuse(jsonrpc.CodeInvalidRequest, "Send each message by POST. This server keeps no stream or session.")
@@ -204,13 +213,29 @@ func (a *Adapter) serve(w http.ResponseWriter, caller *pipeline.Caller) {
 }
 
 func (a *Adapter) serveMessage(w http.ResponseWriter, caller *pipeline.Caller) {
-	r := caller.HTTP
 	m, refused := readMessage(w, caller, a.maxBody)
-	switch t := a.tools[m.tool]; {
-	case refused != nil:
+	if refused != nil {
 		refused.write(w, m.id)
+		return
+	}
+	inSession, refused := a.enterSession(w, caller, m)
+	if refused != nil {
+		refused.write(w, m.id)
+		return
+	}
+	if m.method == methodCancelled {
+		a.cancellations.receive(caller, m)
+	}
+	a.dispatch(inSession, caller, m)
+}
+
+func (a *Adapter) dispatch(w http.ResponseWriter, caller *pipeline.Caller, m *message) {
+	r := caller.HTTP
+	switch t := a.tools[m.tool]; {
 	case t == nil && a.Gate != nil:
-		a.serveGate(w, caller, m)
+		if refused := a.sortMessage(w, caller, m); refused != nil {
+			refused.write(w, m.id)
+		}
 	case m.method == methodList && m.id != nil:
 		a.listTools(w, r, m)
 	case t == nil:

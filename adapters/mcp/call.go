@@ -22,6 +22,7 @@ type call struct {
 	message *message
 	req     pipeline.Request
 	out     *pipeline.Outcome
+	stream  *callStream
 }
 
 func (a *Adapter) callTool(w http.ResponseWriter, caller *pipeline.Caller, m *message, t *tool) {
@@ -29,7 +30,8 @@ func (a *Adapter) callTool(w http.ResponseWriter, caller *pipeline.Caller, m *me
 	c := a.newCall(w, caller, m, t.capability, m.params["arguments"])
 	c.req.Tool = &t.advertised
 	t.restoreArguments(&c.req.Input)
-	c.out = a.pipeline.Call(&c.req)
+	c.req.CheckResult = t.checkResult
+	c.run()
 	if c.out.Problem != nil {
 		// The TypeScript SDK holds even an error's structured content to the output schema.
 		c.out.Finish(c.answerProblem(t.OutputSchema == nil))
@@ -51,7 +53,26 @@ func (a *Adapter) newCall(w http.ResponseWriter, caller *pipeline.Caller, m *mes
 		c.req.Carrier |= pipeline.Headers
 	}
 	c.req.ReadMessage(input)
+	c.stream = newCallStream(w, r.Header, m.meta[progressTokenKey])
 	return c
+}
+
+// run takes the call through the pipeline. Meanwhile it reports progress, and heeds a cancellation.
+func (c *call) run() {
+	stopReporting := c.stream.reportWaiting()
+	defer stopReporting()
+
+	key := c.cancellations.key(c.message.session, c.message.id)
+	if key == nil || c.req.Capability.Free() {
+		c.out = c.pipeline.Call(&c.req)
+		return
+	}
+	c.cancellations.watch(&c.req, key)
+	turn := &turn{call: c}
+	defer turn.leave()
+	c.req.OnHold(turn.await)
+	c.out = c.pipeline.Call(&c.req)
+	c.cancellations.catchUp(&c.req, c.out)
 }
 
 // allMeta adds the _meta at the message's root, where a credential may be too.
@@ -80,7 +101,7 @@ func (c *call) answerProblem(structured bool) error {
 		return c.answerOwn(own)
 	}
 	unpaid := problem.Status == http.StatusPaymentRequired
-	if unpaid && c.Unpaid == unpaidHTTP {
+	if unpaid && c.Unpaid == unpaidHTTP && !c.stream.begun {
 		c.out.SetHeaders(c.w.Header())
 		problem.Write(c.w, c.out.Wire.Body...)
 		return nil
@@ -102,7 +123,7 @@ func (c *call) answerProblem(structured bool) error {
 func (c *call) answerOwn(own *rpcanswer.Answer) error {
 	if own.Code != 0 {
 		failure := jsonrpc.Error{Code: own.Code, Message: c.out.Problem.Detail, Data: own.Body}
-		return respond(c.w, http.StatusOK, c.message.id, "error", encode(failure))
+		return c.respond(http.StatusOK, "error", encode(failure))
 	}
 	header := http.Header{"Content-Type": {pipeline.JSONBody}}
 	return c.answer(present(&pipeline.Result{Status: http.StatusOK, Header: header, Body: own.Body}, ""))
@@ -113,7 +134,15 @@ func (c *call) answer(result *toolResult) error {
 		result.Type, result.Meta[sdk.MetaKeyServerInfo] = resultComplete, c.server.info
 	}
 	c.addReceipts(result.Meta)
-	return respond(c.w, http.StatusOK, c.message.id, "result", encode(result))
+	return c.respond(http.StatusOK, "result", encode(result))
+}
+
+// respond sends the call's response: by itself, or as the last event if others have gone before it.
+func (c *call) respond(status int, member string, value raw) error {
+	if c.stream.begun {
+		return c.stream.end(encodeResponse(c.message.id, member, value))
+	}
+	return respond(c.w, status, c.message.id, member, value)
 }
 
 // addReceipts puts the outcome's challenges and receipts in _meta, and in the answer's headers.

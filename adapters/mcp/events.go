@@ -1,6 +1,10 @@
 package mcp
 
-import "bytes"
+import (
+	"bytes"
+	"net/http"
+	"strings"
+)
 
 // eventReader finds the data of server-sent events in a stream that arrives in pieces.
 type eventReader struct {
@@ -41,4 +45,22 @@ func (e *eventReader) endLine() {
 		e.comment()
 	}
 	e.line = e.line[:0]
+}
+
+var lineBreaks = strings.NewReplacer("\r", "", "\n", "\ndata: ")
+
+// formatEvent makes an event of a JSON-RPC message.
+func formatEvent(message raw) []byte {
+	event := bytes.NewBufferString("event: message\ndata: ")
+	_, _ = lineBreaks.WriteString(event, string(message)) // a buffer takes everything
+	event.WriteString("\n\n")
+	return event.Bytes()
+}
+
+// writeNow writes and flushes.
+func writeNow(w http.ResponseWriter, data []byte) error {
+	if _, err := w.Write(data); err != nil {
+		return err
+	}
+	return http.NewResponseController(w).Flush()
 }

@@ -22,23 +22,20 @@ var (
 	toolSyntax = regexp.MustCompile(`^[A-Za-z0-9_./:-]{1,128}$`)
 )
 
-// serveGate takes a request for the merchant's server. m is empty unless it is a POST.
-func (a *Adapter) serveGate(w http.ResponseWriter, caller *pipeline.Caller, m *message) {
-	inSession, refused := a.Gate.enterSession(w, caller, m.method)
+// serveSession takes a GET, which opens the session's stream, or a DELETE.
+func (a *Adapter) serveSession(w http.ResponseWriter, caller *pipeline.Caller) {
+	m := new(message)
+	inSession, refused := a.enterSession(w, caller, m)
 	if refused != nil {
-		refused.write(w, m.id)
+		refused.write(w, nil)
 		return
 	}
-	switch caller.HTTP.Method {
-	case http.MethodGet: // the session's stream
+	if caller.HTTP.Method == http.MethodGet {
 		a.Gate.relay(inSession, caller, m)
-	case http.MethodDelete:
-		refused = a.Gate.endSession(inSession, caller)
-	default:
-		refused = a.sortMessage(inSession, caller, m)
+		return
 	}
-	if refused != nil {
-		refused.write(w, m.id)
+	if refused := a.Gate.endSession(inSession, caller); refused != nil {
+		refused.write(w, nil)
 	}
 }
 
@@ -126,7 +123,7 @@ func (g *Gate) restate(m *message, id raw, withProgress bool) raw {
 	}
 	meta := g.ownMeta(m)
 	for key, value := range m.meta {
-		if strings.HasPrefix(key, "io.modelcontextprotocol/") || slices.Contains(tracingKeys, key) || withProgress && key == "progressToken" {
+		if strings.HasPrefix(key, "io.modelcontextprotocol/") || slices.Contains(tracingKeys, key) || withProgress && key == progressTokenKey {
 			meta[key] = value
 		}
 	}
@@ -153,7 +150,7 @@ func (g *Gate) ownMeta(m *message) object {
 func (g *Gate) ask(w http.ResponseWriter, caller *pipeline.Caller, m *message) *pipeline.Result {
 	ctx, cancel := context.WithTimeout(caller.HTTP.Context(), g.other.Timeout)
 	defer cancel()
-	answer, err := g.exchange(ctx, g.request(caller, g.freeHeader(caller), raw{}), m)
+	answer, err := g.exchange(ctx, g.request(caller, g.freeHeader(caller), raw{}), m, nil)
 	if err != nil {
 		g.failed(w, caller, m.id, err)
 		return nil

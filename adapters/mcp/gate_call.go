@@ -15,8 +15,8 @@ import (
 // statusNotDone is how the pipeline is told that the server answered, but not with what was being bought.
 const statusNotDone = http.StatusUnprocessableEntity
 
-// messageKey holds a call's message in its request's context.
-type messageKey struct{}
+// runKey holds a call's *gatedRun in its request's context.
+type runKey struct{}
 
 // callGated sells one of the merchant's own tools.
 func (a *Adapter) callGated(w http.ResponseWriter, caller *pipeline.Caller, m *message) *refusal {
@@ -27,9 +27,11 @@ func (a *Adapter) callGated(w http.ResponseWriter, caller *pipeline.Caller, m *m
 	case m.params.has("task"):
 		return refuse(jsonrpc.CodeInvalidParams, "Tasks are not offered. Call the tool without one.")
 	}
-	caller.HTTP = caller.HTTP.WithContext(context.WithValue(caller.HTTP.Context(), messageKey{}, m))
 	c := a.newCall(w, caller, m, capability, a.Gate.purchase(m))
 	c.req.BookedAs = a.Gate.bookedAs(m.tool)
+	c.req.Session = m.session.server
+	gated := &gatedRun{gate: a.Gate, message: m, stream: c.stream}
+	caller.HTTP = caller.HTTP.WithContext(context.WithValue(caller.HTTP.Context(), runKey{}, gated))
 	if capability.Free() {
 		c.req.Stream = func(out *pipeline.Outcome) http.ResponseWriter {
 			maps.Copy(w.Header(), out.Result.Header)
@@ -37,9 +39,13 @@ func (a *Adapter) callGated(w http.ResponseWriter, caller *pipeline.Caller, m *m
 			w.WriteHeader(out.Result.Status)
 			return w
 		}
+		c.out = a.pipeline.Call(&c.req)
+	} else {
+		c.req.CheckResult = c.checkGated
+		c.run()
+		gated.leaveSession(caller.HTTP.Context(), c.out)
 	}
 
-	c.out = a.pipeline.Call(&c.req)
 	var err error
 	switch {
 	case c.out.Streamed:
@@ -58,7 +64,7 @@ func (a *Adapter) callGated(w http.ResponseWriter, caller *pipeline.Caller, m *m
 }
 
 // purchase is what tells one purchase from another. A call that brings the
-// input that the server asked for, or comes in a new session, is still the same one.
+// input that the server asked for is still the same one.
 func (g *Gate) purchase(m *message) raw {
 	params := maps.Clone(m.params)
 	delete(params, "inputResponses")
@@ -76,7 +82,8 @@ type gatedTool struct {
 // Execute implements pipeline.Executor. A paid call's answer is the server's JSON-RPC response.
 func (t gatedTool) Execute(ctx context.Context, run *pipeline.Run, w http.ResponseWriter) error {
 	caller := run.Request.Caller
-	m := caller.HTTP.Context().Value(messageKey{}).(*message)
+	gated := caller.HTTP.Context().Value(runKey{}).(*gatedRun)
+	m := gated.message
 	for name, values := range caller.HTTP.Header {
 		if name == versionHeader || name == sessionHeader || name == methodHeader || name == nameHeader || strings.HasPrefix(name, "Mcp-Param-") {
 			run.Header[name] = values
@@ -90,14 +97,7 @@ func (t gatedTool) Execute(ctx context.Context, run *pipeline.Run, w http.Respon
 		return t.gate.pipeline.Backend().Send(ctx, req, w)
 	}
 
-	if id := run.Header.Get(sessionHeader); id != "" {
-		release, err := t.gate.takeLease(ctx, runLease, id, run.Request.Capability.Timeout)
-		if err != nil {
-			return fmt.Errorf("%w: %w", pipeline.ErrNotSent, err)
-		}
-		defer release()
-	}
-	answer, err := t.gate.exchange(ctx, req, m)
+	answer, err := gated.exchange(ctx, run, req)
 	if err != nil {
 		return err
 	}
@@ -141,13 +141,39 @@ func parseResponse(body []byte) (response, result object, err error) {
 // answerGated sends the server's response, which may be a stored one, under this request's id.
 func (c *call) answerGated() error {
 	c.out.SetHeaders(c.w.Header())
-	return sendResponse(c.w, c.message.id, c.out.Result, func(result object) { result.amendMeta(c.addReceipts) })
+	addReceipts := func(result object) { result.amendMeta(c.addReceipts) }
+	if !c.stream.begun {
+		return sendResponse(c.w, c.message.id, c.out.Result, addReceipts)
+	}
+	member, value := readResponse(c.out.Result, addReceipts)
+	if value == nil { // it is too late to pass the status on
+		failure := jsonrpc.Error{
+			Code:    jsonrpc.CodeInternalError,
+			Message: fmt.Sprintf("The MCP server answered with HTTP status %d.", c.out.Result.Status),
+		}
+		return c.respond(http.StatusOK, "error", encode(failure))
+	}
+	return c.respond(http.StatusOK, member, value)
+}
+
+// readResponse returns the error or the amended result in what an exchange
+// returned. The value is nil for an HTTP error, such as a 401.
+func readResponse(answer *pipeline.Result, amend func(result object)) (member string, value raw) {
+	response, result, err := parseResponse(answer.Body)
+	switch {
+	case err != nil, response.text("jsonrpc") == "" && answer.Status != http.StatusOK:
+		return "", nil
+	case result == nil:
+		return "error", response["error"]
+	}
+	amend(result)
+	return "result", encode(result)
 }
 
 // sendResponse sends what an exchange returned, after amending a result.
 func sendResponse(w http.ResponseWriter, id raw, answer *pipeline.Result, amend func(result object)) error {
-	response, result, err := parseResponse(answer.Body)
-	if err != nil || response.text("jsonrpc") == "" && answer.Status != http.StatusOK { // an HTTP error, such as a 401
+	member, value := readResponse(answer, amend)
+	if value == nil {
 		return sendAsItCame(w, answer)
 	}
 	maps.Copy(w.Header(), answer.Header)
@@ -155,11 +181,7 @@ func sendResponse(w http.ResponseWriter, id raw, answer *pipeline.Result, amend 
 	if status == statusNotDone {
 		status = http.StatusOK
 	}
-	if result == nil {
-		return respond(w, status, id, "error", response["error"])
-	}
-	amend(result)
-	return respond(w, status, id, "result", encode(result))
+	return respond(w, status, id, member, value)
 }
 
 func sendAsItCame(w http.ResponseWriter, answer *pipeline.Result) error {

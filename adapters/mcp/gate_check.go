@@ -45,7 +45,7 @@ func (g *Gate) serverTools(ctx context.Context) (map[string]bool, error) {
 	}
 	ask := func(body raw) (object, error) {
 		m, _ := parseMessage(body) // our own
-		answer, err := g.exchange(ctx, g.request(nil, maps.Clone(header), raw{}), m)
+		answer, err := g.exchange(ctx, g.request(nil, maps.Clone(header), raw{}), m, nil)
 		if err != nil {
 			return nil, err
 		}

@@ -45,7 +45,7 @@ type Gate struct {
 	other    *pipeline.Capability
 	sells    bool // whether any of the server's tools has a price
 
-	sessions atomic.Pointer[sessionCipher] // nil until the site has started
+	outputs  listedOutputs
 	lastPage atomic.Pointer[pricedPage]
 }
 

@@ -33,34 +33,56 @@ const leaseMargin = time.Minute
 
 var errSessionBusy = errors.New("the MCP session is in use")
 
-// takeLease returns a function that ends the lease, or errSessionBusy. A dead node's lease expires.
-func (g *Gate) takeLease(ctx context.Context, l lease, sessionID string, timeout time.Duration) (func(), error) {
-	p := g.pipeline
-	doc := &journal.Document{
-		Scope:     p.Scope(),
-		Kind:      l.kind,
+// sessionDocument returns a new document in the group of a server's session.
+func (g *Gate) sessionDocument(kind, sessionID string, lifetime time.Duration) *journal.Document {
+	return &journal.Document{
+		Scope:     g.pipeline.Scope(),
+		Kind:      kind,
 		ID:        rand.Text(),
-		Group:     hex.EncodeToString(journal.Key("mcp session", sessionID)),
-		ExpiresAt: p.Now().Add(timeout + leaseMargin),
+		Group:     sessionGroup(sessionID),
+		ExpiresAt: g.pipeline.Now().Add(lifetime),
 	}
-	if err := p.Journal().Save(ctx, doc); err != nil {
+}
+
+func sessionGroup(sessionID string) string {
+	return hex.EncodeToString(journal.Key("mcp session", sessionID))
+}
+
+// takeLease returns the lease, or errSessionBusy. A dead node's lease expires.
+// The documents beside it are written in the same commit, and remain only if it is taken.
+func (g *Gate) takeLease(
+	ctx context.Context, l lease, sessionID string, timeout time.Duration, beside ...*journal.Document,
+) (*journal.Document, error) {
+	p := g.pipeline
+	doc := g.sessionDocument(l.kind, sessionID, timeout+leaseMargin)
+	all := append([]*journal.Document{doc}, beside...)
+	if err := p.Journal().Save(ctx, all...); err != nil {
 		return nil, err
-	}
-	release := func() {
-		doc.Delete = true
-		if err := p.Journal().Save(context.WithoutCancel(ctx), doc); err != nil {
-			p.Logger().Warn("ending a lease on an MCP session; it will expire", zap.Error(err))
-		}
 	}
 	rivals, err := p.Journal().Grouped(ctx, p.Scope(), l.excludes, doc.Group, 1)
 	if err == nil && len(rivals) > 0 {
 		err = errSessionBusy
 	}
 	if err != nil {
-		release()
+		g.release(ctx, all...)
 		return nil, err
 	}
-	return release, nil
+	return doc, nil
+}
+
+// release deletes documents of a session's.
+func (g *Gate) release(ctx context.Context, docs ...*journal.Document) {
+	for _, doc := range docs {
+		doc.Delete = true
+	}
+	g.saveOrExpire(ctx, docs...)
+}
+
+// saveOrExpire writes a change to a session's documents that is safe to lose.
+func (g *Gate) saveOrExpire(ctx context.Context, docs ...*journal.Document) {
+	if err := g.pipeline.Journal().Save(context.WithoutCancel(ctx), docs...); err != nil {
+		g.pipeline.Logger().Warn("ending a lease on an MCP session; it will expire", zap.Error(err))
+	}
 }
 
 // endSession passes a DELETE on, unless a paid tool is running in the session.
@@ -72,7 +94,7 @@ func (g *Gate) endSession(w http.ResponseWriter, caller *pipeline.Caller) *refus
 	// The lease must last until the server has acted, even if the client leaves.
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(caller.HTTP.Context()), g.other.Timeout)
 	defer cancel()
-	release, err := g.takeLease(ctx, endLease, id, g.other.Timeout)
+	held, err := g.takeLease(ctx, endLease, id, g.other.Timeout)
 	if errors.Is(err, errSessionBusy) {
 		return refuseToEnd(w, "A paid call is running in this session. End the session once that has its answer.")
 	}
@@ -90,7 +112,7 @@ func (g *Gate) endSession(w http.ResponseWriter, caller *pipeline.Caller) *refus
 		g.failed(w, caller, nil, err) // the server may yet act, so the lease is left to expire
 		return nil
 	}
-	release()
+	g.release(ctx, held)
 	_ = sendAsItCame(w, &pipeline.Result{Status: answer.status, Header: answer.header, Body: answer.body})
 	return nil
 }

@@ -30,7 +30,7 @@ func isOwnID(id raw) bool { return strings.HasPrefix(object{"id": id}.text("id")
 // namesOwnID reports whether a client's message would cancel a request of the gate's, or take
 // its answer. Those ids are random, but a server may let one out.
 func (m *message) namesOwnID() bool {
-	if m.method == "notifications/cancelled" {
+	if m.method == methodCancelled {
 		for _, value := range m.params { // whichever key the server takes for requestId
 			if isOwnID(value) {
 				return true
@@ -45,11 +45,15 @@ func (m *message) namesOwnID() bool {
 //
 // The server sees an id of our own. With the buyer's, a second request in the
 // session could reuse it, and some servers would send the result there, unpaid.
-func (g *Gate) exchange(ctx context.Context, req *pipeline.BackendRequest, m *message) (*pipeline.Result, error) {
+//
+// relay, if set, is offered the server's other messages, and reports whether it has passed one on.
+func (g *Gate) exchange(
+	ctx context.Context, req *pipeline.BackendRequest, m *message, relay func(event object) bool,
+) (*pipeline.Result, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	id := ownIDPrefix + rand.Text()
-	req.Body = g.restate(m, encode(id), false)
+	req.Body = g.restate(m, encode(id), relay != nil)
 
 	var response []byte
 	held := &heldAnswer{recorder: recorder{header: http.Header{}}}
@@ -58,8 +62,11 @@ func (g *Gate) exchange(ctx context.Context, req *pipeline.BackendRequest, m *me
 		event, _ := parseObject(data) // anything else is not for us
 		switch {
 		case response != nil:
-		case event.has("method") && event.has("id"):
-			g.decline(ctx, req, event)
+		case event.has("method"):
+			passed := relay != nil && relay(event)
+			if !passed && event.has("id") {
+				g.decline(ctx, req, event)
+			}
 		case event.text("id") == id, event.has("error") && !event.has("id"):
 			response = bytes.Clone(data)
 			time.AfterFunc(closeGrace, cancel)
@@ -86,8 +93,7 @@ func (g *Gate) exchange(ctx context.Context, req *pipeline.BackendRequest, m *me
 	return answer, nil
 }
 
-// decline answers a request that the server makes of the buyer, who hears
-// nothing before settlement. The server would otherwise wait for ever.
+// decline answers a request of the server's that the client will not get. The server would otherwise wait for ever.
 func (g *Gate) decline(ctx context.Context, during *pipeline.BackendRequest, request object) {
 	response := object{"jsonrpc": raw(`"2.0"`), "id": request["id"]}
 	if request.text("method") == "ping" {

@@ -69,6 +69,7 @@ func (a *Adapter) priced(listing raw) raw {
 	if c.Free() {
 		return encode(t)
 	}
+	a.Gate.outputs.learn(t.text("name"), t["outputSchema"], a.pipeline.Now())
 	t["description"] = encode(withPrice(t.text("description"), c, a.pipeline))
 	t.withdrawHints()
 	t.amendMeta(func(meta object) { meta[priceKey] = priceTag(c, a.pipeline.Mode()) })

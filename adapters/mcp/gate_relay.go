@@ -1,10 +1,10 @@
 package mcp
 
 import (
-	"bytes"
 	"errors"
 	"net/http"
 	"strings"
+	"time"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
 )
@@ -21,14 +21,19 @@ func (g *Gate) relay(w http.ResponseWriter, caller *pipeline.Caller, m *message)
 	ctx := caller.HTTP.Context()
 	answer := &relayed{ResponseWriter: w}
 	if g.sells && featureOf(m.method) == "" { // what an open feature says as it works is free too
-		answer.screenEvents(func(event object) bool {
-			if g.isHarmless(event) {
-				return true
+		answer.screenEvents(func(event object, data raw) raw {
+			switch {
+			case g.isHarmless(event):
+				return data
+			case event.text("method") == methodProgress && m.session.server != "":
+				return withoutText(event)
+			case !event.has("method") || !event.has("id"):
+				return nil
+			case m.session.server != "" && g.settleSession(ctx, m.session.server, answer.caughtUp):
+				return data
 			}
-			if event.has("method") && event.has("id") {
-				g.decline(ctx, g.request(caller, g.freeHeader(caller), raw{}), event)
-			}
-			return false
+			g.decline(ctx, g.request(caller, g.freeHeader(caller), raw{}), event)
+			return nil
 		})
 	}
 	err := g.pipeline.Backend().Send(ctx, req, answer)
@@ -62,25 +67,35 @@ type relayed struct {
 	// events, if set, reads an answer that is a stream, and writes what may pass.
 	events *eventReader
 	err    error
+
+	// caughtUp is when the server last broke a silence, so what is read after it was not sent much earlier.
+	// Before that, a message may have been waiting for a slow client, or for the stream to be opened.
+	caughtUp  time.Time
+	idleSince time.Time
 }
 
-// screenEvents lets only the events that are admitted pass.
-func (r *relayed) screenEvents(admit func(event object) bool) {
+// silence is how long a stream must be idle to show that nothing is waiting in it.
+const silence = 250 * time.Millisecond
+
+// screenEvents passes on what screen makes of each event, unless that is nil.
+func (r *relayed) screenEvents(screen func(event object, data raw) raw) {
 	r.events = &eventReader{
 		handle: func(data []byte) {
 			event, err := parseObject(data)
-			if err == nil && admit(event) {
-				r.writeEvent("event: message\ndata: ", bytes.ReplaceAll(data, []byte("\n"), []byte("\ndata: ")))
+			if err != nil {
+				return
+			}
+			if passed := screen(event, data); passed != nil {
+				r.write(formatEvent(passed))
 			}
 		},
-		comment: func() { r.writeEvent(":", nil) }, // keeps an idle connection open
+		comment: func() { r.write([]byte(":\n\n")) }, // keeps an idle connection open
 	}
 }
 
-func (r *relayed) writeEvent(head string, data []byte) {
-	event := append([]byte(head), data...)
-	_, err := r.ResponseWriter.Write(append(event, "\n\n"...))
-	r.err = errors.Join(r.err, err)
+// write flushes too, so that time spent waiting for the client is not taken for silence.
+func (r *relayed) write(event []byte) {
+	r.err = errors.Join(r.err, writeNow(r.ResponseWriter, event))
 }
 
 func (r *relayed) WriteHeader(status int) {
@@ -88,6 +103,7 @@ func (r *relayed) WriteHeader(status int) {
 		return
 	}
 	r.begun = true
+	r.idleSince = time.Now()
 	if mediaType(r.Header()) != eventStream {
 		r.events = nil
 	}
@@ -103,7 +119,11 @@ func (r *relayed) Write(data []byte) (int, error) {
 	if r.events == nil {
 		return r.ResponseWriter.Write(data)
 	}
+	if time.Since(r.idleSince) > silence {
+		r.caughtUp = time.Now()
+	}
 	r.events.read(data)
+	r.idleSince = time.Now()
 	if r.events.held() > pipeline.MaxHeldResult {
 		return 0, errTooLarge
 	}

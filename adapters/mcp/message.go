@@ -25,6 +25,9 @@ const (
 	methodDiscover   = "server/discover"
 	methodCall       = "tools/call"
 	methodList       = "tools/list"
+	methodCancelled  = "notifications/cancelled"
+	methodProgress   = "notifications/progress"
+	methodLog        = "notifications/message"
 
 	versionHeader = "Mcp-Protocol-Version"
 	methodHeader  = "Mcp-Method"
@@ -122,6 +125,8 @@ type message struct {
 	method             string
 	// tool is the name in a tools/call.
 	tool string
+	// session is set by enterSession.
+	session sessionIDs
 }
 
 // readMessage always returns a message, which after a refusal has at most its id.
@@ -142,7 +147,7 @@ func parseMessage(body []byte) (*message, *refusal) {
 		}
 		return m, refuse(jsonrpc.CodeInvalidRequest, "The message %v. Send one JSON-RPC message, and no batch.", err)
 	}
-	if id := m.root["id"]; id != nil && strings.ContainsRune(`"-0123456789`, rune(id[0])) {
+	if id := m.root["id"]; isID(id) {
 		m.id = id
 	}
 	m.method = m.root.text("method")
@@ -164,14 +169,22 @@ func parseMessage(body []byte) (*message, *refusal) {
 	return m, nil
 }
 
+// isID reports whether a value is a string or a number, as an id or a progress token must be.
+func isID(value raw) bool {
+	return len(value) > 0 && strings.ContainsRune(`"-0123456789`, rune(value[0]))
+}
+
 // respond sends a response whose member is "result" or "error", and reports whether it left this process.
 func respond(w http.ResponseWriter, status int, id raw, member string, value raw) error {
+	w.Header()["Content-Type"] = []string{pipeline.JSONBody}
+	return send(w, status, encodeResponse(id, member, value))
+}
+
+func encodeResponse(id raw, member string, value raw) raw {
 	if id == nil {
 		id = raw("null")
 	}
-	body := slices.Concat([]byte(`{"jsonrpc":"2.0","id":`), id, []byte(`,"`+member+`":`), value, []byte("}"))
-	w.Header()["Content-Type"] = []string{pipeline.JSONBody}
-	return send(w, status, body)
+	return slices.Concat([]byte(`{"jsonrpc":"2.0","id":`), id, []byte(`,"`+member+`":`), value, []byte("}"))
 }
 
 // send writes an answer whose body is the pieces in turn.

@@ -32,6 +32,8 @@ type tool struct {
 	advertised pipeline.Tool
 	// mirrorsArguments says that some arguments must be repeated in headers.
 	mirrorsArguments bool
+	// output is the listed output schema, or nil.
+	output *outputSchema
 }
 
 func newTool(c *pipeline.Capability, p *pipeline.Pipeline) *tool {
@@ -54,7 +56,9 @@ func newTool(c *pipeline.Capability, p *pipeline.Pipeline) *tool {
 		t.Meta = sdk.Meta{priceKey: priceTag(c, p.Mode())}
 	}
 	if output, _ := parseObject(c.Output); output.text("type") == "object" { // before the stateless era, no other type may be listed
-		t.OutputSchema = listable(output)
+		listed := listable(output)
+		t.OutputSchema = listed
+		t.output = newOutputSchema(listed)
 	}
 	return t
 }
