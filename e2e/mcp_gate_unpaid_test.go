@@ -170,7 +170,7 @@ func (g *mcpGate) expectRunIsPaid(t *testing.T, tool string, paid buyer.Request,
 	finish()
 	res := answer()
 	mcpExpect(t, res.Body, "result.content.0.text", "finished")
-	mcpExpect(t, g.Receipt(res.Unwrapped()), "payment.status", "settled", "delivery.status", "delivered")
+	mcpExpect(t, g.Receipt(res.Unwrapped()), "payment.status", "settled", "delivery.status", "unconfirmed")
 
 	if status := send(g.bodiless(http.MethodDelete), "/mcp"); status != http.StatusNoContent {
 		t.Errorf("ending the session afterwards got %d", status)

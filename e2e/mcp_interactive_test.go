@@ -212,10 +212,10 @@ func TestMCPGateDoesNotSellAMalformedResult(t *testing.T) {
 // The suite has no wallet, so Caddy adds a credit token to its requests.
 const mcpConformanceGate = `:%s {
 	bind 127.0.0.1
-	request_header /mcp Authorization "Bearer %s"
+	request_header /mcp Authorization "Bearer %[2]s"
 	agent_commerce {
 		journal sqlite {$JOURNAL}
-		public_url http://shop.localhost
+		public_url http://127.0.0.1:%[1]s
 		{$RAIL_X402}
 		rail credit {
 			pack starter 1.00 USDC
@@ -227,7 +227,7 @@ const mcpConformanceGate = `:%s {
 			}
 		}
 	}
-	reverse_proxy %s {
+	reverse_proxy %[3]s {
 		header_up Host {upstream_hostport}
 	}
 }`
@@ -256,4 +256,11 @@ func TestInteropMCPConformanceThroughAPaidGate(t *testing.T) {
 	expectAllToPass("http://" + server)
 	expectAllToPass(bed.URL)
 	account.expectLeft(t, bed, "0.88 USDC") // the suite calls 13 tools, and one of them fails
+
+	// The suite's scenario for polling is too old a client for the server to close its stream.
+	client := startSDKClient(t)
+	client.connect(&callShop{Bed: bed, t: t}, "")
+	client.call("test_reconnection")
+	client.expect("result", "Done.")
+	account.expectLeft(t, bed, "0.87 USDC")
 }

@@ -67,6 +67,9 @@ func (s *sale) tie(found finding, answer error) error {
 
 // takeOver makes this call the owner of a paid purchase that is to be delivered or run again.
 func (s *sale) takeOver(found finding) (purchase, error) {
+	if s.req.buyerLeft() { // their next retry must still find the purchase
+		return purchase{}, inFlight()
+	}
 	tx := found.earlier()
 	record := s.newRecord(tx)
 	record.pending.Claims = s.newClaims(found, tx)

@@ -3,7 +3,9 @@ package mcp
 import (
 	"bytes"
 	"net/http"
+	"strconv"
 	"strings"
+	"time"
 )
 
 // eventReader finds the data of server-sent events in a stream that arrives in pieces.
@@ -14,6 +16,11 @@ type eventReader struct {
 	comment    func()
 	line, data []byte
 	afterCR    bool
+
+	// lastID is that of the last whole event that had one, and retry is how long
+	// the server asks a reader to wait. With them, a stream can be resumed.
+	lastID, nextID string
+	retry          time.Duration
 }
 
 func (e *eventReader) held() int { return len(e.line) + len(e.data) }
@@ -36,15 +43,38 @@ func (e *eventReader) read(piece []byte) {
 
 func (e *eventReader) endLine() {
 	line := bytes.TrimPrefix(e.line, []byte(byteOrderMark))
-	if value, isData := bytes.CutPrefix(line, []byte("data:")); isData {
-		e.data = append(append(e.data, bytes.TrimPrefix(value, []byte(" "))...), '\n')
-	} else if len(line) == 0 && len(e.data) > 0 {
-		e.handle(e.data[:len(e.data)-1])
-		e.data = e.data[:0]
-	} else if e.comment != nil && bytes.HasPrefix(line, []byte(":")) {
+	field, value, _ := bytes.Cut(line, []byte(":"))
+	value = bytes.TrimPrefix(value, []byte(" "))
+	switch {
+	case len(line) == 0:
+		e.endEvent()
+	case len(field) == 0 && e.comment != nil:
 		e.comment()
+	case string(field) == "data":
+		e.data = append(append(e.data, value...), '\n')
+	case string(field) == "id":
+		e.nextID = string(value)
+	case string(field) == "retry":
+		if millis, err := strconv.ParseUint(string(value), 10, 32); err == nil {
+			e.retry = time.Duration(millis) * time.Millisecond
+		}
 	}
 	e.line = e.line[:0]
+}
+
+func (e *eventReader) endEvent() {
+	e.lastID = e.nextID
+	if len(e.data) > 0 {
+		e.handle(e.data[:len(e.data)-1])
+		e.data = e.data[:0]
+	}
+}
+
+// restart drops what is left of an event that was cut short.
+func (e *eventReader) restart() {
+	e.line = nil
+	e.data = nil
+	e.nextID = e.lastID
 }
 
 var lineBreaks = strings.NewReplacer("\r", "", "\n", "\ndata: ")

@@ -73,6 +73,9 @@ func (g *Gate) exchange(
 		}
 	}
 	err := g.pipeline.Backend().Send(ctx, req, held)
+	for err == nil && ctx.Err() == nil && response == nil && held.streams() && held.events.lastID != "" {
+		err = g.resume(ctx, req, held)
+	}
 
 	answer := &pipeline.Result{Status: held.status, Header: http.Header{}, Body: bytes.TrimPrefix(held.body, []byte(byteOrderMark))}
 	for _, name := range []string{"Content-Type", "Www-Authenticate", "Retry-After", "Set-Cookie", sessionHeader} {
@@ -93,6 +96,50 @@ func (g *Gate) exchange(
 	return answer, nil
 }
 
+// The wait before a stream is resumed is the server's own, within these bounds.
+const (
+	minResumeDelay = 100 * time.Millisecond
+	maxResumeDelay = 5 * time.Second
+)
+
+// resume reads on from where a stream ended. A server may close a long call's stream, and expect its client to poll.
+func (g *Gate) resume(ctx context.Context, call *pipeline.BackendRequest, held *heldAnswer) error {
+	select {
+	case <-ctx.Done():
+		return ctx.Err()
+	case <-time.After(min(max(held.events.retry, minResumeDelay), maxResumeDelay)):
+	}
+	req := followUp(call)
+	req.Method = http.MethodGet
+	req.Header.Del("Content-Type")
+	req.Header.Set("Last-Event-Id", held.events.lastID)
+	if id := held.header.Get(sessionHeader); id != "" { // the handshake's own answer may be what is resumed
+		req.Header.Set(sessionHeader, id)
+	}
+	held.recorder = recorder{header: http.Header{}}
+	held.events.restart()
+	if err := g.pipeline.Backend().Send(ctx, req, held); err != nil {
+		// The cause is not wrapped, since it could say that nothing was sent, and the call was.
+		return errors.New("resuming the MCP server's stream: " + err.Error())
+	}
+	if !held.streams() {
+		return fmt.Errorf("resuming the MCP server's stream: it answered %d", held.status)
+	}
+	return nil
+}
+
+// followUp returns a request without a body, from the same caller and in the same session as another.
+func followUp(earlier *pipeline.BackendRequest) *pipeline.BackendRequest {
+	req := *earlier
+	req.Body = nil
+	req.Header = maps.Clone(earlier.Header)
+	req.Header.Set("Accept", acceptBoth) // a GET may have accepted only events
+	for _, name := range []string{"Idempotency-Key", methodHeader, nameHeader} {
+		delete(req.Header, name)
+	}
+	return &req
+}
+
 // decline answers a request of the server's that the client will not get. The server would otherwise wait for ever.
 func (g *Gate) decline(ctx context.Context, during *pipeline.BackendRequest, request object) {
 	response := object{"jsonrpc": raw(`"2.0"`), "id": request["id"]}
@@ -101,13 +148,9 @@ func (g *Gate) decline(ctx context.Context, during *pipeline.BackendRequest, req
 	} else {
 		response["error"] = encode(jsonrpc.Error{Code: jsonrpc.CodeMethodNotFound, Message: "The client cannot be reached before a call is paid for."})
 	}
-	req := *during
-	req.Header, req.Body = maps.Clone(during.Header), encode(response)
-	req.Header.Set("Accept", acceptBoth) // a GET accepts only events
-	for _, name := range []string{"Idempotency-Key", methodHeader, nameHeader} {
-		delete(req.Header, name)
-	}
-	_ = g.pipeline.Backend().Send(ctx, &req, &recorder{header: http.Header{}}) // if it is lost, the call times out
+	req := followUp(during)
+	req.Body = encode(response)
+	_ = g.pipeline.Backend().Send(ctx, req, &recorder{header: http.Header{}}) // if it is lost, the call times out
 }
 
 // heldAnswer keeps a body whole, or splits it into events.
