@@ -68,6 +68,20 @@ func overtakeCancellation(s *callShop, client *sdkClient, run int64) {
 	s.expectTotals(run, int(run))
 }
 
+// abortAtOnce sends a call, its cancellation and its retry together, so they arrive in any order.
+func abortAtOnce(s *callShop, client *sdkClient, run int64) {
+	s.t.Helper()
+	release := s.hold()
+	client.call("work")
+	client.do("abort")
+	client.call("work")
+	client.expect("thrown", "abort")
+	client.await("cancelled")
+	release()
+	client.expectRun(run)
+	s.expectTotals(run, int(run))
+}
+
 func TestInteropMCPCancelledCallIsChargedOnce(t *testing.T) {
 	t.Parallel()
 	for _, kind := range []string{ownTool, statefulGate, statelessGate} {
@@ -82,6 +96,7 @@ func TestInteropMCPCancelledCallIsChargedOnce(t *testing.T) {
 					timeOutAndRetry(s, client, 2)
 					if payer == "credit" { // a wallet's retry begins with a 402, and so is no faster
 						overtakeCancellation(s, client, 3)
+						abortAtOnce(s, client, 4)
 					}
 				})
 			}

@@ -71,11 +71,15 @@ func (c *faultCatcher) Unwrap() http.ResponseWriter { return c.ResponseWriter }
 
 // forClient returns a writer that answers in JSON if the client cannot read events, which a gated server may send.
 func forClient(w http.ResponseWriter, request http.Header) http.ResponseWriter {
-	accept := strings.Join(request["Accept"], ",")
-	if strings.Contains(accept, eventStream) || strings.Contains(accept, "*/*") {
+	if acceptsEvents(request) {
 		return w
 	}
 	return &responseOnly{ResponseWriter: w}
+}
+
+func acceptsEvents(request http.Header) bool {
+	accept := strings.Join(request["Accept"], ",")
+	return strings.Contains(accept, eventStream) || strings.Contains(accept, "*/*")
 }
 
 // responseOnly turns a stream of events into the one response among them. It passes any other answer on.

@@ -3,11 +3,12 @@ package mcp
 import (
 	"math"
 	"net/http"
-	"strings"
 	"sync"
 	"time"
 
 	"github.com/go-json-experiment/json"
+
+	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
 )
 
 const (
@@ -67,7 +68,7 @@ func withoutText(event object) raw {
 }
 
 func newCallStream(w http.ResponseWriter, request http.Header, token raw) *callStream {
-	s := &callStream{w: w, accepted: strings.Contains(strings.Join(request["Accept"], ","), eventStream)}
+	s := &callStream{w: w, accepted: acceptsEvents(request)}
 	if s.accepted && isID(token) {
 		s.token = token
 	}
@@ -159,7 +160,7 @@ func (s *callStream) write(message raw) {
 		s.begun = true
 		s.w.Header().Set("Content-Type", eventStream)
 		s.w.Header().Set("Cache-Control", "private, no-store")
-		s.w.Header().Set("X-Accel-Buffering", "no") // or nginx would hold the events back
+		pipeline.KeepFlowing(s.w.Header())
 		s.w.WriteHeader(http.StatusOK)
 	}
 	stopWatching := every(stallLimit, func() {
