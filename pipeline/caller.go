@@ -73,6 +73,9 @@ func (p *Pipeline) Begin(w http.ResponseWriter, c *Caller) (end func()) {
 		c.endDownload()
 		for _, out := range c.outcomes {
 			out.Finish(errNotAnswered)
+			if out.Result != nil {
+				out.Result.Body = nil // stopped timers and idle connections keep a request alive for a while
+			}
 		}
 		for _, room := range c.rooms {
 			room.Release()

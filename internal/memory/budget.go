@@ -53,7 +53,7 @@ type Need struct {
 //	one client's unfinished uploads   1/4 of the limit
 //	the bodies of unpaid calls        1/3
 //	all bodies                        1/2
-//	all results                       1/2
+//	all results                       3/8
 //	bodies and results                3/4
 //
 // A call takes room in the order body, parsed, result, and no earlier use can fill the share of a later
@@ -162,7 +162,7 @@ func (b *Budget) eachShare(room *Room, visit func(s *share, size int64)) {
 	}
 	visit(&b.held, b.limit/4*3)
 	if room.need.Use == Result {
-		visit(&b.results, b.limit/2)
+		visit(&b.results, b.limit/8*3)
 		return
 	}
 	visit(&b.bodies, b.limit/2)
