@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/buyer"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/fault"
@@ -185,4 +186,38 @@ func TestKeptOutByAPriceThatChangedAfterTheChallenge(t *testing.T) {
 		t.Errorf("another capability's quote got %s", res)
 	}
 	bed.ExpectTotals(2, 2)
+}
+
+func TestKeptOutBehindABacklogOfUnknownPayments(t *testing.T) {
+	t.Parallel()
+	bed := testbed.New(t)
+	// At this rate the backlog takes half an hour, so a buyer who waited for it would fail the test.
+	bed.Start(testbed.Shop(`rail x402 {
+			network base-sepolia
+			pay_to {$MERCHANT}
+			facilitator {$FACILITATOR}
+			rpc {$RPC}
+			rpc_rate 5
+		}
+		price 0.08 USDC
+	` + purchasesShop))
+	bed.Facilitator.Settle.Once(fault.Drop)
+	neverPaid := bed.Buy(bed.Post("/order", `{}`), bed.NewWallet().X402)
+	bed.Copy(neverPaid, 5000)
+	asked := bed.RPC.Count()
+	bed.Eventually("the reconciler to be busy", func() bool { return bed.RPC.Count() > asked+10 })
+
+	call := bed.Post("/order", `{}`)
+	lost := loseAnswer(bed, call)
+	began := time.Now()
+	var res *buyer.Response
+	bed.Eventually("the result", func() bool {
+		res = bed.Buy(call, bed.Wallet.X402)
+		return res.Status == http.StatusOK
+	})
+	t.Logf("served after %s", time.Since(began))
+	if res.Receipt() != lost.Receipt() {
+		t.Errorf("want purchase %s, got %s", lost.Receipt(), res)
+	}
+	bed.ExpectTotals(2, 1)
 }
