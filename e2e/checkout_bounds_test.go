@@ -16,20 +16,9 @@ import (
 const checkoutScope = "127.0.0.1/test"
 
 // storedBytes is the size of all sessions and idempotency records.
-func (b *checkoutBed) storedBytes() (total int64) {
+func (b *checkoutBed) storedBytes() int64 {
 	b.t.Helper()
-	j := b.OpenJournal()
-	defer j.Close()
-	for _, kind := range []string{"checkout-session", "checkout-request"} {
-		sizes, err := j.GroupSizes(b.t.Context(), checkoutScope, kind)
-		if err != nil {
-			b.t.Fatal(err)
-		}
-		for _, size := range sizes {
-			total += size.Bytes
-		}
-	}
-	return total
+	return b.Documents("checkout-session").Bytes + b.Documents("checkout-request").Bytes
 }
 
 // cartOfItems returns the cart with so many different items, each with an id of some length.

@@ -27,6 +27,8 @@ type consoleVisit struct {
 	Reference string `json:"reference"`
 	// Refund is the receipt id of a card payment to give back.
 	Refund string `json:"refund"`
+	// Reusable says that URL is the page of a reusable payment, whose refund is to be begun.
+	Reusable bool `json:"reusable"`
 }
 
 // run returns the address that the visit ended with.

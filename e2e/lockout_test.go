@@ -67,12 +67,7 @@ func TestLockoutSparesKnownTokensAndPayers(t *testing.T) {
 	bed.Expect(bed.Buy(bed.Get("/a"), bed.NewWallet().X402), 429, "rate_limited")
 	bed.ExpectTotals(32, 3)
 
-	j := bed.OpenJournal()
-	defer j.Close()
-	bed.Eventually("the payer to be on record", func() bool {
-		sizes, err := j.GroupSizes(t.Context(), "127.0.0.1/test", "known-payer")
-		return err == nil && sizes[""].Count == 1
-	})
+	bed.Eventually("the payer to be on record", func() bool { return bed.Documents("known-payer").Count == 1 })
 	bed.Restart()
 	limitTheAddress(bed)
 	bed.Expect(bed.Buy(bed.Get("/a"), bed.Wallet.X402), 200, "")

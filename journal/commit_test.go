@@ -397,7 +397,7 @@ func TestGroupSizesMeasureLiveDocuments(t *testing.T) {
 		n.commit(documents(task("1", "ann", 10), task("2", "ann", 90_000), task("3", "bob", 0), task("4", "", 5), expired, otherKind), nil)
 
 		got, err := n.GroupSizes(t.Context(), "shop", "task")
-		want := map[string]journal.GroupSize{"ann": {Count: 2, Bytes: 90_010}, "bob": {Count: 1}, "": {Count: 1, Bytes: 5}}
+		want := map[string]journal.GroupSize{"ann": {Count: 2, Bytes: 90_010}, "bob": {Count: 1}}
 		if err != nil || !reflect.DeepEqual(got, want) {
 			t.Errorf("got %v, %v, want %v", got, err, want)
 		}

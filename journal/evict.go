@@ -14,10 +14,10 @@ import (
 // Results are evicted oldest first, in this order:
 //
 //  1. Those that nobody is waiting for: delivered, or never paid for.
-//  2. Those that are owed, or may yet be. A new result displaces one only after it would
-//     have expired, but when the results are over their limit, any of them can go.
+//  2. Those that are unconfirmed. A new result displaces one only after its RetryWindow.
+//  3. Those that are owed, or may yet be. A new result displaces one only after it would have expired.
 //
-// The result of an open transaction is never evicted.
+// When the results are over their limit, any of them can go. The result of an open transaction is never evicted.
 
 const (
 	// resultOverhead is counted for each result, beside its header and body.
@@ -58,6 +58,10 @@ func (j *Journal) admitResult(ctx context.Context, size int64) bool {
 	needed := min(size, u.stored+size-u.limit)
 	evicted, _ := j.evictFinished(ctx, needed+min(evictAhead, u.limit/16))
 	if evicted < needed {
+		more, _ := j.evictUnconfirmed(ctx, needed-evicted, millis(j.now().Add(-RetryWindow)))
+		evicted += more
+	}
+	if evicted < needed {
 		more, _ := j.evictUnfinished(ctx, needed-evicted, millis(j.now()))
 		evicted += more
 	}
@@ -89,7 +93,7 @@ func (j *Journal) TrimResults(ctx context.Context) error {
 	}
 	// A quota, or a database server's disk, gives no warning before it is full.
 	if hitFull {
-		if err := j.evictDownTo(ctx, u.stored/2, j.evictFinished); err != nil {
+		if err := j.evictDownTo(ctx, u.stored/2, j.evictNotOwed); err != nil {
 			return err
 		}
 	}
@@ -130,11 +134,20 @@ func (j *Journal) evictDownTo(ctx context.Context, target int64, evict evictor) 
 
 // evictAny evicts unfinished transactions' results only once no others are left.
 func (j *Journal) evictAny(ctx context.Context, wanted int64) (freed int64, err error) {
-	freed, err = j.evictFinished(ctx, wanted)
+	freed, err = j.evictNotOwed(ctx, wanted)
 	if err != nil || freed > 0 {
 		return freed, err
 	}
 	return j.evictUnfinished(ctx, wanted, math.MaxInt64)
+}
+
+// evictNotOwed evicts unconfirmed results only once none are left that nobody is waiting for.
+func (j *Journal) evictNotOwed(ctx context.Context, wanted int64) (freed int64, err error) {
+	freed, err = j.evictFinished(ctx, wanted)
+	if err != nil || freed > 0 {
+		return freed, err
+	}
+	return j.evictUnconfirmed(ctx, wanted, math.MaxInt64)
 }
 
 // storedResult is a result's transaction and its size.
@@ -155,8 +168,19 @@ func (j *Journal) oldestResults(ctx context.Context, condition string, args ...a
 
 // evictFinished is the evictor of the results that nobody is waiting for.
 func (j *Journal) evictFinished(ctx context.Context, wanted int64) (freed int64, err error) {
+	return j.evictOldest(ctx, wanted, "NOT "+unconfirmedResult("1 = 1"))
+}
+
+// evictUnconfirmed evicts unconfirmed results, among those that were delivered by a time.
+func (j *Journal) evictUnconfirmed(ctx context.Context, wanted, deliveredBy int64) (freed int64, err error) {
+	return j.evictOldest(ctx, wanted, unconfirmedResult("delivered_at <= "+strconv.FormatInt(deliveredBy, 10)))
+}
+
+// evictOldest evicts finished transactions' results that meet a condition.
+func (j *Journal) evictOldest(ctx context.Context, wanted int64, condition string) (freed int64, err error) {
+	andEvictable := andFinished("results") + " AND " + condition
 	for after := ""; freed < wanted; {
-		oldest, err := j.oldestResults(ctx, "transaction_id > ?"+andFinished("results"), after)
+		oldest, err := j.oldestResults(ctx, "transaction_id > ?"+andEvictable, after)
 		if err != nil || len(oldest) == 0 {
 			return freed, err
 		}
@@ -170,7 +194,7 @@ func (j *Journal) evictFinished(ctx context.Context, wanted int64) (freed int64,
 			}
 		}
 		err = j.store.Write(ctx, []Statement{{
-			SQL:  "DELETE FROM results WHERE transaction_id > ? AND transaction_id <= ?" + andFinished("results"),
+			SQL:  "DELETE FROM results WHERE transaction_id > ? AND transaction_id <= ?" + andEvictable,
 			Args: []any{after, last},
 		}})
 		if err != nil {

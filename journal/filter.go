@@ -16,13 +16,14 @@ type Filter struct {
 	Status                  PaymentStatus
 	// Since and Until bound the time of creation; Until is exclusive.
 	Since, Until time.Time
-	// Paid selects settled and refunded payments, and Cash those that are not prepaid.
+	// Paid selects those in which money has moved: a payment was settled, whatever became of it, or was refunded.
+	// Cash selects those that are neither prepaid nor paid by reuse. Both together select each payment once.
 	Paid, Cash bool
-	// Open, Owed and Unresolved are as Transaction's methods. Watched ones ended
-	// unpaid, with a proof that may yet be paid. Several select either.
-	Open, Owed, Unresolved, Watched bool
-	// Unconfirmed is as Transaction's method.
-	Unconfirmed bool
+	// Open, Owed, Unresolved and Unconfirmed are as Transaction's methods. Watched ones
+	// ended unpaid, with a proof that may yet be paid. Several select either.
+	Open, Owed, Unresolved, Unconfirmed, Watched bool
+	// NotReusableAt leaves out the payments that can be reused at that time.
+	NotReusableAt time.Time
 	// DueBy selects those that the reconciler should have looked at by then.
 	DueBy time.Time
 
@@ -89,7 +90,7 @@ func (f Filter) Range() IDRange {
 	return f.IDs.Intersect(period).Intersect(rest)
 }
 
-// Indexed reports whether the filter selects only among the few unfinished transactions.
+// Indexed reports whether the filter selects only among the few unfinished or unconfirmed transactions.
 func (f Filter) Indexed() bool { return f.Open || f.Owed || f.Unresolved || f.Watched || f.Unconfirmed }
 
 func (f Filter) where() (clause string, args []any) {
@@ -106,9 +107,9 @@ func (f Filter) where() (clause string, args []any) {
 	when(f.Capability != "", "capability = ?", db.Text(f.Capability))
 	when(f.Payer != "", "lower(payer) = ?", strings.ToLower(db.Text(f.Payer)))
 	when(f.Status != "", "payment = ?", db.Text(string(f.Status)))
-	when(f.Paid, "payment IN ('refunded', ?)", string(Settled))
-	when(f.Cash, "prepaid = ?", flag(false))
-	when(f.Unconfirmed, "delivery = 'unconfirmed' AND owner = '' AND payment = ?", string(Settled))
+	when(f.Paid, "(payment = ? OR payment IN ('settled', 'reused') AND reused_from = '')", string(Refunded))
+	when(f.Cash, "prepaid = ? AND reused_from = ''", flag(false))
+	when(!f.NotReusableAt.IsZero(), "reusable_until <= ?", millis(f.NotReusableAt))
 	ids := f.Range()
 	when(ids.Above != "", "id > ?", ids.Above)
 	when(ids.Below != "", "id < ?", ids.Below)
@@ -121,6 +122,17 @@ func (f Filter) where() (clause string, args []any) {
 		args = append(args, texts...)
 	}
 
+	if f.Indexed() {
+		conditions = append(conditions, f.states())
+	}
+	return " WHERE " + strings.Join(conditions, " AND "), args
+}
+
+// isUnconfirmed is Transaction.Unconfirmed in SQL.
+const isUnconfirmed = "delivery = 'unconfirmed' AND owner = '' AND payment = 'settled'"
+
+// states is the condition of being in any of the states that an Indexed filter names.
+func (f Filter) states() string {
 	var either []string
 	if f.Open {
 		either = append(either, "id IN (SELECT id FROM transactions WHERE unfinished = 1 AND owner <> '')")
@@ -134,10 +146,16 @@ func (f Filter) where() (clause string, args []any) {
 	if f.Watched {
 		either = append(either, "owner = '' AND payment IN ('released', 'refused') AND check_at > 0")
 	}
-	if either != nil {
-		conditions = append(conditions, "unfinished = 1 AND ("+strings.Join(either, " OR ")+")")
+	if either == nil {
+		return isUnconfirmed
 	}
-	return " WHERE " + strings.Join(conditions, " AND "), args
+	unfinished := "unfinished = 1 AND (" + strings.Join(either, " OR ") + ")"
+	if !f.Unconfirmed {
+		return unfinished
+	}
+	// Each kind has an index of its own, and an OR would use neither.
+	const selectIDs = "SELECT id FROM transactions WHERE "
+	return "id IN (" + selectIDs + unfinished + " UNION ALL " + selectIDs + isUnconfirmed + ")"
 }
 
 // Transactions returns those that the filter selects.

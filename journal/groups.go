@@ -13,8 +13,8 @@ type GroupSize struct {
 	Bytes int64
 }
 
-// GroupSizes measures the documents of a kind that have not expired, by group. Those
-// that have no group are under the empty name. It visits each row, but reads no Data.
+// GroupSizes measures the documents of a kind that have not expired, by group. It goes by
+// the index of grouped documents, so those that have no group cost nothing. It reads no Data.
 func (j *Journal) GroupSizes(ctx context.Context, scope, kind string) (map[string]GroupSize, error) {
 	type group struct {
 		name string
@@ -25,7 +25,7 @@ func (j *Journal) GroupSizes(ctx context.Context, scope, kind string) (map[strin
 		return g, err
 	}
 	groups, err := db.All(ctx, j.store, scan, `SELECT group_key, count(*), coalesce(sum(length(data)), 0) FROM documents
-		WHERE scope = ? AND kind = ? AND `+live+" GROUP BY group_key", scope, kind, millis(j.now()))
+		WHERE scope = ? AND kind = ? AND group_key <> '' AND `+live+" GROUP BY group_key", scope, kind, millis(j.now()))
 	if err != nil {
 		return nil, err
 	}

@@ -27,7 +27,7 @@ const (
 type prunable struct {
 	table string
 	key   []string
-	// ended is the condition for deleting a row. Its argument is the time, less keep.
+	// ended is the condition for deleting a row. Each of its arguments is the time, less keep.
 	ended string
 	keep  time.Duration
 	// size is the bytes that deleting a row frees.
@@ -43,10 +43,21 @@ func andFinished(table string) string {
 	return " AND NOT EXISTS (SELECT 1 FROM transactions t WHERE t.id BETWEEN " + id + " AND " + id + " AND t.unfinished = 1)"
 }
 
+// unconfirmedResult is the condition that a result's transaction is unconfirmed, and meets another condition.
+func unconfirmedResult(also string) string {
+	const id = "results.transaction_id"
+	return "EXISTS (SELECT 1 FROM transactions t WHERE t.id BETWEEN " + id + " AND " + id +
+		" AND " + isUnconfirmed + " AND " + also + ")"
+}
+
+// resultEnded spares the results that Result would still return.
+var resultEnded = expired + andFinished("results") +
+	" AND NOT " + unconfirmedResult(fmt.Sprintf("delivered_at + %d > ?", RetryWindow.Milliseconds()))
+
 // personal are the tables that hold buyers' data, and bookkeeping the rest.
 var (
 	personal = []prunable{
-		{"results", []string{"transaction_id"}, expired + andFinished("results"), 0, "coalesce(length(body), 0)"},
+		{"results", []string{"transaction_id"}, resultEnded, 0, "coalesce(length(body), 0)"},
 		{"documents", []string{"scope", "kind", "id"}, expired, 0, "coalesce(length(data), 0)"},
 	}
 	bookkeeping = []prunable{
@@ -110,7 +121,8 @@ func (p *pruning) step(ctx context.Context) (found int, err error) {
 		return 0, err
 	}
 	ended := " FROM " + p.table + " WHERE " + p.ended + " AND " + within
-	args := slices.Concat([]any{millis(p.now().Add(-p.keep))}, p.after, last)
+	cutoffs := slices.Repeat([]any{millis(p.now().Add(-p.keep))}, strings.Count(p.ended, "?"))
+	args := slices.Concat(cutoffs, p.after, last)
 	scan := func(rows *sql.Rows) (size GroupSize, err error) {
 		err = rows.Scan(&size.Count, &size.Bytes)
 		return size, err

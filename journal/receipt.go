@@ -49,6 +49,10 @@ type ReceiptPayment struct {
 	Network           string        `json:"network,omitzero"`
 	Payer             string        `json:"payer,omitzero"`
 	Mode              Mode          `json:"mode"`
+	// ReusableUntil is until when the payment can pay for the payer's next call, since this one was declined.
+	ReusableUntil time.Time `json:"reusableUntil,omitzero"`
+	// FromEarlierCall says that a declined call's payment paid for this one, so no more money was taken.
+	FromEarlierCall bool `json:"fromEarlierCall,omitzero"`
 }
 
 // Receipt returns the transaction's receipt.
@@ -59,6 +63,7 @@ func (t *Transaction) Receipt() Receipt {
 		Payment: ReceiptPayment{
 			Status: p.Status, Provider: p.Rail, ExternalReference: p.Reference, RefundReference: p.RefundReference,
 			Amount: p.Price.Amount, Currency: p.Price.Currency, Network: p.Network, Payer: p.Payer, Mode: t.Mode,
+			ReusableUntil: p.ReusableUntil, FromEarlierCall: p.ReusedFrom != "",
 		},
 		Execution:   ReceiptExecution{Status: t.Execution.Status, Runs: t.Execution.Runs},
 		Delivery:    ReceiptDelivery{Status: t.Delivery.Status},
@@ -78,8 +83,11 @@ func (j *Journal) Timeline(ctx context.Context, t *Transaction) ([]Event, error)
 	if t.Execution.Status == Succeeded {
 		events = append(events, Event{At: t.Execution.EndedAt, Kind: "executed", Detail: "the backend answered " + strconv.Itoa(t.Execution.BackendStatus)})
 	}
-	if !t.Payment.SettledAt.IsZero() {
+	if !t.Payment.SettledAt.IsZero() && t.Payment.ReusedFrom == "" {
 		events = append(events, Event{At: t.Payment.SettledAt, Kind: "settled", Detail: t.Payment.Reference})
+	}
+	if next := t.Payment.ReusedBy; next != "" {
+		events = append(events, Event{At: IDTime(next), Kind: string(Reused), Detail: "the payment has passed to " + next})
 	}
 	if t.Delivery.Written() {
 		events = append(events, Event{At: t.Delivery.At, Kind: "delivered"})

@@ -21,16 +21,18 @@ const (
 	runReturned   = "run_returned"
 )
 
-// Result returns a transaction's stored result, or ErrNotFound. The result of a
-// transaction that is unresolved or owed does not expire. ErrStale says that
-// the result is gone, and that the transaction must be read again.
+// Result returns a transaction's stored result, or ErrNotFound. The result of a transaction that is
+// unresolved or owed does not expire, and an unconfirmed one lasts for at least RetryWindow from its
+// delivery. ErrStale says that the result is gone, and that the transaction must be read again.
 func (j *Journal) Result(ctx context.Context, t *Transaction) (*Result, error) {
 	const query = "SELECT expires_at, status, header, body FROM results WHERE transaction_id = ?"
 	r, err := db.One(ctx, j.store, scanResult, query, t.ID)
 	if err != nil {
 		return nil, j.explainMissing(ctx, t, err)
 	}
-	if !t.Owed() && !t.Unresolved() && j.now().After(r.ExpiresAt) {
+	now := j.now()
+	mayBeRetried := t.Unconfirmed() && now.Before(t.Delivery.At.Add(RetryWindow))
+	if !t.Owed() && !t.Unresolved() && !mayBeRetried && now.After(r.ExpiresAt) {
 		return nil, ErrNotFound
 	}
 	return r, nil

@@ -18,7 +18,8 @@ var (
 		rail prepaid payer funds currency network proof_key evidence payable_until`)
 	changingColumns = strings.Fields(`
 		version subject owner continued_by check_at updated_at unfinished
-		payment amount uncaptured reference settled_at refunding refund_reference signed_authorization reusable_until
+		payment amount uncaptured reference settled_at refunding refund_reference signed_authorization
+		reusable_until reuse_barred reused_from reused_by
 		execution runs backend_key backend_status duration_ms executed_at result_digest
 		delivery delivered_at delivery_begun`)
 
@@ -68,7 +69,9 @@ func (t *Transaction) changingValues() []any {
 		t.Version + 1, t.Subject, t.Owner, t.ContinuedBy, millis(t.CheckAt), millis(t.UpdatedAt), flag(t.unfinished()),
 
 		string(p.Status), int64(p.Price.Amount), int64(uncaptured), p.Reference, millis(p.SettledAt),
-		flag(p.Refunding), p.RefundReference, authorization, millis(p.ReusableUntil),
+		flag(p.Refunding), p.RefundReference, authorization,
+
+		millis(p.ReusableUntil), flag(p.ReuseBarred), p.ReusedFrom, p.ReusedBy,
 
 		string(e.Status), int64(e.Runs), e.Key, int64(e.BackendStatus), e.Duration.Milliseconds(),
 		millis(e.EndedAt), e.ResultDigest,
@@ -98,7 +101,9 @@ func scanTransaction(rows *sql.Rows) (*Transaction, error) {
 		&t.Version, &t.Subject, &t.Owner, &t.ContinuedBy, instant{&t.CheckAt}, instant{&t.UpdatedAt}, &unfinished,
 
 		&p.Status, &p.Price.Amount, &uncaptured, &p.Reference, instant{&p.SettledAt},
-		&p.Refunding, &p.RefundReference, &p.Authorization, instant{&p.ReusableUntil},
+		&p.Refunding, &p.RefundReference, &p.Authorization,
+
+		instant{&p.ReusableUntil}, &p.ReuseBarred, &p.ReusedFrom, &p.ReusedBy,
 
 		&e.Status, &e.Runs, &e.Key, &e.BackendStatus, &durationMs,
 		instant{&e.EndedAt}, &e.ResultDigest,

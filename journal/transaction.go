@@ -98,6 +98,11 @@ type Payment struct {
 	RefundReference string
 	// ReusableUntil is for how long a payment whose call was declined can pay for its payer's next one.
 	ReusableUntil time.Time
+	// ReuseBarred says that the merchant may be sending the payment back, so it is never offered for reuse again.
+	ReuseBarred bool
+	// ReusedFrom and ReusedBy are the transactions that the payment has passed from and to. The
+	// books count its money on the first of them, where it came in, so a closed period stays as it was.
+	ReusedFrom, ReusedBy string
 }
 
 // Captured is the amount that was taken from the payer, which a refund may since have returned.

@@ -45,6 +45,9 @@ const (
 	Reused PaymentStatus = "reused"
 )
 
+// WasSettled reports whether the money has moved to the merchant, whatever became of it afterwards.
+func (s PaymentStatus) WasSettled() bool { return s == Settled || s == Refunded || s == Reused }
+
 // successors lists the states that a commit may write over each state on disk.
 // One commit can carry several transitions, such as Reserve and BeginCapture.
 var successors = map[PaymentStatus][]PaymentStatus{
@@ -105,9 +108,18 @@ func (t *Transaction) OfferReuse(until time.Time) {
 	t.Payment.ReusableUntil = until
 }
 
-// EndReuse takes the payment out of reuse, as it must be before the merchant sends it back.
+// EndReuse withdraws the offer, if there is one. A retry that is declined too can make another.
 func (t *Transaction) EndReuse() {
-	t.Payment.ReusableUntil = time.Time{}
+	if !t.Payment.ReusableUntil.IsZero() {
+		t.Payment.ReusableUntil = time.Time{}
+		t.CheckAt = time.Time{}
+	}
+}
+
+// BarReuse takes the payment out of reuse for good, as it must be before the merchant sends it back.
+func (t *Transaction) BarReuse() {
+	t.EndReuse()
+	t.Payment.ReuseBarred = true
 }
 
 // Reuse moves an earlier transaction's payment, with the runs that it has used, to this new one.
@@ -118,7 +130,9 @@ func (t *Transaction) Reuse(earlier *Transaction) {
 	t.Payment = earlier.Payment
 	t.Payment.ProofKey = proofKey
 	t.Execution.Runs = earlier.Execution.Runs
+	t.Payment.ReusedFrom = earlier.ID
 	earlier.Payment.Status = Reused
+	earlier.Payment.ReusedBy = t.ID
 }
 
 // BeginRefund is the intent to refund. From then on the result is not delivered again.
@@ -223,6 +237,9 @@ func (t *Transaction) Conclude(now time.Time) Change {
 	if t.Unresolved() || t.mayYetBePaid() {
 		t.CheckAt = now
 	}
+	if t.Reusable(now) { // the reconciler reports it as owed when its time is up
+		t.CheckAt = t.Payment.ReusableUntil
+	}
 	if t.Delivery.Status == Delivered {
 		return Change{Transaction: t}
 	}
@@ -272,6 +289,8 @@ func (t *Transaction) check() error {
 		return fmt.Errorf("%w: payment cannot go from %q to %q", ErrInvariant, t.stored, status)
 	case t.Delivery.Written() && status != Settled && status != Refunded:
 		return fmt.Errorf("%w: delivered while the payment is %s", ErrInvariant, status)
+	case t.Payment.Funds != "" && t.Payment.ReusedFrom != "":
+		return fmt.Errorf("%w: a reused payment would fund a balance twice", ErrInvariant)
 	case t.Execution.Status == Running && !t.Open(), status == Reserved && !t.Open():
 		return fmt.Errorf("%w: in progress without an owner", ErrInvariant)
 	}

@@ -56,6 +56,9 @@ func (s *sale) hold(verified verification, found finding, consent *Consent, look
 	if err := s.own(record); err != nil {
 		return purchase{}, err
 	}
+	if found.action == reusePayment {
+		s.site.observe(&Report{Transaction: found.reusable, Change: string(journal.Reused)})
+	}
 	s.report.Charged = tx.Payment.Status == journal.Settled && found.action != reusePayment
 	return purchase{tx: tx, record: record, flow: flow}, nil
 }

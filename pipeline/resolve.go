@@ -89,7 +89,7 @@ func (p *Pipeline) Decide(ctx context.Context, tx *journal.Transaction, d Decisi
 	switch status := tx.Payment.Status; {
 	case tx.Open():
 		return ErrOpen
-	case status == journal.Settled || status == journal.Refunded:
+	case status.WasSettled():
 		return fmt.Errorf("the payment is already %s", status)
 	case d.Verdict == Settled:
 		tx.Settle(reference, p.Now())
@@ -145,6 +145,9 @@ func (p *Pipeline) SettleAgain(ctx context.Context, tx *journal.Transaction, ins
 func (p *Pipeline) Refundable(ctx context.Context, tx *journal.Transaction) error {
 	if tx.Open() {
 		return ErrOpen
+	}
+	if next := tx.Payment.ReusedBy; next != "" {
+		return fmt.Errorf("the payment has paid for the payer's next call: to give it back, refund %s", next)
 	}
 	if tx.Payment.Status != journal.Settled {
 		return fmt.Errorf("the payment is %s, and only a settled one can be refunded", tx.Payment.Status)

@@ -14,6 +14,9 @@ import (
 // reuseWindow is for how long it can.
 const reuseWindow = time.Hour
 
+// reuseEnded is the kind of the event that records that it no longer can.
+const reuseEnded = "reuse_ended"
+
 // reuseKey marks the declined calls whose payments could stand in for this one: those of the same payer,
 // capability, price, network and credentials. It is nil if no call like this is charged before it runs.
 func (s *sale) reuseKey(payment *journal.Payment) []byte {
@@ -25,11 +28,12 @@ func (s *sale) reuseKey(payment *journal.Payment) []byte {
 	return journal.Key("reuse", payment.Payer, payment.Network, payment.Price.String(), string(anyInput))
 }
 
-// offerReuse makes a declined call's payment available, if it has runs left.
+// offerReuse makes a declined call's payment available, if it has runs left. One
+// that bought credit is not, since its balance has had the money already.
 func (s *sale) offerReuse(record *record) {
 	tx := record.tx
 	key := s.reuseKey(&tx.Payment)
-	if key == nil || tx.Execution.Runs >= MaxRuns {
+	if key == nil || tx.Execution.Runs >= MaxRuns || tx.Payment.ReuseBarred || tx.Payment.Funds != "" {
 		return
 	}
 	until := s.site.Now().Add(reuseWindow)
@@ -62,13 +66,29 @@ func (s *sale) reuse(record *record, declined *journal.Transaction) {
 	record.note("reused", "paid by the payment of "+declined.ID+", whose call was declined")
 }
 
-// EndReuse takes a payment out of reuse, if it is in it. The merchant must do so before sending
+// EndReuse takes a payment out of reuse for good. The merchant must do so before sending
 // the money back, or it could pay for another purchase in the meantime. by names the operator.
 func (p *Pipeline) EndReuse(ctx context.Context, tx *journal.Transaction, by string) error {
-	if !tx.Reusable(p.Now()) {
+	// One that is not on offer now would be, if its buyer's retry were declined.
+	payment := &tx.Payment
+	couldBeOffered := tx.Owed() && payment.Payer != "" && !payment.Prepaid && !payment.Refunding
+	if !couldBeOffered || payment.ReuseBarred {
+		return nil
+	}
+	change := journal.Change{Transaction: tx}
+	if tx.Reusable(p.Now()) {
+		change.Events = []journal.Event{{Kind: reuseEnded, Detail: "it is to be refunded", By: by}}
+	}
+	tx.BarReuse()
+	return p.journal.Commit(ctx, change)
+}
+
+// ExpireReuse records that a payment was not reused in time, and tells the observers that it is now simply owed.
+func (p *Pipeline) ExpireReuse(ctx context.Context, tx *journal.Transaction) error {
+	if tx.Payment.ReusableUntil.IsZero() || tx.Reusable(p.Now()) {
 		return nil
 	}
 	tx.EndReuse()
-	event := journal.Event{Kind: "reuse_ended", Detail: "it is to be refunded", By: by}
-	return p.journal.Commit(ctx, journal.Change{Transaction: tx, Events: []journal.Event{event}})
+	event := journal.Event{Kind: reuseEnded, Detail: "the payer made no other call in time"}
+	return p.commitDecision(ctx, journal.Change{Transaction: tx}, event)
 }

@@ -110,7 +110,7 @@ func (r *waitingRoom) recount(ctx context.Context) error {
 	r.held = map[string]journal.GroupSize{}
 	r.total = journal.GroupSize{}
 	for group, size := range sizes {
-		if group != "" && group != paidGroup {
+		if group != paidGroup {
 			r.add(group, size.Count, size.Bytes)
 		}
 	}

@@ -1,6 +1,7 @@
 package testbed
 
 import (
+	"errors"
 	"time"
 
 	"github.com/caddyserver/caddy/v2"
@@ -24,6 +25,21 @@ func (b *Bed) OpenJournal() *journal.Journal {
 	store, err := source.Open(b.t.Context())
 	check(b.t, err)
 	return journal.New(store, time.Now)
+}
+
+// Documents measures the documents of a kind that have not expired.
+func (b *Bed) Documents(kind string) (size journal.GroupSize) {
+	b.t.Helper()
+	j := b.OpenJournal()
+	defer j.Close()
+	const query = `SELECT count(*), coalesce(sum(length(data)), 0) FROM documents
+		WHERE kind = ? AND (expires_at = 0 OR expires_at > ?)`
+	rows, err := j.Store().Query(b.t.Context(), query, kind, time.Now().UnixMilli())
+	check(b.t, err)
+	defer rows.Close()
+	rows.Next()
+	check(b.t, errors.Join(rows.Scan(&size.Count, &size.Bytes), rows.Err()))
+	return size
 }
 
 // Expire moves the recorded expiry of a purchase's proof to now, and waits until a final block is past it.

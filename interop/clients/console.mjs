@@ -105,6 +105,24 @@ async function resolveUnknown() {
   return { link };
 }
 
+// beginRefund goes as far as being told what transfer to make.
+async function beginRefund() {
+  await see('Console token');
+  await page.keyboard.type(`${order.token}\n`);
+  await see('Reusable until');
+  await look('reusable');
+  await press('Refund');
+  await see('The gateway holds no wallet key');
+  await press('Cancel');
+  await see('The buyer paid and was not served.');
+  return { link: page.url() };
+}
+
+function chooseVisit() {
+  if (order.reusable) return beginRefund;
+  return order.payer ? resolveUnknown : tourEmpty;
+}
+
 async function tourEmpty() {
   const pages = {
     Overview: 'Waiting for the first sale', Transactions: 'No transactions yet', Attention: 'Nothing needs attention', Credit: 'No balances',
@@ -121,7 +139,8 @@ async function tourEmpty() {
 
 try {
   await page.goto(order.url, { referer: order.referer });
-  const result = await (order.payer ? resolveUnknown() : tourEmpty());
+  const visit = chooseVisit();
+  const result = await visit();
   assert.deepEqual(faults, []);
   answer(result);
 } catch (error) {

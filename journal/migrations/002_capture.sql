@@ -8,6 +8,9 @@ ALTER TABLE transactions ADD COLUMN keyed BIGINT NOT NULL DEFAULT 0;
 
 ALTER TABLE transactions ADD COLUMN signed_authorization {bytes};
 ALTER TABLE transactions ADD COLUMN reusable_until BIGINT NOT NULL DEFAULT 0;
+ALTER TABLE transactions ADD COLUMN reuse_barred BIGINT NOT NULL DEFAULT 0;
+ALTER TABLE transactions ADD COLUMN reused_from TEXT NOT NULL DEFAULT '';
+ALTER TABLE transactions ADD COLUMN reused_by TEXT NOT NULL DEFAULT '';
 ALTER TABLE transactions ADD COLUMN delivery_begun BIGINT NOT NULL DEFAULT 0;
 
 CREATE INDEX transactions_unconfirmed ON transactions (id) WHERE delivery = 'unconfirmed';

@@ -11,10 +11,15 @@ import (
 	"github.com/caddyagentcommerce/caddy-agent-commerce/money"
 )
 
-// kind names the total of Totals that the transaction is in, if any.
+// kind names the total of Totals that the transaction is in, if any. A reused payment
+// stays revenue where it came in, so the purchase that it passed to counts only if it is refunded.
 func (s *summarized) kind() string {
 	switch status := journal.PaymentStatus(s.payment); {
-	case status == journal.Settled && s.prepaid == 0:
+	case s.reusedFrom != "" && status == journal.Refunded:
+		return "repaid"
+	case s.reusedFrom != "":
+		return ""
+	case status == journal.Settled && s.prepaid == 0, status == journal.Reused:
 		return "revenue"
 	case status == journal.Settled:
 		return "credit"

@@ -12,7 +12,9 @@ import (
 var payerColumn = slices.Index(db.SearchColumns[:], "payer")
 
 // searchStatuses gives each payment status its place in the low bits of a term.
-var searchStatuses = []journal.PaymentStatus{journal.Reserved, journal.Unknown, journal.Settled, journal.Released, journal.Refused, journal.Refunded}
+var searchStatuses = []journal.PaymentStatus{
+	journal.Reserved, journal.Unknown, journal.Settled, journal.Released, journal.Refused, journal.Refunded, journal.Reused,
+}
 
 const statusBits = 3
 

@@ -19,7 +19,7 @@ type settleResponse struct {
 
 func newSettleResponse(payment *journal.Payment, refusal string) settleResponse {
 	response := settleResponse{
-		Success:     payment.Status == journal.Settled || payment.Status == journal.Refunded,
+		Success:     payment.Status.WasSettled(),
 		Transaction: payment.Reference,
 		Network:     payment.Network,
 		Payer:       payment.Payer,

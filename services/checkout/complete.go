@@ -232,7 +232,7 @@ func (s *Service) advance(ctx context.Context, transactionID string) (done bool,
 	switch {
 	case err != nil || tx.Open() || tx.Unresolved(): // for its call, or the reconciler
 		return false, err
-	case tx.Delivery.Status == journal.Delivered:
+	case tx.Delivery.Written():
 		return true, nil
 	}
 	session, err := s.current(ctx, tx.Subject)

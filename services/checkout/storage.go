@@ -190,7 +190,6 @@ func (s *storage) recount(ctx context.Context) error {
 			held[holder] += size.Bytes
 		}
 	}
-	delete(held, "") // sessions that have been paid for
 	for _, p := range []*pool{&s.platforms, &s.strangers} {
 		p.held = map[string]int64{}
 		p.total = 0

@@ -30,6 +30,12 @@ func resolve(r *request) (*detail, error) {
 	})
 }
 
+func prepareRefund(r *request) (*detail, error) {
+	return r.act(func(ctx context.Context, _ order, a operator.Action) (*journal.Transaction, error) {
+		return operator.PrepareRefund(ctx, r.pipeline, a)
+	})
+}
+
 func refund(r *request) (*detail, error) {
 	return r.act(func(ctx context.Context, _ order, a operator.Action) (*journal.Transaction, error) {
 		return operator.Refund(ctx, r.pipeline, a)
@@ -80,7 +86,8 @@ func reconcileOne(r *request) (none reconciler.Finding, err error) {
 		return none, err
 	}
 	if !tx.Unresolved() {
-		return none, refuse(http.StatusConflict, "there is nothing to find out: the transaction is %s", operator.StateOf(tx))
+		state := operator.StateOf(tx, r.pipeline.Now())
+		return none, refuse(http.StatusConflict, "there is nothing to find out: the transaction is %s", state)
 	}
 	return reconciler.Look(r.ctx, r.pipeline, tx, false), nil
 }

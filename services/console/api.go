@@ -41,6 +41,7 @@ func newAPI(sites func() []*Site) http.Handler {
 	mux.Handle("POST /reconcile", onSite(a, reconcile))
 	mux.Handle("POST /transactions/{id}/reconcile", onSite(a, reconcileOne))
 	mux.Handle("POST /transactions/{id}/resolve", onSite(a, resolve))
+	mux.Handle("POST /transactions/{id}/prepare-refund", onSite(a, prepareRefund))
 	mux.Handle("POST /transactions/{id}/refund", onSite(a, refund))
 	mux.Handle("POST /doctor", onSite(a, examine))
 	return mux

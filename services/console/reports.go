@@ -92,16 +92,21 @@ func revenue(r *request) (*revenueReport, error) {
 	return answer, err
 }
 
-var states = map[string]journal.Filter{
-	"all":        {},
-	"attention":  {Unresolved: true, Owed: true},
-	"unresolved": {Unresolved: true},
-	"owed":       {Owed: true},
-	"open":       {Open: true},
-	"settled":    {Status: journal.Settled},
-	"refunded":   {Status: journal.Refunded},
-	"refused":    {Status: journal.Refused},
-	"released":   {Status: journal.Released},
+// states returns the filters that a list can have, by name.
+func states(now time.Time) map[string]journal.Filter {
+	return map[string]journal.Filter{
+		"all":         {},
+		"attention":   {Unresolved: true, Owed: true, NotReusableAt: now},
+		"unresolved":  {Unresolved: true},
+		"owed":        {Owed: true},
+		"unconfirmed": {Unconfirmed: true},
+		"open":        {Open: true},
+		"settled":     {Status: journal.Settled},
+		"refunded":    {Status: journal.Refunded},
+		"refused":     {Status: journal.Refused},
+		"released":    {Status: journal.Released},
+		"reused":      {Status: journal.Reused},
+	}
 }
 
 // page is part of a listing. Next, if there is more, is the "after" that continues it.
@@ -124,7 +129,8 @@ type listed struct {
 }
 
 func transactions(r *request) (none page[listed], err error) {
-	filter, err := choose(r, "state", "all", states)
+	now := r.pipeline.Now()
+	filter, err := choose(r, "state", "all", states(now))
 	if err != nil {
 		return none, err
 	}
@@ -137,7 +143,7 @@ func transactions(r *request) (none page[listed], err error) {
 	found, err := r.summary().Search(r.ctx, filter, text)
 	items := make([]listed, len(found))
 	for i, tx := range found {
-		items[i] = listed{tx.Receipt(), operator.StateOf(tx)}
+		items[i] = listed{tx.Receipt(), operator.StateOf(tx, now)}
 	}
 	return pageOf(items, func(l listed) string { return l.ID }), err
 }

@@ -57,6 +57,7 @@ func checkUnfinished(ctx context.Context, p *pipeline.Pipeline) []pipeline.Check
 	return []pipeline.Check{
 		none("unresolved", left.Unresolved, "run reconcile; resolve what it cannot decide"),
 		none("owed", left.Owed, "list them with transactions --owed; a buyer who retries is served, and the rest need refund or resolve"),
+		checkUnconfirmed(ctx, p),
 	}
 }
 

@@ -16,19 +16,26 @@ const (
 	Open      State = "open"
 	Refunding State = "refunding"
 	Owed      State = "owed"
-	Done      State = "delivered"
+	// Reusable is owed, but needs nobody yet: the payment can still pay for its payer's next call.
+	Reusable    State = "reusable"
+	Unconfirmed State = "unconfirmed"
+	Done        State = "delivered"
 )
 
 // StateOf returns one of the States above, or else the payment's status:
-// unknown, released, refused or refunded.
-func StateOf(tx *journal.Transaction) State {
+// unknown, released, refused, refunded or reused.
+func StateOf(tx *journal.Transaction, now time.Time) State {
 	switch {
 	case tx.Open():
 		return Open
 	case tx.Payment.Refunding:
 		return Refunding
+	case tx.Reusable(now):
+		return Reusable
 	case tx.Owed():
 		return Owed
+	case tx.Unconfirmed():
+		return Unconfirmed
 	case tx.Payment.Status == journal.Settled:
 		return Done
 	}
@@ -44,8 +51,11 @@ type Detail struct {
 	// PayableUntil is set while the reconciler is watching the proof.
 	PayableUntil time.Time `json:"payableUntil,omitzero"`
 	// ContinuedBy is the buyer's retry that took this unpaid purchase over.
-	ContinuedBy string          `json:"continuedBy,omitzero"`
-	Timeline    []journal.Event `json:"timeline"`
+	ContinuedBy string `json:"continuedBy,omitzero"`
+	// ReusedFrom and ReusedBy are the transactions that the payment has passed from and to.
+	ReusedFrom string          `json:"reusedFrom,omitzero"`
+	ReusedBy   string          `json:"reusedBy,omitzero"`
+	Timeline   []journal.Event `json:"timeline"`
 }
 
 // Describe returns the details of a transaction in the site's journal.
@@ -54,8 +64,11 @@ func Describe(ctx context.Context, p *pipeline.Pipeline, tx *journal.Transaction
 	if err != nil {
 		return nil, err
 	}
-	d := &Detail{Receipt: tx.Receipt(), State: StateOf(tx), ContinuedBy: tx.ContinuedBy, Timeline: timeline}
-	if !tx.CheckAt.IsZero() && !tx.Payment.Refunding {
+	d := &Detail{
+		Receipt: tx.Receipt(), State: StateOf(tx, p.Now()), ContinuedBy: tx.ContinuedBy,
+		ReusedFrom: tx.Payment.ReusedFrom, ReusedBy: tx.Payment.ReusedBy, Timeline: timeline,
+	}
+	if !tx.CheckAt.IsZero() && !tx.Payment.Status.WasSettled() {
 		d.PayableUntil = tx.Payment.PayableUntil
 	}
 	if linker, ok := p.Rail(tx.Payment.Rail).(pipeline.Linker); ok {

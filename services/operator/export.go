@@ -39,7 +39,8 @@ type Entry struct {
 	Prepaid bool `json:"prepaid"`
 	// Funds is the balance that the payment bought, or that was paid back.
 	Funds string `json:"funds"`
-	// Received is the money that came in and stayed: nothing if Prepaid or refunded, and below zero if repaid.
+	// Received is the money that came in and stayed: nothing if Prepaid or refunded, and below zero if
+	// it went back after another entry had counted it.
 	Received        money.Amount           `json:"received"`
 	Reference       string                 `json:"reference"`
 	RefundReference string                 `json:"refundReference"`
@@ -53,9 +54,16 @@ func entryOf(tx *journal.Transaction) *Entry {
 		Rail: p.Rail, Network: p.Network, Payer: p.Payer, Status: p.Status, Amount: p.Price.Amount, Currency: p.Price.Currency,
 		Prepaid: p.Prepaid, Funds: p.Funds, Reference: p.Reference, RefundReference: p.RefundReference, Delivery: tx.Delivery.Status,
 	}
+	if p.Status == journal.Reused { // no money moved, so the entry stays as it may have been exported already
+		e.Status = journal.Settled
+	}
 	if p.Status == journal.Refunded {
 		e.RefundedAt = tx.UpdatedAt // nothing follows a refund
-	} else if p.Status == journal.Settled && !p.Prepaid {
+	}
+	switch {
+	case e.Status == journal.Refunded && p.ReusedFrom != "":
+		e.Received = -e.Amount
+	case e.Status == journal.Settled && !p.Prepaid:
 		e.Received = e.Amount
 	}
 	return e

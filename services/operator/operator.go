@@ -39,7 +39,7 @@ const (
 	Settled Resolution = "settled"
 	// Refused: the money never moved, and no longer can.
 	Refused Resolution = "refused"
-	// Delivered: the buyer of an owed purchase has been served some other way.
+	// Delivered: the buyer of an owed or unconfirmed purchase has been served some other way.
 	Delivered Resolution = "delivered"
 )
 
@@ -61,7 +61,7 @@ func Resolve(ctx context.Context, p *pipeline.Pipeline, as Resolution, a Action)
 }
 
 func decide(ctx context.Context, p *pipeline.Pipeline, tx *journal.Transaction, as Resolution, a Action) error {
-	if status := tx.Payment.Status; status == journal.Settled || status == journal.Refunded {
+	if status := tx.Payment.Status; status.WasSettled() {
 		return fmt.Errorf("the payment is already %s", status)
 	}
 	looking, cancel := context.WithTimeout(ctx, evidenceTimeout)
@@ -97,13 +97,25 @@ func decide(ctx context.Context, p *pipeline.Pipeline, tx *journal.Transaction, 
 }
 
 func markDelivered(ctx context.Context, p *pipeline.Pipeline, tx *journal.Transaction, a Action) error {
-	if !tx.Owed() || tx.Payment.Refunding {
-		return fmt.Errorf("only an owed purchase can be marked as delivered, and this one is %s", StateOf(tx))
+	if state := StateOf(tx, p.Now()); state != Owed && state != Reusable && state != Unconfirmed {
+		return fmt.Errorf("only an owed purchase, or an unconfirmed one, can be marked as delivered, and this one is %s", state)
 	}
+	tx.EndReuse()
 	tx.Deliver(p.Now())
 	change := journal.Change{Transaction: tx, Events: []journal.Event{{Kind: "resolved", Detail: "delivered: " + a.Reason, By: a.By}}}
 	change.Unmark(tx)
 	return p.Journal().Commit(ctx, change)
+}
+
+// PrepareRefund is the step before the merchant sends a payment back from its own wallet. It checks that the
+// payment can be refunded, and takes it out of reuse. Refund does as much before it asks for the transfer.
+func PrepareRefund(ctx context.Context, p *pipeline.Pipeline, a Action) (*journal.Transaction, error) {
+	return act(ctx, p, a, func(tx *journal.Transaction) error {
+		if err := p.Refundable(ctx, tx); err != nil {
+			return err
+		}
+		return p.EndReuse(ctx, tx, a.By)
+	})
 }
 
 // Refund gives a payment back through its rail, or checks and records the

@@ -8,7 +8,7 @@ import (
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
 )
 
-// Unfinished counts the transactions that may need an operator.
+// Unfinished counts the transactions that may need an operator. Owed leaves out payments that are still reusable.
 type Unfinished struct{ Unresolved, Owed int }
 
 // CountUnfinished counts a site's, its Orphans included.
@@ -16,7 +16,7 @@ func CountUnfinished(ctx context.Context, p *pipeline.Pipeline) (Unfinished, err
 	j, site, mode := p.Journal(), p.Config().Site, p.Mode()
 	orphans, err := Orphans(ctx, p) // first, so that one that is recovered meanwhile is not missed
 	unresolved, unresolvedErr := j.Count(ctx, journal.Filter{Site: site, Mode: mode, Unresolved: true})
-	owed, owedErr := j.Count(ctx, journal.Filter{Site: site, Mode: mode, Owed: true})
+	owed, owedErr := j.Count(ctx, journal.Filter{Site: site, Mode: mode, Owed: true, NotReusableAt: p.Now()})
 	for _, tx := range orphans {
 		if tx.Unresolved() {
 			unresolved++

@@ -57,6 +57,9 @@ func (s *Service) Run(ctx context.Context) {
 	work.Go(func() { s.keepJournal(ctx) })
 	work.Go(func() { s.keepSweeping(ctx, journal.Filter{Unresolved: true}, unresolvedLooks) })
 	work.Go(func() { s.keepSweeping(ctx, journal.Filter{Watched: true}, watchingLooks) })
+	work.Go(func() {
+		s.repeat(ctx, tick, "ending the reuse of payments", func() error { return s.expireReuse(ctx) })
+	})
 	work.Wait()
 }
 

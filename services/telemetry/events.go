@@ -71,8 +71,9 @@ func (q *queue) add(report *pipeline.Report) {
 	if !q.app.ShouldEmit(q.name) {
 		return
 	}
-	data := make(map[string]any, 17)
+	data := make(map[string]any, 18)
 	data["prepaid"] = report.Transaction.Payment.Prepaid
+	data["from_earlier_call"] = report.Transaction.Payment.ReusedFrom != ""
 	for _, fact := range facts(report) {
 		if fact.value != "" {
 			data[fact.name] = fact.value

@@ -44,6 +44,9 @@ func (l *line) MarshalLogObject(to zapcore.ObjectEncoder) error {
 	if l.Transaction.Payment.Prepaid {
 		to.AddBool("prepaid", true)
 	}
+	if l.Transaction.Payment.ReusedFrom != "" {
+		to.AddBool("from_earlier_call", true)
+	}
 	if l.Request != nil {
 		to.AddInt("backend_status", l.Transaction.Execution.BackendStatus)
 		// Whole numbers encode several times faster than zap's fractions of a second.

@@ -106,9 +106,13 @@ func newBacklog(p *pipeline.Pipeline) *backlog {
 	gauge := func(name, help string) *prometheus.Desc {
 		return prometheus.NewDesc(namespace+name, help, nil, prometheus.Labels{"site": site, "mode": string(mode)})
 	}
+	unknown := gauge("unknown_transactions", "Payments and refunds whose outcome is not known.")
+	owed := gauge("owed_transactions", "Purchases that are paid for and not delivered, less those whose payment is still reusable.")
+	unconfirmed := gauge("unconfirmed_transactions", "Purchases whose result was sent whole, and may have been missed.")
 	return &backlog{p, map[*prometheus.Desc]journal.Filter{
-		gauge("unknown_transactions", "Payments and refunds whose outcome is not known."): {Site: site, Mode: mode, Unresolved: true},
-		gauge("owed_transactions", "Purchases that are paid for and not delivered."):      {Site: site, Mode: mode, Owed: true},
+		unknown:     {Site: site, Mode: mode, Unresolved: true},
+		owed:        {Site: site, Mode: mode, Owed: true},
+		unconfirmed: {Site: site, Mode: mode, Unconfirmed: true},
 	}}
 }
 
@@ -123,6 +127,7 @@ func (b *backlog) Collect(to chan<- prometheus.Metric) {
 	ctx, cancel := context.WithTimeout(context.Background(), scrapeTimeout)
 	defer cancel()
 	for gauge, filter := range b.gauges {
+		filter.NotReusableAt = b.pipeline.Now()
 		count, err := b.pipeline.Journal().Count(ctx, filter)
 		if err != nil {
 			b.pipeline.Logger().Warn("counting transactions for metrics", zap.Error(err))

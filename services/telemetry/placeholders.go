@@ -21,6 +21,8 @@ func Placeholders(caller *pipeline.Caller) caddy.ReplacerFunc {
 			return report.Request.Channel, true
 		case name == "outcome":
 			return outcome(report), true
+		case report.Transaction != nil && name == "from_earlier_call":
+			return report.Transaction.Payment.ReusedFrom != "", true
 		case report.Transaction != nil:
 			for _, fact := range facts(report) {
 				if fact.name == name {

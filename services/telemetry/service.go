@@ -120,7 +120,7 @@ func attention(report *pipeline.Report) string {
 		return pipeline.RefundUnknown
 	case tx.Unresolved():
 		return "unknown"
-	case tx.Owed():
+	case tx.Owed() && !tx.Reusable(time.Now()): // the reconciler reports a reusable one when its time is up
 		return "owed"
 	}
 	return ""

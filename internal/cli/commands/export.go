@@ -21,7 +21,8 @@ func exportCommand() *cobra.Command {
 
 The sum of "received", for each currency, is the money that came in and stayed.
 A spend of prepaid credit has none, since its money came in when the credit was bought.
-Credit that was paid back has a line of its own, below zero.
+Credit that was paid back has a line of its own, below zero. So has the refund of a
+purchase that a reused payment paid for: the payment keeps the line where it came in.
 
 Test money and real money are never exported together.`,
 		Example: "  caddy agent-commerce export --since 2027-01-01 --until 2027-02-01 > january.csv",

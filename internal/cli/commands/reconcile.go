@@ -32,7 +32,7 @@ type reconciliation struct {
 	Checked   int `json:"checked"`
 	Changed   int `json:"changed"`
 	Attention int `json:"attention"`
-	// Owed counts the sales that are (or would be) paid and not delivered afterwards.
+	// Owed counts the sales that are (or would be) paid and not delivered afterwards, less those still reusable.
 	Owed int `json:"owed"`
 	// Findings are those that changed or need attention.
 	Findings []reconciler.Finding `json:"findings"`

@@ -20,8 +20,8 @@ func resolveCommand() *cobra.Command {
 	cmd := onTransaction(&cobra.Command{
 		Use:   "resolve ID --status settled|refused|delivered --reason TEXT",
 		Short: "Records what evidence cannot decide",
-		Long: `Records that an unknown payment is settled or refused, or that an owed purchase
-has been delivered some other way. The journal keeps who said so, and why.
+		Long: `Records that an unknown payment is settled or refused, or that an owed or unconfirmed
+purchase has been delivered after all. The journal keeps who said so, and why.
 
 It refuses whatever the chain or Stripe contradicts, and refuses "refused"
 while the proof can still be paid.`,
@@ -41,9 +41,10 @@ func refundCommand() *cobra.Command {
 		Short: "Refunds a payment, or records a refund that you have sent",
 		Long: `Refunds a card payment through Stripe, or a spend of credit to its balance.
 
-The gateway holds no wallet key. For a payment on a chain, send the whole amount
-back yourself, and give that transfer's hash with --reference: it is checked on
-the chain, then recorded.`,
+The gateway holds no wallet key. For a payment on a chain, run this first without
+--reference: it says what to send, and stops the payment from paying for another
+call. Then send the whole amount back yourself, and give that transfer's hash with
+--reference: it is checked on the chain, then recorded.`,
 	}, "The hash of your transfer back to the payer", func(s *session, p *pipeline.Pipeline, a operator.Action) (*journal.Transaction, error) {
 		return operator.Refund(s.ctx, p, a)
 	})

@@ -42,10 +42,13 @@ func transactionsCommand() *cobra.Command {
 	})
 	addFilterFlags(cmd, &filter)
 	flags := cmd.Flags()
-	flags.Var(oneOf(&filter.Status, journal.Reserved, journal.Unknown, journal.Settled, journal.Released, journal.Refused, journal.Refunded),
-		"status", "Only payments in this state")
+	status := oneOf(&filter.Status,
+		journal.Reserved, journal.Unknown, journal.Settled, journal.Released, journal.Refused, journal.Refunded, journal.Reused)
+	flags.Var(status, "status", "Only payments in this state")
 	flags.BoolVar(&filter.Owed, "owed", false, "Only those that are paid and not delivered")
 	flags.BoolVar(&filter.Unresolved, "unresolved", false, "Only those whose payment or refund is unknown (with --owed: either)")
+	flags.BoolVar(&filter.Unconfirmed, "unconfirmed", false,
+		"Only those whose result was sent whole, and may have been missed (with --owed or --unresolved: any of them)")
 	flags.IntVar(&filter.Limit, "limit", 0, "At most this many from each journal (default: all)")
 	return cmd
 }
@@ -77,7 +80,8 @@ func listTransactions(s *session, filter journal.Filter) error {
 		}
 		p := &tx.Payment
 		rows = append(rows, []string{
-			tx.ID, tx.CreatedAt.Format(time.RFC3339), string(operator.StateOf(tx)), p.Price.String(), string(tx.Mode), p.Rail, tx.Site, tx.Capability, p.Payer,
+			tx.ID, tx.CreatedAt.Format(time.RFC3339), string(operator.StateOf(tx, time.Now())), p.Price.String(),
+			string(tx.Mode), p.Rail, tx.Site, tx.Capability, p.Payer,
 		})
 		if len(rows) == tableRows {
 			if err := s.print(nil, rows...); err != nil {
@@ -106,14 +110,11 @@ func printTransaction(s *session, site *app.Site, tx *journal.Transaction) error
 		return s.print(d)
 	}
 	p := &tx.Payment
-	var payableUntil string
-	if !d.PayableUntil.IsZero() {
-		payableUntil = d.PayableUntil.Format(time.RFC3339)
-	}
 	facts := [][]string{
 		{"id", tx.ID}, {"state", string(d.State)}, {"site", tx.Site}, {"capability", tx.Capability + " over " + tx.Channel}, {"request", tx.RequestID},
 		{"payment", fmt.Sprintf("%s: %s of %s money, by %s", p.Status, p.Price, tx.Mode, strings.TrimSpace(p.Rail+" "+p.Network))},
-		{"payer", p.Payer}, {"reference", p.Reference}, {"link", d.Link}, {"payable until", payableUntil}, {"refund", p.RefundReference},
+		{"payer", p.Payer}, {"reference", p.Reference}, {"link", d.Link}, {"payable until", optionalTime(d.PayableUntil)}, {"refund", p.RefundReference},
+		{"reusable until", optionalTime(p.ReusableUntil)}, {"reused from", p.ReusedFrom}, {"reused by", p.ReusedBy},
 		{"execution", fmt.Sprintf("%s (runs: %d)", tx.Execution.Status, tx.Execution.Runs)},
 		{"delivery", string(tx.Delivery.Status)}, {"continued by", d.ContinuedBy},
 	}
@@ -125,4 +126,11 @@ func printTransaction(s *session, site *app.Site, tx *journal.Transaction) error
 		rows = append(rows, []string{e.At.Format("2006-01-02T15:04:05.000Z07:00"), e.Kind, e.Detail})
 	}
 	return s.print(nil, rows...)
+}
+
+func optionalTime(t time.Time) string {
+	if t.IsZero() {
+		return ""
+	}
+	return t.Format(time.RFC3339)
 }

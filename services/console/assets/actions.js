@@ -44,12 +44,14 @@ function ask({ title, path, submit, fields }, render) {
   dialog.showModal();
 }
 
+export const mayBeUnserved = (t) => ['owed', 'reusable', 'unconfirmed'].includes(t.state);
+
 export function resolve(t, render) {
   const path = `/transactions/${t.id}/resolve`;
-  if (t.state === 'owed') {
+  if (mayBeUnserved(t)) {
     return ask({
       title: 'Mark as delivered', path, submit: 'Record',
-      fields: [h('p', 'The buyer has been served some other way, and is owed nothing.'), h('input', { type: 'hidden', name: 'status', value: 'delivered' })],
+      fields: [h('p', 'The buyer has the result, or has been served some other way, and is owed nothing.'), h('input', { type: 'hidden', name: 'status', value: 'delivered' })],
     }, render);
   }
   ask({
@@ -63,8 +65,18 @@ export function resolve(t, render) {
   }, render);
 }
 
-export function refund(t, render) {
+export async function refund(t, render) {
   if (t.unrefundable) return toast(`${sentence(t.unrefundable)}.`); // before anyone sends a transfer
+  if (t.refundByTransfer) {
+    // Until this succeeds, the payment could pay for another call while the transfer is on its way.
+    try {
+      await post(`/transactions/${t.id}/prepare-refund`, { by: localStorage.getItem(nameKey) ?? '' });
+    } catch (refusal) {
+      return toast(refusal.message);
+    } finally {
+      render();
+    }
+  }
   const { amount, currency, payer, network, mode } = t.payment;
   const sum = h('strong', money(amount, currency), mode === 'test' && ' of test money');
   ask({

@@ -1,4 +1,4 @@
-import { refund, resolve } from './actions.js';
+import { mayBeUnserved, refund, resolve } from './actions.js';
 import { get, link, post } from './api.js';
 import { actionButton, card, empty, h, heading, show } from './dom.js';
 import { count, money, sentence, state, time } from './format.js';
@@ -6,10 +6,12 @@ import { count, money, sentence, state, time } from './format.js';
 const advice = {
   unknown: ['bad', 'It is not known whether this was paid.', 'The result is withheld, and the buyer is not asked to pay again. Reconcile looks for evidence; if there is none, check with the provider and resolve it.'],
   owed: ['warn', 'The buyer paid and was not served.', 'A retry is served without paying again. Otherwise refund it, or record that you delivered it another way.'],
+  reusable: ['busy', 'The backend declined this call after it was paid.', 'For an hour, the payment can pay for the buyer’s next call. After that it is owed. Choosing Refund ends the reuse at once.'],
+  unconfirmed: ['busy', 'The whole result was sent, and the buyer may have missed it.', 'The charge stands, and a retry gets the stored result without paying again.'],
   refunding: ['warn', 'A refund was begun, and its outcome is not known.', 'Reconcile completes it. It is never made twice.'],
 };
 
-const tones = { settled: 'good', succeeded: 'good', executed: 'good', delivered: 'good', unknown: 'bad', failed: 'bad', declined: 'warn', undelivered: 'warn', running: 'busy' };
+const tones = { settled: 'good', succeeded: 'good', executed: 'good', delivered: 'good', unknown: 'bad', failed: 'bad', declined: 'warn', undelivered: 'warn', unconfirmed: 'warn', running: 'busy' };
 
 const fact = (label, status, note) => h(`div.tile.fact.${tones[status] ?? 'plain'}`, h('dt', label), h('dd.figure', sentence(status)), h('dd.quiet', note));
 
@@ -27,9 +29,10 @@ const timeline = (events) =>
       detail && h('p', detail))));
 
 function particulars(t) {
-  const { payer, network, externalReference, refundReference, mode } = t.payment;
+  const { payer, network, externalReference, refundReference, mode, reusableUntil } = t.payment;
   const code = (text) => text && h('code', text);
   const searchFor = (q) => q && h('a', { href: link('/transactions', { q }) }, code(q));
+  const transaction = (id) => id && h('a', { href: link(`/transactions/${id}`) }, code(id));
   const provider = /^https?:/.test(t.link) && h('a.outside', { href: t.link, target: '_blank', rel: 'noreferrer' }, `View on ${new URL(t.link).host} ↗`);
   return h('dl.particulars', [
     ['Capability', t.resourceId],
@@ -42,7 +45,10 @@ function particulars(t) {
     ['Payable until', t.payableUntil && time(t.payableUntil)],
     ['Credit for', searchFor(t.funds)],
     ['Subject', searchFor(t.subject)],
-    ['Continued by', t.continuedBy && h('a', { href: link(`/transactions/${t.continuedBy}`) }, code(t.continuedBy))],
+    ['Continued by', transaction(t.continuedBy)],
+    ['Reusable until', reusableUntil && time(reusableUntil)],
+    ['Reused from', transaction(t.reusedFrom)],
+    ['Reused by', transaction(t.reusedBy)],
     ['Receipt id', code(t.id)],
     ['Request id', code(t.requestId)],
   ].filter(([, value]) => value).map(([name, value]) => [h('dt', name), h('dd', value)]));
@@ -59,8 +65,8 @@ function actions(t, render) {
     ['unknown', 'refunding'].includes(t.state) && actionButton('button', 'Reconcile', reconcile),
     t.state === 'unknown' && h('button.primary', { onclick: open(resolve) }, 'Resolve'),
     ['refused', 'released'].includes(t.state) && h('button', { onclick: open(resolve) }, 'Resolve'),
-    t.state === 'owed' && h('button', { onclick: open(resolve) }, 'Mark as delivered'),
-    ['owed', 'delivered'].includes(t.state) && h('button', { onclick: open(refund) }, 'Refund'),
+    mayBeUnserved(t) && h('button', { onclick: open(resolve) }, 'Mark as delivered'),
+    t.payment.status === 'settled' && !['open', 'refunding'].includes(t.state) && h('button', { onclick: open(refund) }, 'Refund'),
   ];
 }
 

@@ -32,6 +32,7 @@ const states = {
   open: ['busy', 'In progress'],
   unknown: ['bad', 'Unknown'],
   owed: ['warn', 'Owed'],
+  reusable: ['busy', 'Reusable'],
   refunding: ['warn', 'Refunding'],
 };
 

@@ -3,8 +3,8 @@ import { actionButton, card, empty, h, heading, show, table } from './dom.js';
 import { count, money, short, state, time } from './format.js';
 
 const states = [
-  ['', 'Any state'], ['settled', 'Settled'], ['unresolved', 'Unresolved'], ['owed', 'Owed'], ['open', 'In progress'],
-  ['refunded', 'Refunded'], ['refused', 'Refused'], ['released', 'Released'],
+  ['', 'Any state'], ['settled', 'Settled'], ['unresolved', 'Unresolved'], ['owed', 'Owed'], ['unconfirmed', 'Unconfirmed'],
+  ['open', 'In progress'], ['refunded', 'Refunded'], ['reused', 'Reused'], ['refused', 'Refused'], ['released', 'Released'],
 ];
 
 export const transactionTable = (items) =>
