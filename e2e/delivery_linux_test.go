@@ -100,6 +100,7 @@ func TestDeliveryToABuyerWhoVanishedIsPaidOnce(t *testing.T) {
 				link.begin(account.pays(call))
 				s.Eventually("the backend to be called", func() bool { return s.Backend.Count() == i+1 })
 				s.check(link.goSilent())
+				s.send(s.request(http.MethodGet, "/")) // so that the buyer's last packets have come before the result is written
 				release()
 				s.awaitSign()
 
