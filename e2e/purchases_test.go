@@ -185,3 +185,24 @@ func TestPurchasesRetriedAfterTheCapabilityIsRenamed(t *testing.T) {
 	expectPurchase(t, bed, keyed, lostKeyed)
 	bed.ExpectTotals(2, 2)
 }
+
+// Only a proof that reaches both at the same moment can be served twice, and only by x402.
+func TestPurchasesAtTwoGatewaysWithOnePayTo(t *testing.T) {
+	t.Parallel()
+	bed := testbed.New(t)
+	shop := testbed.Shop("{$RAIL_X402}\nrail mpp\nprice 0.08 USDC\n" + purchasesShop)
+	bed.Start(shop)
+	other := bed.NewCaddy()
+	other.Start(strings.Replace(shop, "journal sqlite {$JOURNAL}", "journal sqlite {$DIR}/other.db", 1))
+	here, there := bed.Post("/order", `{}`), other.Post("/order", `{}`)
+
+	mpp := bed.Prove(here, bed.Wallet.MPP)
+	answers := bed.SendAll(here.With(mpp), there.With(mpp))
+	bed.Expect(answers[0], 200, "")
+	bed.Expect(answers[1], 402, "payment_invalid")
+
+	x402 := bed.Prove(here, bed.Wallet.X402)
+	bed.Expect(bed.Send(here.With(x402)), 200, "")
+	bed.Expect(bed.Send(there.With(x402)), 402, "payment_invalid")
+	bed.ExpectTotals(2, 2)
+}

@@ -20,7 +20,7 @@ var (
 )
 
 func isRefusal(err error) bool {
-	return slices.Contains([]error{ErrStale, ErrClaimed, ErrMarked, ErrStaleDocument, ErrInsufficient, ErrInvariant, ErrLapsed, ErrTwin}, err)
+	return slices.Contains([]error{ErrStale, ErrClaimed, ErrMarked, ErrStaleDocument, ErrInsufficient, ErrInvariant, ErrLapsed, ErrDuplicate}, err)
 }
 
 // ErrNotFound is a read's answer when there is no such record.
@@ -36,9 +36,9 @@ type Change struct {
 	Unmarked [][]byte
 	Marks    []Mark
 	Unmarks  []Mark
-	// Alone makes a change that takes Transaction fail with ErrTwin while the
+	// NoDuplicate makes a change that takes Transaction fail with ErrDuplicate while the
 	// payer's identical purchase is open at another node, which may be dead.
-	Alone bool
+	NoDuplicate bool
 	// Result is stored for Transaction, replacing any earlier one. If there
 	// is no room for it, the rest of the change commits all the same.
 	Result *Result

@@ -33,8 +33,8 @@ var (
 	ErrFull error = fullError{}
 	// ErrLapsed refuses new work under a lease that has run out.
 	ErrLapsed = errors.New("this node's lease has lapsed")
-	// ErrTwin refuses a Change that must be Alone.
-	ErrTwin = errors.New("the payer's identical purchase is open at another node")
+	// ErrDuplicate refuses a Change that has NoDuplicate.
+	ErrDuplicate = errors.New("the payer's identical purchase is open at another node")
 )
 
 type fullError struct{}
@@ -102,12 +102,12 @@ func (j *Journal) write(ctx context.Context, c *Change, statements []Statement) 
 		return j.store.Write(ctx, statements)
 	}
 	guards := []Statement{j.leased.Leased()}
-	if c.Alone {
+	if c.NoDuplicate {
 		// This comes before the check for marks, because a duplicate that is recovered between
 		// the two has left a mark. The lock on the row waits for one that is being committed.
 		guards = append(guards, Statement{
 			SQL: "SELECT 1 FROM transactions WHERE " + isDuplicate, Args: j.duplicateArgs(t),
-			Row: t.RetryKey(), Expect: FindsNothing, Refusal: ErrTwin,
+			Row: t.RetryKey(), Expect: FindsNothing, Refusal: ErrDuplicate,
 		})
 	}
 	statements = append(guards, statements...)
@@ -127,10 +127,10 @@ func (j *Journal) duplicateArgs(t *Transaction) []any {
 	return []any{t.Payment.Payer, t.Fingerprint, j.node}
 }
 
-// AwaitTwins waits on the identical purchases that t's payer now has open at
+// AwaitDuplicates waits on the identical purchases that t's payer now has open at
 // other nodes, until each has ended or its node has shown that it lives. Any
 // whose buyer had left is then marked, and the rest are separate purchases.
-func (j *Journal) AwaitTwins(ctx context.Context, t *Transaction) error {
+func (j *Journal) AwaitDuplicates(ctx context.Context, t *Transaction) error {
 	// The first renewal may be a paused node's waking, before it has noticed who left.
 	const proof = 2
 	leases, err := j.duplicateLeases(ctx, t)

@@ -32,7 +32,7 @@ func (n *node) attempt() error { return n.attemptAs(journal.Reserved) }
 func (n *node) attemptAs(status journal.PaymentStatus) error {
 	tx := n.sale(status)
 	n.t.Cleanup(n.Own(tx))
-	return n.Commit(n.t.Context(), journal.Change{Transaction: tx, Alone: true, Unmarked: [][]byte{tx.RetryKey()}})
+	return n.Commit(n.t.Context(), journal.Change{Transaction: tx, NoDuplicate: true, Unmarked: [][]byte{tx.RetryKey()}})
 }
 
 func (n *node) recoverAll() int {
@@ -160,11 +160,11 @@ func TestPostgresTakesOverOnlyAfterTheLease(t *testing.T) {
 	paused := nodeOn(t, sleeper{store.(journal.Shared)}).serving()
 	tx := paused.begin(journal.Unknown)
 
-	if err := other.attempt(); !errors.Is(err, journal.ErrTwin) {
+	if err := other.attempt(); !errors.Is(err, journal.ErrDuplicate) {
 		t.Fatalf("a retry at another node got %v", err)
 	}
 	waited := make(chan error, 1)
-	go func() { waited <- other.AwaitTwins(t.Context(), other.sale(journal.Reserved)) }()
+	go func() { waited <- other.AwaitDuplicates(t.Context(), other.sale(journal.Reserved)) }()
 	eventually(t, "the takeover", func() bool {
 		ended := len(waited) > 0
 		recovered := other.recoverAll() > 0
@@ -195,7 +195,7 @@ func TestPostgresTwinOfALiveNodeIsAnotherPurchase(t *testing.T) {
 	a, b := openNode(t, source).serving(), openNode(t, source).serving()
 	tx := a.begin(journal.Reserved)
 	noError(t, a.attempt())
-	noError(t, b.AwaitTwins(t.Context(), b.sale(journal.Reserved)))
+	noError(t, b.AwaitDuplicates(t.Context(), b.sale(journal.Reserved)))
 	if !b.read(tx.ID).Open() {
 		t.Error("the duplicate has ended")
 	}
@@ -226,7 +226,7 @@ func TestPostgresRetrySeesATwinThatIsStillCommitting(t *testing.T) {
 	})
 	_, err = disk.Exec(t.Context(), "COMMIT")
 	noError(t, errors.Join(err, <-first))
-	if err := <-retry; !errors.Is(err, journal.ErrTwin) {
+	if err := <-retry; !errors.Is(err, journal.ErrDuplicate) {
 		t.Errorf("the retry got %v", err)
 	}
 }

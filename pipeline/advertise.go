@@ -15,15 +15,15 @@ func (p *Pipeline) Cost(c *Capability) string {
 	case len(c.Prices) == 0:
 		return "set by its input"
 	case c.Metered:
-		return "up to " + p.Spell(c.Prices) + " per call, by its usage"
+		return "up to " + p.FormatPrices(c.Prices) + " per call, by its usage"
 	case c.Pricer != nil:
-		return "up to " + p.Spell(c.Prices) + " per call, by its input"
+		return "up to " + p.FormatPrices(c.Prices) + " per call, by its input"
 	}
-	return p.Spell(c.Prices) + " per call"
+	return p.FormatPrices(c.Prices) + " per call"
 }
 
-// Spell writes prices of which a buyer pays one, and says so if the money is not real.
-func (p *Pipeline) Spell(prices []money.Price) string {
+// FormatPrices writes prices of which a buyer pays one, and says so if the money is not real.
+func (p *Pipeline) FormatPrices(prices []money.Price) string {
 	if p.mode == journal.Test {
 		return money.Either(prices) + " (test money)"
 	}

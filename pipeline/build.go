@@ -158,7 +158,7 @@ func (p *Pipeline) Seal() error {
 			p.priced.Add(c.Backend, c)
 		}
 		call := strings.Replace(c.Backend.Method, http.MethodHead, http.MethodGet, 1) + strings.ToLower(strings.TrimSuffix(c.Backend.Shape(), "/"))
-		if i := slices.IndexFunc(byCall[call], func(twin *Capability) bool { return givesAway(c, twin) || givesAway(twin, c) }); i >= 0 {
+		if i := slices.IndexFunc(byCall[call], func(other *Capability) bool { return givesAway(c, other) || givesAway(other, c) }); i >= 0 {
 			errs = append(errs, c.Errorf("it calls the same backend route as capability %s, so the free one gives the other away: price both, or give the free one its own route and a narrower input", byCall[call][i].ID))
 		}
 		byCall[call] = append(byCall[call], c)

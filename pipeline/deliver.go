@@ -1,6 +1,8 @@
 package pipeline
 
 import (
+	"errors"
+
 	"go.uber.org/zap"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/memory"
@@ -119,7 +121,7 @@ func (s *sale) fail(p purchase, problem *Problem) Outcome {
 
 	out := Outcome{Problem: problem, Transaction: snapshot(p.tx)}
 	s.addReceipts(&out, problem != nil && problem.Code == PaymentRefused)
-	if problem != nil && (problem.Code == BackendFailed || problem.Code == BackendTimeout || problem.Cause == memory.ErrNoRoom) {
+	if problem != nil && (problem.Code == BackendFailed || problem.Code == BackendTimeout || errors.Is(problem.Cause, memory.ErrNoRoom)) {
 		problem.Detail += moneyNote(p.tx)
 	}
 	return out

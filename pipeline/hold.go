@@ -94,7 +94,7 @@ func (s *sale) linkToEarlier(record *record, found finding, look lookup) {
 	tx, earlier := record.tx, found.earlier()
 	if earlier == nil {
 		record.pending.Unmarked = s.retryKeys(found.payer)
-		record.pending.Alone = record.pending.Unmarked != nil && !look.duplicatesChecked
+		record.pending.NoDuplicate = record.pending.Unmarked != nil && !look.duplicatesChecked
 		if key := s.reuseKey(&tx.Payment); key != nil && look.optimistic {
 			record.pending.Unmarked = append(record.pending.Unmarked, key)
 		}

@@ -56,7 +56,7 @@ func (s *sale) tryOptimistically(verified verification, try func(lookup) (purcha
 		return purchase{}, err
 	}
 	// No refusal is final yet: the retry of a purchase needs no new consent, for example.
-	if _, refused := errors.AsType[*Problem](err); refused || lostRace(err) || errors.Is(err, journal.ErrTwin) {
+	if _, refused := errors.AsType[*Problem](err); refused || lostRace(err) || errors.Is(err, journal.ErrDuplicate) {
 		return purchase{}, errLookAgain
 	}
 	return purchase{}, err
@@ -77,7 +77,7 @@ func (s *sale) tryWithHistory(verified verification, try func(lookup) (purchase,
 			if !pause(s.req.Context(), delay) {
 				return purchase{}, inFlight()
 			}
-		case errors.Is(err, journal.ErrTwin):
+		case errors.Is(err, journal.ErrDuplicate):
 			if err := s.awaitDuplicates(verified.payment, deadline); err != nil {
 				return purchase{}, err
 			}
@@ -100,7 +100,7 @@ func lostRace(err error) bool {
 func (s *sale) awaitDuplicates(payment *journal.Payment, deadline time.Time) error {
 	ctx, cancel := context.WithDeadline(s.req.Context(), deadline)
 	defer cancel()
-	err := s.site.journal.AwaitTwins(ctx, &journal.Transaction{Payment: *payment, Fingerprint: s.fingerprint})
+	err := s.site.journal.AwaitDuplicates(ctx, &journal.Transaction{Payment: *payment, Fingerprint: s.fingerprint})
 	if err != nil && ctx.Err() != nil {
 		return inFlight()
 	}

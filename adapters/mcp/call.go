@@ -109,7 +109,7 @@ func (c *call) answerProblem(structured bool) error {
 
 	timing, sentence := problem.AskToWait(c.w.Header()), problem.Detail
 	if unpaid && len(c.req.Prices) > 0 {
-		sentence += " The price is " + c.pipeline.Spell(c.req.Prices) + "."
+		sentence += " The price is " + c.pipeline.FormatPrices(c.req.Prices) + "."
 	}
 	document := problem.Document(slices.Concat(timing, c.out.Wire.Body))
 	result := &toolResult{IsError: true, Content: []content{text(string(document)), text(sentence)}, Meta: object{pipeline.MetaProblem: problem.Document(timing)}}

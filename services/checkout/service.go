@@ -15,7 +15,6 @@ import (
 
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
-	"github.com/dustin/go-humanize"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/config/settings"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/money"
@@ -134,18 +133,12 @@ func (s *Service) UnmarshalCaddyfile(d *caddyfile.Dispenser) error {
 		"expose":         settings.List(&s.Expose),
 		"timeout":        settings.Duration(&s.Timeout),
 		"lifetime":       settings.Duration(&s.Lifetime),
-		"max_stored":     settings.Value("a size such as 1GB", s.parseMaxStored),
+		"max_stored":     settings.Size(&s.MaxStored),
 		"link":           settings.Repeated(s.parseLink),
 		"callback_token": settings.Strings(&s.CallbackToken),
 		"tool_price":     settings.Repeated(s.parseToolPrice),
 		"tool_payments":  settings.List(&s.ToolPayments),
 	}.ParseModule(d)
-}
-
-func (s *Service) parseMaxStored(text string) bool {
-	size, err := humanize.ParseBytes(text)
-	s.MaxStored = int64(size)
-	return err == nil && s.MaxStored > 0
 }
 
 func (s *Service) parseLink(d *caddyfile.Dispenser) error {
