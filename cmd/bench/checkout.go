@@ -28,7 +28,7 @@ var (
 			expose acp
 		}
 		adapter acp {
-			token bench
+			token benchmark
 		}
 	}
 	` + proxy)
@@ -39,7 +39,7 @@ var (
 func asCheckout(r row) row {
 	r.gateway, r.path = checkoutShop, sessionsPath
 	r.body = `{"currency":"usd","capabilities":{},"line_items":[{"id":"report"}],"buyer":{"email":"buyer@example.com"}}`
-	r.header = http.Header{"Authorization": {"Bearer bench"}, "Api-Version": {"2026-04-17"}}
+	r.header = http.Header{"Authorization": {"Bearer benchmark"}, "Api-Version": {"2026-04-17"}}
 	return r
 }
 
