@@ -9,6 +9,7 @@ import (
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/buyer"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/fault"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/mandate"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/testbed"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
 )
@@ -222,4 +223,23 @@ func TestBooksADeclinedPaymentBuysNoCredit(t *testing.T) {
 	consoleExpect(t, bed.Receipt(declined), map[string]string{"delivery.status": "delivered", "payment.reusableUntil": ""})
 	buyItem(bed, "2", http.StatusOK)
 	bed.ExpectTotals(2, 3)
+}
+
+func TestBooksAMandatesBudgetCountsAReusedPaymentOnce(t *testing.T) {
+	s := startAP2(t)
+	s.Reload(testbed.Shop(strings.ReplaceAll(ap2Site, "authorize ap2", "authorize ap2\nflow upfront")))
+	open := s.openCheckout(ap2Items("order"))
+	payment := s.openPayment(open,
+		mandate.Claims{"type": "payment.agent_recurrence", "frequency": "ON_DEMAND"},
+		mandate.Claims{"type": "payment.budget", "currency": "USD", "max": 0.16})
+	order := func(item string) *buyer.Response {
+		s.call = s.Post("/order", `{"item":"`+item+`"}`)
+		return s.pay(s.autonomous(open, payment))
+	}
+	s.Backend.Once(fault.Status(http.StatusNotFound))
+	s.Receipt(order("nothing"))
+	s.Expect(order("tea"), 200, "")
+	s.Expect(order("coffee"), 200, "")
+	s.expectRefused(order("cake"), "payment.budget")
+	s.ExpectTotals(3, 2)
 }

@@ -105,9 +105,9 @@ type Payment struct {
 	ReusedFrom, ReusedBy string
 }
 
-// Captured is the amount that was taken from the payer, which a refund may since have returned.
+// Captured is the amount that was taken from the payer, which may since have been refunded or reused.
 func (p *Payment) Captured() money.Amount {
-	if p.Status != Settled && p.Status != Refunded {
+	if !p.Status.WasSettled() {
 		return 0
 	}
 	return p.Price.Amount

@@ -64,7 +64,7 @@ func (a *Authorizer) openLedger(ctx context.Context, key []byte) (l *ledger, use
 			return nil, used, err
 		case tx != nil && strings.HasPrefix(tx.Subject, subjectPrefix) && tx.Subject != use.Subject:
 			delete(l.Pending, checkoutID) // it ended unpaid, and was tried again with other mandates
-		case tx == nil, tx.Payment.Status == journal.Settled && !tx.Open(): // while open, a debit can be undone
+		case tx == nil, isPaidForGood(tx):
 			l.Settled.add(use.Usage)
 			delete(l.Pending, checkoutID)
 		case !tx.Unpaid():
@@ -75,6 +75,11 @@ func (a *Authorizer) openLedger(ctx context.Context, key []byte) (l *ledger, use
 	}
 	used.add(l.Settled)
 	return l, used, nil
+}
+
+// isPaidForGood leaves out an open purchase, whose debit can be undone, and a declined one, whose payment can pass to the next.
+func isPaidForGood(tx *journal.Transaction) bool {
+	return tx.Payment.Status == journal.Settled && !tx.Open() && tx.Payment.ReusableUntil.IsZero()
 }
 
 // enter returns the write that adds a purchase.
