@@ -165,6 +165,26 @@ func TestProvidersUnpaidBillStopsTheBackendUntilItIsPaid(t *testing.T) {
 	bed.ExpectTotals(unpaid+3, 3)
 }
 
+func TestProvidersARetryCanEndAPauseAndCannotBeginOne(t *testing.T) {
+	t.Parallel()
+	bed := testbed.New(t)
+	bed.Start(providersShop("", "0.08 USDC"))
+	bed.Facilitator.Settle.Set(fault.Status(http.StatusBadGateway))
+	for range 6 {
+		bed.Expect(bed.Buy(providersCall(bed, 0), bed.Wallet.X402), 503, "payment_unknown")
+	}
+	for n := 1; n < 5; n++ {
+		bed.Expect(bed.Buy(providersCall(bed, n), bed.Wallet.X402), 503, "payment_unknown")
+	}
+	bed.ExpectTotals(5, 0)
+
+	// Five purchases have failed, so sales are paused until one of them settles.
+	bed.Facilitator.Settle.Heal()
+	bed.Expect(bed.Buy(providersCall(bed, 0), bed.Wallet.X402), 200, "")
+	bed.Expect(bed.Buy(providersCall(bed, 5), bed.Wallet.X402), 200, "")
+	bed.ExpectTotals(6, 2)
+}
+
 func TestProvidersUnfundedWalletIsNoOutage(t *testing.T) {
 	t.Parallel()
 	bed := testbed.New(t)

@@ -137,6 +137,11 @@ func (p *Pipeline) SettleAgain(ctx context.Context, tx *journal.Transaction, ins
 	if settlement.Verdict != Settled && settlement.Verdict != Refused {
 		return Unknown, nil
 	}
+	// A repeat can end an outage. One that fails is not counted: it has cost no run, and a
+	// single buyer's retries could otherwise pause all sales and put off every trial.
+	if settlement.Verdict == Settled {
+		p.breakerOf(&tx.Payment).observe(settlement, p.Now())
+	}
 	settlement.Reason = "the buyer's retry sent the same payment again"
 	return settlement.Verdict, p.Decide(context.WithoutCancel(ctx), tx, Decision{Settlement: settlement})
 }
