@@ -13,6 +13,7 @@ import (
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/cli/openapiimport"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/buyer"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/stripe"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/testbed"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/testbed/hostrules"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
@@ -179,4 +180,25 @@ func TestInteropDirectoriesReportNoError(t *testing.T) {
 		t.Errorf("the probe found %q for sale", audit.Probed)
 	}
 	bed.ExpectTotals(0, 0)
+}
+
+func TestInteropMPPXValidatePaysForEveryRoute(t *testing.T) {
+	t.Parallel()
+	bed := testbed.New(t)
+	validate := nodeCommand(t, "node_modules/mppx/dist/bin.js", "validate", behindNginx(t, bed), "--output-json")
+	operations := len(sellDocument(t, bed, "../examples/openapi/companies.yaml").Capabilities)
+	validate.Env = append(validate.Environ(),
+		"MPPX_CONFIG="+interopPath(t, "clients/mppx-config.mjs"),
+		"MPPX_RPC_URL="+bed.RPC.URL,
+		"MPPX_PRIVATE_KEY="+bed.Wallet.PrivateKey(),
+		"MPPX_STRIPE_SECRET_KEY="+stripe.SecretKey,
+		"MPPX_STRIPE_SPT_URL="+bed.Stripe.URL+"/v1/test_helpers/shared_payment/granted_tokens",
+	)
+	report, err := validate.Output()
+	if err != nil {
+		t.Fatalf("%v\n%s", err, report)
+	}
+	mcpExpect(t, buyer.JSON(report).At("summary"), "failed", "0", "skipped", "0")
+	const methods = 2 // a wallet and a card
+	bed.ExpectTotals(methods*operations, methods*operations)
 }

@@ -6,7 +6,7 @@ import { promisify } from 'node:util';
 import { validate } from 'mppx/validation';
 import { answer, order } from './order.mjs';
 
-// The payment step would ask a public node for the wallet's balance.
+// The payment step has a test of its own.
 const mppx = await validate({ url: order.url, skipPayment: true });
 const checks = [...mppx.discovery.checks, ...mppx.endpoints.flatMap((e) => [...e.challenge, ...e.errorHandling])];
 
