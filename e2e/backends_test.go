@@ -9,6 +9,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/buyer"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/testbed"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
 )
@@ -24,6 +25,8 @@ func TestBackendsGetWhatTheyAccept(t *testing.T) {
 		"/projects/team%2Fapp/issues":       "",
 		"/items/?since=2026-01-31T12:00:00": "",
 		"/items/?active=True&x=True":        "/items/?active=true&x=True",
+		"/items/?active=t":                  "/items/?active=true",
+		"/items/?active=N":                  "/items/?active=false",
 		"/items/?active=0":                  "/items/?active=false",
 	}
 	for sent, want := range targets {
@@ -59,6 +62,43 @@ func TestBackendsGetWhatTheyAccept(t *testing.T) {
 		t.Errorf("the upload got %s", res)
 	}
 	bed.ExpectTotals(len(targets)+2, len(targets)+2)
+}
+
+func TestBackendsGetAToolsFileAsAnUpload(t *testing.T) {
+	bed := x402Shop(t, `expose mcp
+	capability upload {
+		route POST /upload
+		body_type multipart/form-data
+		input {
+			scan file required
+		}
+	}
+	capability note {
+		route POST /note
+		input '{"properties":{"text":{"type":"string","format":"binary"}}}'
+	}`)
+	// A model that is not told sends the text itself, which may happen to be valid base64.
+	tools := listedTools(t, bed.Send(buyer.NewMCP(bed.URL+"/mcp", "tools/list", "")))
+	if !strings.Contains(tools["upload"].Get("inputSchema.properties.scan.description"), "base64") {
+		t.Errorf("the listing does not say how to give a file: %s", tools["upload"])
+	}
+	if strings.Contains(tools["note"].String(), "base64") {
+		t.Errorf("the listing asks for base64 that nothing decodes: %s", tools["note"])
+	}
+
+	bed.Backend.Handle(func(w http.ResponseWriter, r *http.Request) {
+		if _, file, err := r.FormFile("scan"); err == nil {
+			_, _ = io.WriteString(w, file.Filename)
+		}
+	})
+	for content, want := range map[string]string{"%PDF-1.7": "scan.pdf", "a,b": "scan"} {
+		arguments := `{"scan":"` + base64.StdEncoding.EncodeToString([]byte(content)) + `"}`
+		res, err := mcpCall(bed, "upload", arguments).BuyTool(t.Context(), bed.Wallet.X402)
+		if err != nil || res.Body.String() != want {
+			t.Errorf("want the name %s, got %s, %v", want, res, err)
+		}
+	}
+	bed.ExpectTotals(2, 2)
 }
 
 func TestBackendsReadTheInputThatWasPriced(t *testing.T) {

@@ -46,6 +46,24 @@ func TestMCPGateListsNoHintThatSkipsApproval(t *testing.T) {
 	mcpExpect(t, tools["status"].At("annotations"), "readOnlyHint", "true", "idempotentHint", "true")
 }
 
+func TestMCPGateListsPlainSchemas(t *testing.T) {
+	g := newMCPGate(t, nil)
+	// Pydantic writes an optional model so.
+	const schema = `{"type":"object","properties":{"place":{"anyOf":[{"$ref":"#/$defs/Place"},{"type":"null"}],"default":null}},
+		"$defs":{"Place":{"type":"object","properties":{"zoom":{"type":"integer","enum":[1,2]}},"required":["zoom"]}}}`
+	for _, name := range []string{"search", "status"} {
+		tool := &sdk.Tool{Name: name, InputSchema: buyer.JSON(schema)}
+		g.server.AddTool(tool, func(context.Context, *sdk.CallToolRequest) (*sdk.CallToolResult, error) {
+			return &sdk.CallToolResult{}, nil
+		})
+	}
+
+	tools := listedTools(t, g.Send(g.rpc("tools/list", ""))) // it applies the hosts' rules
+	for _, name := range []string{"search", "status"} {
+		mcpExpect(t, tools[name].At("inputSchema.properties.place"), "type", "object", "properties.zoom.type", "integer")
+	}
+}
+
 func TestMCPGateAdvertisesNoTasks(t *testing.T) {
 	t.Parallel()
 	bed := testbed.New(t)

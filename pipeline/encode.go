@@ -8,6 +8,7 @@ import (
 	"maps"
 	"mime/multipart"
 	"net/http"
+	"net/textproto"
 	"net/url"
 	"slices"
 	"strings"
@@ -216,10 +217,8 @@ func (c *Capability) encodeMultipart(fields map[string]any) (body []byte, conten
 			if err != nil {
 				return nil, "", err
 			}
-			header := map[string][]string{"Content-Disposition": {multipart.FileContentDisposition(name, name)}}
 			if c.isFile(name) {
-				header["Content-Type"] = []string{http.DetectContentType(content)}
-				part, _ := form.CreatePart(header) // writes to a buffer cannot fail
+				part, _ := form.CreatePart(fileHeader(name, content)) // writes to a buffer cannot fail
 				_, _ = part.Write(content)
 			} else {
 				_ = form.WriteField(name, text)
@@ -228,6 +227,29 @@ func (c *Capability) encodeMultipart(fields map[string]any) (body []byte, conten
 	}
 	err = form.Close()
 	return buffer.Bytes(), form.FormDataContentType(), err
+}
+
+// extensions has the types that a file's first bytes tell for sure. Text and ZIP archives could be of many formats.
+var extensions = map[string]string{
+	"application/pdf": ".pdf", "image/png": ".png", "image/jpeg": ".jpg", "image/gif": ".gif", "image/webp": ".webp",
+	"audio/mpeg": ".mp3", "audio/wave": ".wav", "application/ogg": ".ogg", "video/mp4": ".mp4", "video/webm": ".webm",
+}
+
+// fileHeader describes a file that came without a name or a type. Many backends judge an upload by its extension.
+func fileHeader(field string, content []byte) textproto.MIMEHeader {
+	kind := http.DetectContentType(content)
+	return textproto.MIMEHeader{
+		"Content-Disposition": {multipart.FileContentDisposition(field, field+extensions[kind])},
+		"Content-Type":        {kind},
+	}
+}
+
+// Files names the fields that the input holds in base64, and the backend gets as bytes.
+func (c *Capability) Files() []string {
+	if !c.HasBody() || IsJSON(c.BodyType) || c.BodyType == FormBody {
+		return nil
+	}
+	return c.schema.Files()
 }
 
 func (c *Capability) isFile(name string) bool {

@@ -18,8 +18,8 @@ import (
 const longestBoolean = len("false")
 
 var booleans = map[string]string{
-	"true": "true", "1": "true", "yes": "true", "on": "true",
-	"false": "false", "0": "false", "no": "false", "off": "false",
+	"true": "true", "1": "true", "yes": "true", "on": "true", "t": "true", "y": "true",
+	"false": "false", "0": "false", "no": "false", "off": "false", "f": "false", "n": "false",
 }
 
 // respell returns the text that stands for a field's value.

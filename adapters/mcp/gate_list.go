@@ -7,6 +7,7 @@ import (
 
 	"github.com/go-json-experiment/json"
 
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/input/plainschema"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
 )
 
@@ -66,6 +67,9 @@ func (a *Adapter) priced(listing raw) raw {
 		return nil
 	}
 	delete(t, "execution") // it says that the tool can run as a task, which the gate refuses
+	if t.has("inputSchema") {
+		t["inputSchema"] = plainschema.Relist(t["inputSchema"])
+	}
 	if c.Free() {
 		return encode(t)
 	}

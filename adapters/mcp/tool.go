@@ -38,7 +38,7 @@ type tool struct {
 
 func newTool(c *pipeline.Capability, p *pipeline.Pipeline) *tool {
 	name := shortName(fullName(c))
-	input := plainschema.New(c.Input, pathParameters(c))
+	input := plainschema.New(c.Input, pathParameters(c), c.Files()...)
 	t := &tool{
 		Tool: sdk.Tool{
 			Name: name, Description: withPrice(c.Description, c, p),

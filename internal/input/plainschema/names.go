@@ -59,3 +59,23 @@ func (v *variant) listedName(name string) string {
 	}
 	return name
 }
+
+// keepNames has every property listed under its own name, at any depth.
+func (v *variant) keepNames() {
+	if v.names != nil { // shapes share their parts
+		return
+	}
+	v.names = map[string]string{}
+	parts := []*shape{v.items, v.others}
+	for _, property := range v.properties {
+		parts = append(parts, property.value)
+	}
+	for _, part := range parts {
+		if part == nil {
+			continue
+		}
+		for _, inner := range part.variants {
+			inner.keepNames()
+		}
+	}
+}

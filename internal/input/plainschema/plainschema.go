@@ -29,8 +29,8 @@ type Schema struct {
 }
 
 // New restates a schema that has been compiled without error, or none. The path parameters
-// are required, and are strings unless the schema declares them.
-func New(source []byte, pathParameters []string) *Schema {
+// are required, and are strings unless the schema declares them. The files are to be given in base64.
+func New(source []byte, pathParameters []string, files ...string) *Schema {
 	r := newReader(source)
 	arguments := r.arguments()
 	for _, name := range pathParameters {
@@ -41,17 +41,41 @@ func New(source []byte, pathParameters []string) *Schema {
 	arguments.required = merged(arguments.required, pathParameters)
 	arguments.names = listedNames(arguments, argumentName)
 
+	root := r.root(arguments)
+	for _, name := range files {
+		if file := root.Properties.get(arguments.listedName(name)); file != nil {
+			file.note("Give a file's bytes in base64.")
+		}
+	}
+	text, _ := json.Marshal(root) // it holds only JSON that has been parsed
+	return &Schema{arguments: arguments, text: text}
+}
+
+// Relist restates the schema of a tool that another server checks and runs. Properties keep their
+// names, so that arguments need no mapping back. A schema that cannot be read whole is returned as it is.
+func Relist(source []byte) []byte {
+	r := newReader(source)
+	arguments := r.arguments()
+	arguments.keepNames()
+	text, err := json.Marshal(r.root(arguments))
+	if err != nil || r.incomplete {
+		return source
+	}
+	return text
+}
+
+// root lists the arguments as a whole schema.
+func (r *reader) root(arguments *variant) *listed {
 	root := arguments.list()
 	if root.Properties == nil {
 		root.Properties = members[*listed]{}
 	}
 	// MCP's conformance suite wants a schema that names this dialect to keep its name and its definitions.
-	if top := parseKeywords(source); top.Dialect == dialect {
+	if top := r.parseKeywords(r.document); top.Dialect == dialect {
 		root.Dialect = dialect
 		root.Definitions = r.definitions(top)
 	}
-	text, _ := json.Marshal(root) // it holds only JSON that has been parsed
-	return &Schema{arguments: arguments, text: text}
+	return root
 }
 
 // JSON returns the schema to list.

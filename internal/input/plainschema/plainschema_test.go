@@ -62,6 +62,28 @@ func TestPathParametersAreRequiredStrings(t *testing.T) {
 	}
 }
 
+func TestRelistKeepsNamesAndWhatItCannotRead(t *testing.T) {
+	const (
+		source = `{"properties":{"a[b]":{"items":{"$ref":"#/$defs/c"}}},"$defs":{"c":{"properties":{"@id":{"const":"x"}}}}}`
+		want   = `{"type":"object","properties":{"a[b]":{"type":"array","items":` +
+			`{"type":"object","properties":{"@id":{"type":"string","enum":["x"]}}}}}}`
+	)
+	if got := Relist([]byte(source)); string(got) != want {
+		t.Errorf("got %s", got)
+	}
+	for _, unreadable := range []string{
+		`{"properties":{"a":{"required":true,"type":"string"}}}`,
+		`{"properties":{"a":{"$ref":"other.json"}}}`,
+		`{"properties":{"a":{"$ref":"#/$defs/missing"}}}`,
+		`{"properties":{"a":{},"a":{}}}`,
+		`[]`,
+	} {
+		if got := Relist([]byte(unreadable)); string(got) != unreadable {
+			t.Errorf("%s is listed as %s", unreadable, got)
+		}
+	}
+}
+
 func TestNamesStayApartAndMapBack(t *testing.T) {
 	long := strings.Repeat("n", 70)
 	plain := restate(t, `{"properties":{"a_b":{},"a[b]":{},"a.b":{},"1st":{},"é":{},"`+long+`":{},
@@ -158,6 +180,7 @@ func FuzzNew(f *testing.F) {
 	f.Add(`{"$schema":"http://json-schema.org/draft-04/schema#","properties":{"a":{"items":[{}],"minimum":1,"exclusiveMinimum":true}}}`)
 	f.Add(`{"$schema":"` + dialect + `","$defs":{"a":{"$anchor":"x","const":1}},"properties":{"a":{"$ref":"#x"}}}`)
 	f.Fuzz(func(t *testing.T, source string) {
+		Relist([]byte(source)) // nobody has checked a gated server's schema
 		if _, err := schema.Compile([]byte(source)); err == nil {
 			restate(t, source)
 		}

@@ -44,9 +44,11 @@ type keywords struct {
 }
 
 // parseKeywords finds none in true, in false and in no schema.
-func parseKeywords(schema jsontext.Value) *keywords {
+func (r *reader) parseKeywords(schema jsontext.Value) *keywords {
 	k := new(keywords)
-	_ = json.Unmarshal(schema, k) // the schema has been compiled
+	if schema.Kind() != 't' && json.Unmarshal(schema, k) != nil {
+		r.incomplete = true
+	}
 	return k
 }
 
@@ -70,6 +72,8 @@ type reader struct {
 	following []string
 	// budget is how many more schemas may be read.
 	budget int
+	// incomplete says that a schema was malformed, or that a reference led to none.
+	incomplete bool
 }
 
 func newReader(document []byte) *reader {
@@ -119,7 +123,7 @@ func (r *reader) read(schema jsontext.Value, known *shape, depth int) *shape {
 	if schema.Kind() == 'f' {
 		return new(shape)
 	}
-	k := parseKeywords(schema)
+	k := r.parseKeywords(schema)
 	s := both(known, r.own(k, depth))
 	if k.Ref != "" {
 		s = r.follow(k.Ref, s, depth)

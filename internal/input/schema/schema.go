@@ -100,6 +100,20 @@ func (s *Schema) Field(name string) *Field {
 	return s.fields[name]
 }
 
+// Files names the top-level properties that are files.
+func (s *Schema) Files() []string {
+	if s == nil {
+		return nil
+	}
+	var names []string
+	for name, field := range s.fields {
+		if field.Binary {
+			names = append(names, name)
+		}
+	}
+	return names
+}
+
 // HasBoolean reports whether a top-level property, or an item of one, may be a boolean.
 func (s *Schema) HasBoolean() bool { return s != nil && s.hasBoolean }
 
