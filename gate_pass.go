@@ -4,6 +4,7 @@ import (
 	"net/http"
 	"net/url"
 	"slices"
+	"strings"
 
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 
@@ -76,7 +77,57 @@ func (h *Handler) letThrough(r *http.Request, endpoint *pipeline.Endpoint) (bool
 		}
 		return false, h.checkAmbiguity(path)
 	}
+	for _, path := range paths {
+		if err := h.checkBeneath(r, path); err != nil {
+			return false, err
+		}
+	}
 	return true, nil
+}
+
+// checkBeneath refuses a path beneath a priced or secluded route, unless pass names it.
+func (h *Handler) checkBeneath(r *http.Request, path string) error {
+	if _, closed := h.pipeline.ClosedAbove(path); !closed {
+		return nil
+	}
+	patterns, err := h.passPatterns(r)
+	if err != nil {
+		return err
+	}
+	above, closed := h.pipeline.ClosedAbove(path, patterns...)
+	if !closed {
+		return nil
+	}
+	subtree := strings.TrimSuffix(above.Pattern(), "/") + "/*"
+	return pipeline.NewProblem(pipeline.NotFound, `Some backends answer this path as they do %s, which it lies beneath. `+
+		`If this is your site and yours tells them apart, name the path in "pass", or add "pass %s".`, above.Path, subtree)
+}
+
+// passPatterns lists the patterns of pass's path matchers that let the request through.
+func (h *Handler) passPatterns(r *http.Request) ([]string, error) {
+	var patterns []string
+	for _, set := range h.pass {
+		for _, pattern := range pathPatterns(set) {
+			narrowed := append(caddyhttp.MatcherSet{caddyhttp.MatchPath{pattern}}, set...)
+			passes, err := h.matches(r, caddyhttp.MatcherSets{narrowed})
+			if err != nil {
+				return nil, err
+			}
+			if passes {
+				patterns = append(patterns, pattern)
+			}
+		}
+	}
+	return patterns, nil
+}
+
+func pathPatterns(set caddyhttp.MatcherSet) []string {
+	for _, matcher := range set {
+		if patterns, ok := matcher.(*caddyhttp.MatchPath); ok {
+			return *patterns
+		}
+	}
+	return nil
 }
 
 // checkAmbiguity refuses a path that some backends split into the segments of a
@@ -139,7 +190,7 @@ func (h *Handler) exemptionFor(method, path string) caddyhttp.MatcherSets {
 	if _, err := e.capability.Route.Expand(func(name string) string { return parameters[name] }); err != nil {
 		return nil
 	}
-	if h.pipeline.PricedBesides(e.capability, path) != nil {
+	if h.pipeline.PricedBesides(e.capability, path) != nil || h.pipeline.StraysBeneath(e.capability.Route, path) {
 		return nil
 	}
 	return e.matchers

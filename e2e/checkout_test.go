@@ -417,6 +417,11 @@ func TestCheckoutBackendPathsAreSecluded(t *testing.T) {
 				t.Fatalf("with %s, %s reached the shop: %s", opening, path, res)
 			}
 		}
+		if opening != "exempt *" { // the shop itself authenticates whoever is exempt
+			if res := b.Send(b.Post("/agent/orders/x", "{}")); res.Status < 400 {
+				t.Errorf("with %s, a path beneath order's reached the shop: %s", opening, res)
+			}
+		}
 		if b.Send(b.Post("/agent/other", "{}")); b.Backend.Count() != before+1 {
 			t.Errorf("with %s, another path was kept out too", opening)
 		}

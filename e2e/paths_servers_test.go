@@ -55,11 +55,15 @@ var pathServers = map[string]func(t *testing.T, bed *testbed.Bed, port, www stri
 		return interopCommand(t, need.Program(t, "python3"), "-m", "http.server", "-b", "127.0.0.1", "-d", www, port)
 	},
 	"php": func(t *testing.T, bed *testbed.Bed, port, www string) *exec.Cmd {
-		// Its front controller serves /api. For files with no extension, see TestPathsASubtreeCoversPathInfo.
+		// Its front controller serves /api.
 		if err := os.RemoveAll(filepath.Join(www, "api")); err != nil {
 			t.Fatal(err)
 		}
 		bed.WriteFile("www/index.php", frontController)
+		return interopCommand(t, need.Program(t, "php"), "-S", "127.0.0.1:"+port, "-t", www)
+	},
+	// It gives a file whatever follows its name, even if the name has no extension.
+	"php_files": func(t *testing.T, _ *testbed.Bed, port, www string) *exec.Cmd {
 		return interopCommand(t, need.Program(t, "php"), "-S", "127.0.0.1:"+port, "-t", www)
 	},
 	"express":  nodeSite("express"),
@@ -137,7 +141,8 @@ func TestPathsNoServerGivesAPricedRouteAway(t *testing.T) {
 	const seed, count = 402, 1000
 	random := rand.New(rand.NewPCG(seed, seed))
 	targets := strings.Fields(`/api/.../../premium /api/%20/../premium /api/;/../premium //docs/api/premium
-		/docs/a%2fb/../../api/.../../premium /index.php/api/premium /report.php/x /data/all.csv/x http:api/premium`)
+		/docs/a%2fb/../../api/.../../premium /index.php/api/premium /report.php/x /data/all.csv/x http:api/premium
+		/api/premium/x /api/premium/x.css /api/items/7/secret/x/y`)
 	for range count {
 		targets = append(targets, awkwardPath(random))
 	}
@@ -183,8 +188,7 @@ func TestPathsNoServerGivesAPricedRouteAway(t *testing.T) {
 	}
 }
 
-// PHP's development server gives a file whatever follows its name, even if the name has no
-// extension. The gateway cannot tell that from a route of its own, so the manual has it priced.
+// A priced subtree sells what PHP's development server gives to a file as path info.
 func TestPathsASubtreeCoversPathInfo(t *testing.T) {
 	t.Parallel()
 	bed := testbed.New(t)

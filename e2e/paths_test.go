@@ -81,7 +81,7 @@ func TestPathsOfOrdinaryTrafficArriveAsSent(t *testing.T) {
 		for _, target := range strings.Fields(`/ /docs/ /docs/a//b /docs/a%2Fb /npm/@scope%2fname /api/items/a%2Fb/public /api/items/
 			/fetch/https%3A%2F%2Fexample.com%2Fa /users/CORP%5Cbob /docs/jquery.min.js /.well-known/security.txt /docs/a..b
 			/compare/v1...v2 /docs/wait... /docs/.env.example /cars;color=red/doors;n=4 /docs/;jsessionid=1 /tags/%23go/posts
-			/docs/100%25 /docs/caf%C3%A9 /docs/caf%E9 /docs/a%20b /index.php /index.php/blog/1 /other.php/x /api/premium/reviews
+			/docs/100%25 /docs/caf%C3%A9 /docs/caf%E9 /docs/a%20b /index.php /index.php/blog/1 /other.php/x
 			/api/premiums /docs/api/premium /docs?next=/../api//premium`) {
 			if status, body := rawAnswer(t, bed, "GET", target); status != http.StatusOK {
 				t.Errorf("with %s, %s got %d %s", opening, target, status, body)
@@ -97,6 +97,46 @@ func TestPathsOfOrdinaryTrafficArriveAsSent(t *testing.T) {
 				t.Errorf("an exempt %s %s got %d %s", method, target, status, body)
 			}
 		}
+	}
+}
+
+func TestPathsBeneathAPricedRouteMustBeNamed(t *testing.T) {
+	t.Parallel()
+	bed := testbed.New(t)
+	bed.Start(testbed.Shop(soldRoutes))
+	free := func(id, path string) string {
+		return fmt.Sprintf("capability %s {\nroute GET %s\nprice free\n}\n", id, path)
+	}
+	for _, c := range []struct{ opening, open, closed string }{
+		{"pass *", "/api/premiums/x", "/api/premium/x /API/premium;a/x /api/premium%2Fx /index.php/api/premium/x"},
+		{"pass /api/* /*.css", "/api/x /a.css", "/api/premium/x /api/premium/x.css"},
+		{"pass * /api/premium/reviews", "/x /api/premium/reviews", "/api/premium/x /api/premium/reviews/x"},
+		{"pass /api/* /api/items/*/secret/*", "/api/items/7/secret/x", "/api/premium/x"},
+		{"pass /api/premium/*\ncapability deep {\nroute GET /api/premium/a/b\n}", "/api/premium/a/c", "/api/premium/a/b/x"},
+		{"pass *\ncapability home {\nroute GET /\n}", "/docs/a", "/api/premium/x"},
+		{free("rest", "/{path...}") + free("reviews", "/api/premium/reviews/{id}"), "/x /api/premium/reviews/1", "/api/premium/x"},
+		{"capability cheap {\nroute GET /api/{name}/logo\nexempt *\n}", "/api/basic/logo", "/api/premium/logo"},
+		{free("logo", "/api/{name}/logo"), "/api/basic/logo", "/api/premium/logo"},
+		{"capability rest {\nroute GET /api/{path...}\nexempt *\n}", "/api/basic/x", "/api/premium/x"},
+		{"capability repo {\nroute GET /repos/{id%2F}\nexempt *\n}", "/repos/a%2Fb", "/repos/a/b"},
+	} {
+		bed.Reload(testbed.Shop(soldRoutes + "\n" + c.opening))
+		for target := range strings.FieldsSeq(c.open) {
+			if status, body := rawAnswer(t, bed, "GET", target); status != http.StatusOK {
+				t.Errorf("with %q, %s got %d %s", c.opening, target, status, body)
+			}
+		}
+		for target := range strings.FieldsSeq(c.closed) {
+			for _, method := range []string{"GET", "POST"} {
+				if status, _ := rawAnswer(t, bed, method, target); status < http.StatusBadRequest {
+					t.Errorf("with %q, %s %s got %d", c.opening, method, target, status)
+				}
+			}
+		}
+	}
+	bed.Reload(testbed.Shop(soldRoutes + "\npass *"))
+	if _, body := rawAnswer(t, bed, "GET", "/api/items/7/secret/x"); !strings.Contains(body, "pass /api/items/*/secret/*") {
+		t.Errorf("the refusal has no remedy: %s", body)
 	}
 }
 

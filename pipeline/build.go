@@ -146,6 +146,7 @@ func (p *Pipeline) Seal() error {
 		}
 		if !c.Free() && !c.Route.IsZero() {
 			p.priced.Add(c.Route, c)
+			p.prefixes.Add(c.Route)
 		}
 		if c.Backend.IsZero() {
 			continue
@@ -156,6 +157,7 @@ func (p *Pipeline) Seal() error {
 		p.backends.Add(c.Backend, c)
 		if !c.Free() {
 			p.priced.Add(c.Backend, c)
+			p.prefixes.Add(c.Backend)
 		}
 		call := strings.Replace(c.Backend.Method, http.MethodHead, http.MethodGet, 1) + strings.ToLower(strings.TrimSuffix(c.Backend.Shape(), "/"))
 		if i := slices.IndexFunc(byCall[call], func(other *Capability) bool { return givesAway(c, other) || givesAway(other, c) }); i >= 0 {

@@ -51,12 +51,20 @@ func (p *Pipeline) backendPath(req *Request) (string, *Problem) {
 	}
 
 	names := c.Backend.Parameters()
-	if len(names) == 0 || !p.spellsAnother(c, path) && !p.Secluded(path) {
+	var cause string
+	switch {
+	case len(names) == 0:
+		return path, nil
+	case p.spellsAnother(c, path) || p.Secluded(path):
+		cause = "the path would name another capability"
+	case p.StraysBeneath(c.Backend, path):
+		cause = "the path would lie beneath another route, so it needs a capability of its own"
+	default:
 		return path, nil
 	}
 	fields := make([]FieldError, len(names))
 	for i, name := range names {
-		fields[i] = FieldError{Field: name, Message: "the path would name another capability"}
+		fields[i] = FieldError{Field: name, Message: cause}
 	}
 	return "", InvalidInput(fields...)
 }

@@ -2,6 +2,8 @@ package pipeline
 
 import (
 	"net/http"
+	"slices"
+	"strings"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/route"
 )
@@ -22,6 +24,7 @@ func (p *Pipeline) ChannelEndpoints(adapter Adapter) []*Endpoint {
 // spelling and under any method. A guest calls it in Bind.
 func (p *Pipeline) Seclude(r route.Route) {
 	p.secluded.Add(r, r)
+	p.prefixes.Add(r)
 	p.seclusions = append(p.seclusions, r)
 }
 
@@ -51,6 +54,32 @@ func (p *Pipeline) PricedBesides(c *Capability, escapedPath string) *Capability 
 		}
 	}
 	return nil
+}
+
+// ClosedAbove returns a priced or secluded route that the path lies beneath, and that some
+// backends would therefore answer it with. Patterns are what the merchant wrote that matches
+// the path. One that is itself beneath a route says that the backend tells the two apart.
+func (p *Pipeline) ClosedAbove(escapedPath string, patterns ...string) (route.Route, bool) {
+	for _, above := range p.prefixes.Above(escapedPath) {
+		isBeneath := func(pattern string) bool { return p.prefixes.Encloses(above, pattern) }
+		if !slices.ContainsFunc(patterns, isBeneath) {
+			return above, true
+		}
+	}
+	return route.Route{}, false
+}
+
+var withoutEscapedSlashes = strings.NewReplacer("%2F", "_", "%2f", "_")
+
+// StraysBeneath reports whether the values of r's parameters have put the path beneath a
+// priced or secluded route.
+func (p *Pipeline) StraysBeneath(r route.Route, escapedPath string) bool {
+	if !r.HasSubtree() {
+		// Only {name%2F} can hold these, and it says that the backend does not split there.
+		escapedPath = withoutEscapedSlashes.Replace(escapedPath)
+	}
+	_, strays := p.ClosedAbove(escapedPath, r.Pattern())
+	return strays
 }
 
 // spellsAnother reports whether a backend could take the path, which is c's

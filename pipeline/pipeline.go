@@ -80,6 +80,7 @@ type Pipeline struct {
 	yielding        []*Endpoint                  // mounted last
 	priced          route.Spellings[*Capability] // public and backend paths of what is not free
 	backends        route.Spellings[*Capability] // backend paths of everything
+	prefixes        route.Prefixes               // the routes of priced and secluded
 	secluded        route.Spellings[route.Route] // backend paths that only the gateway calls
 	seclusions      []route.Route
 	secretHeaders   []string

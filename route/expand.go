@@ -64,7 +64,7 @@ func plainBetweenSlashes(text string) bool {
 // matches. It returns nil unless one of them holds a slash.
 func (r Route) Subtree(escapedPath string) []string {
 	count := len(r.segments)
-	if count == 0 || r.segments[count-1].kind != subtree || !escapedSlash.MatchString(escapedPath) {
+	if !r.HasSubtree() || !escapedSlash.MatchString(escapedPath) {
 		return nil
 	}
 	segments, ok := decodeSegments(escapedPath, nil)

@@ -133,6 +133,11 @@ func (r Route) Parameters() []string {
 // Literals counts the segments that are no parameter.
 func (r Route) Literals() int { return len(r.segments) - len(r.Parameters()) }
 
+// HasSubtree reports whether the route ends in a subtree parameter.
+func (r Route) HasSubtree() bool {
+	return len(r.segments) > 0 && r.segments[len(r.segments)-1].kind == subtree
+}
+
 // Shape is the path without its parameters' names. Routes of one shape match
 // the same paths.
 func (r Route) Shape() string {

@@ -20,35 +20,52 @@ var indexFiles = []string{"index.html", "index.htm", "index.txt", frontControlle
 
 // Add enters a route's path; its method does not matter.
 func (s *Spellings[T]) Add(r Route, value T) {
-	add := func(segments []segment) {
-		n := s.root.descend(segments)
-		n.end = append(n.end, value)
+	for _, segments := range r.aliases() {
+		s.add(segments, value)
 	}
+	// A server may hand a file whatever follows its name, as path info.
+	segments := r.folded()
+	if last := len(segments) - 1; last >= 0 && isLiteral(segments[last]) && fileName.MatchString(segments[last].text) {
+		s.add(append(segments, segment{kind: subtree}), value)
+	}
+}
+
+func (s *Spellings[T]) add(segments []segment, value T) {
+	n := s.root.descend(segments)
+	n.end = append(n.end, value)
+}
+
+// folded returns the route's segments as the most lenient backend compares them.
+func (r Route) folded() []segment {
 	var segments []segment
 	for _, seg := range r.segments {
-		if seg.kind == literal {
+		if isLiteral(seg) {
 			seg.text = fold(decodeFully(seg.text))
 		}
 		if seg.text != "" {
 			segments = append(segments, seg)
 		}
 	}
-	add(segments)
+	return segments
+}
 
+// aliases returns the route's folded segments, with and without a front controller or an index file.
+func (r Route) aliases() [][]segment {
+	segments := r.folded()
+	aliases := [][]segment{segments}
 	for i, seg := range segments {
-		if seg.kind != literal {
+		if !isLiteral(seg) {
 			continue
 		}
 		isLast := i == len(segments)-1
 		if seg.text == frontController || isLast && slices.Contains(indexFiles, seg.text) {
-			add(slices.Concat(segments[:i], segments[i+1:]))
-		}
-		// A server may hand a file whatever follows its name, as path info.
-		if isLast && fileName.MatchString(seg.text) {
-			add(append(segments, segment{kind: subtree}))
+			aliases = append(aliases, slices.Concat(segments[:i], segments[i+1:]))
 		}
 	}
+	return aliases
 }
+
+func isLiteral(seg segment) bool { return seg.kind == literal }
 
 // Readings returns, for each way of reading the path, the values of the routes
 // that match it, most specific first.
