@@ -40,7 +40,6 @@ func TestInteropMCPOwnToolReportsWhileItWaits(t *testing.T) {
 	s.expectTotals(1, 1)
 }
 
-//nolint:staticcheck // servers still log
 func TestInteropMCPGateRelaysWhatAPaidToolSays(t *testing.T) {
 	t.Parallel()
 	client := startSDKClient(t)

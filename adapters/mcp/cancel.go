@@ -52,7 +52,7 @@ func newCancellations(p *pipeline.Pipeline) *cancellations {
 }
 
 // key names a request. It is nil outside a session, since every client's ids begin at the same number.
-func (c *cancellations) key(session sessionIDs, id raw) []byte {
+func (c *cancellations) key(session openSession, id raw) []byte {
 	if session.client == "" || !isID(id) {
 		return nil
 	}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"time"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
@@ -40,6 +41,8 @@ func (r *gatedRun) exchange(ctx context.Context, run *pipeline.Run, req *pipelin
 
 	stopWatching := func() {}
 	if r.message.session.server != "" {
+		// Clients do not wait for their stream to open, so a first call could overtake it.
+		time.Sleep(min(time.Until(r.message.session.listensBy), openingTime))
 		if err := r.enterSession(ctx); err != nil {
 			return nil, fmt.Errorf("%w: %w", pipeline.ErrNotSent, err)
 		}

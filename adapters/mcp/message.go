@@ -126,7 +126,7 @@ type message struct {
 	// tool is the name in a tools/call.
 	tool string
 	// session is set by enterSession.
-	session sessionIDs
+	session openSession
 }
 
 // readMessage always returns a message, which after a refusal has at most its id.

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"maps"
 	"net/http"
+	"time"
 
 	"github.com/go-json-experiment/json"
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
@@ -26,7 +27,13 @@ type session struct {
 	// ID is the gated server's.
 	ID    string       `json:"id,omitzero"`
 	Owner *owner.Owner `json:"owner,omitzero"`
+	// ListensBy, unless zero, is when the client will have opened its GET stream. It is
+	// set for a client that takes requests, which a server drops while no stream is open.
+	ListensBy time.Time `json:"listensBy,omitzero"`
 }
+
+// openingTime is how long a client's GET stream may take to reach the server after the handshake.
+const openingTime = 500 * time.Millisecond
 
 // sessionCipher encrypts sessions with a key that the site's nodes share.
 type sessionCipher struct{ aead cipher.AEAD }
@@ -100,7 +107,7 @@ func (a *Adapter) enterSession(w http.ResponseWriter, caller *pipeline.Caller, m
 				"There is no such session, or it was opened with other credentials. Send initialize to begin a new one.")
 			return nil, &refusal{code: jsonrpc.CodeInvalidRequest, problem: problem}
 		}
-		m.session = sessionIDs{client: clientID, server: s.ID}
+		m.session = openSession{client: clientID, server: s.ID, listensBy: s.ListensBy}
 	}
 	if m.session.server != "" {
 		caller.HTTP.Header.Set(sessionHeader, m.session.server)
@@ -108,8 +115,18 @@ func (a *Adapter) enterSession(w http.ResponseWriter, caller *pipeline.Caller, m
 	return &sessionWriter{ResponseWriter: w, adapter: a, caller: caller, message: m}, nil
 }
 
-// sessionIDs are a session's names. Either may be empty.
-type sessionIDs struct{ client, server string }
+// openSession is the session of a message.
+type openSession struct {
+	// These are its two ids. Either may be empty.
+	client, server string
+	listensBy      time.Time
+}
+
+// takesRequests reports whether a handshake declares that the server may make requests of the client.
+func (m *message) takesRequests() bool {
+	declared, _ := m.params.child("capabilities") // anything else declares nothing
+	return declared.has("sampling") || declared.has("elicitation") || declared.has("roots")
+}
 
 func refuseForNow() *refusal {
 	problem := pipeline.NewProblem(pipeline.Unavailable,
@@ -156,7 +173,11 @@ func (s *sessionWriter) clientID(status int) string {
 	case serverID == s.message.session.server: // clients refuse an id that changes
 		return s.message.session.client
 	}
-	return a.sessions.Load().seal(session{ID: serverID, Owner: owner.Of(a.pipeline, a.Gate.other, s.caller)})
+	begun := session{ID: serverID, Owner: owner.Of(a.pipeline, a.Gate.other, s.caller)}
+	if s.message.takesRequests() {
+		begun.ListensBy = time.Now().Add(openingTime)
+	}
+	return a.sessions.Load().seal(begun)
 }
 
 func (s *sessionWriter) Write(data []byte) (int, error) {

@@ -24,7 +24,14 @@ async function notifyThrice({ sendNotification }, method, params) {
   return [text('Done.')];
 }
 
+// A request is lost if the session's stream is not open yet, and the suite does not wait for that.
+const listening = new Set();
+async function awaitStream(server) {
+  while (!listening.has(server.transport.sessionId)) await sleep(10);
+}
+
 async function elicit(server, message, properties) {
+  await awaitStream(server);
   const params = { message, requestedSchema: { type: 'object', properties } };
   const answer = await server.request({ method: 'elicitation/create', params }, types.ElicitResultSchema);
   return [text(JSON.stringify(answer))];
@@ -55,6 +62,7 @@ const tools = {
     return [text('Done.')];
   },
   async test_sampling({ server, input }) {
+    await awaitStream(server);
     const answer = await server.createMessage({ messages: [{ role: 'user', content: text(input.prompt) }], maxTokens: 9 });
     return [answer.content];
   },
@@ -137,6 +145,7 @@ async function openSession() {
 const app = createMcpExpressApp(); // which guards against DNS rebinding
 app.all('/mcp', async (request, response) => {
   const transport = sessions.get(request.headers['mcp-session-id']) ?? (await openSession());
+  if (request.method === 'GET') setImmediate(() => listening.add(transport.sessionId));
   await transport.handleRequest(request, response, request.body);
 });
 const http = app.listen(0, '127.0.0.1', () => console.log(`127.0.0.1:${http.address().port}`));
