@@ -3,6 +3,7 @@ package placement
 import (
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 
 	"github.com/caddyserver/caddy/v2/caddyconfig"
@@ -45,7 +46,34 @@ func forwardAuth(h *reverseproxy.Handler) guard {
 }
 
 func isDenial(status caddyhttp.WeakString) bool {
-	return status == "401" || status == "403" || status == "404"
+	return status == "401" || status == "403" || status == "404" || status == "451"
+}
+
+// identityName finds a test of the caller's address or credentials in a matcher's name and settings.
+var identityName = regexp.MustCompile(`(?i)remote_ip|client_ip|request\.remote|tls\.client|http\.auth\.|` +
+	`cookie|authorization|key|token|secret`)
+
+// testsIdentity reports whether the matchers ask who the caller is, and not merely what it accepts.
+func testsIdentity(sets caddyhttp.MatcherSets) bool {
+	found := false
+	eachMatcher(sets, func(matcher any) {
+		name, config := identify(matcher)
+		if subjectsOf(name, config)&caller != 0 && identityName.MatchString(name+config) {
+			found = true
+		}
+	})
+	return found
+}
+
+// markDenials takes every fixed answer for a denial, whatever its status: a
+// redirect to a login page keeps a caller out as well as a 403 does.
+func markDenials(steps []step) {
+	for i, s := range steps {
+		if answer, ok := s.(stop); ok && answer.answers {
+			answer.denies = true
+			steps[i] = answer
+		}
+	}
 }
 
 // authenticates reports whether a step may keep a caller out.

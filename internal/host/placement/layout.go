@@ -56,6 +56,8 @@ type guard struct {
 type stop struct {
 	// denies is set if it tells the caller to keep out.
 	denies bool
+	// answers is set if it is respond, redir or error.
+	answers bool
 }
 
 // transparent are the handlers that let every request go on, to the same path.
@@ -121,6 +123,10 @@ func (l *layout) addRoute(route caddyhttp.Route) {
 		l.steps = append(l.steps, stop{})
 	}
 	held := l.steps[start:]
+	// A block that also serves is a site of its own for those callers.
+	if testsIdentity(b.matchers) && l.gateway < start && !holds[*server](held) {
+		markDenials(held)
+	}
 	b.end, b.gateway = len(l.steps), l.gateway > start
 	b.rewrites = slices.ContainsFunc(held, func(s step) bool { return rewriteOf(s) != nil })
 	b.serves = holds[*server](held)
@@ -198,9 +204,9 @@ func (l *layout) addHandler(name string, handler any) {
 	case *reverseproxy.Handler:
 		l.steps = append(l.steps, proxy(h))
 	case *caddyhttp.StaticResponse:
-		l.steps = append(l.steps, stop{denies: h.Abort || isDenial(h.StatusCode)})
+		l.steps = append(l.steps, stop{answers: true, denies: h.Abort || isDenial(h.StatusCode)})
 	case *caddyhttp.StaticError:
-		l.steps = append(l.steps, stop{denies: isDenial(h.StatusCode)})
+		l.steps = append(l.steps, stop{answers: true, denies: isDenial(h.StatusCode)})
 	default:
 		if name == gatewayName {
 			l.steps = append(l.steps, stop{})
