@@ -265,7 +265,7 @@ func TestPostgresTakesOverFromSQLite(t *testing.T) {
 	bed.Stop()
 	operatorExpect(t, bed.Command("transactions"), 1, "there is no journal at")
 	operatorExpect(t, bed.Command("copy-journal", "old.db", "--json"), 0, "\"transactions\",\n    \"rows\": 2")
-	operatorExpect(t, bed.Command("copy-journal", "old.db"), 1, "replaces nothing")
+	operatorExpect(t, bed.Command("copy-journal", "old.db"), 1, "copy-journal moved it to")
 
 	bed.Restart()
 	expectReplay(t, bed, bed.Send(paid), first)

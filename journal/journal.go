@@ -25,7 +25,8 @@ type Journal struct {
 	// recovery runs before any site has started, and for all of them at once.
 	recovered map[string][]string
 
-	budget resultBudget
+	budget  resultBudget
+	closing atomic.Bool
 
 	// leased is the store, if this node serves from it under a lease.
 	leased    Shared
@@ -87,8 +88,12 @@ func (j *Journal) Own(t *Transaction) (release func()) {
 	}
 }
 
+// Closing reports whether Close has been called, and so waits for the work that is still owned.
+func (j *Journal) Closing() bool { return j.closing.Load() }
+
 // Close waits for owned transactions to be released, then closes the store.
 func (j *Journal) Close() error {
+	j.closing.Store(true)
 	j.mu.Lock()
 	for len(j.working) > 0 {
 		j.idle.Wait()

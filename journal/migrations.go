@@ -1,6 +1,7 @@
 package journal
 
 import (
+	"crypto/rand"
 	"embed"
 	"fmt"
 	"io/fs"
@@ -37,7 +38,7 @@ func Migrations(version int, d Dialect) ([]string, error) {
 	if err := CheckFormat(version); err != nil {
 		return nil, err
 	}
-	spell := strings.NewReplacer("{bytes}", d.Bytes, "{id}", d.ID, "{clustered}", d.Clustered)
+	spell := strings.NewReplacer("{bytes}", d.Bytes, "{id}", d.ID, "{clustered}", d.Clustered, "{random}", rand.Text())
 	var scripts []string
 	for _, name := range migrationNames[version:] {
 		script, err := migrationFiles.ReadFile(name)

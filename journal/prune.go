@@ -142,7 +142,7 @@ func (p *pruning) step(ctx context.Context) (found int, err error) {
 	if size.Count == 0 {
 		return 0, nil
 	}
-	return size.Count, p.store.Write(ctx, []Statement{{SQL: "DELETE" + ended, Args: args}})
+	return size.Count, p.store.Write(ctx, []Statement{{SQL: "DELETE" + ended, Args: args, Expendable: true}})
 }
 
 // nextSpan returns the condition that selects the next span, and its last key, which is nil

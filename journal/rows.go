@@ -18,7 +18,7 @@ var (
 		rail prepaid payer funds currency network proof_key evidence payable_until`)
 	changingColumns = strings.Fields(`
 		version subject owner continued_by check_at updated_at unfinished
-		payment amount uncaptured reference settled_at refunding refund_reference signed_authorization
+		payment amount uncaptured reference settled_at refunding refund_reference signed_authorization payment_key
 		reusable_until reuse_barred reused_from reused_by
 		execution runs backend_key backend_status duration_ms executed_at result_digest
 		delivery delivered_at delivery_begun`)
@@ -33,7 +33,7 @@ var (
 
 // insert returns the statement that writes a new transaction.
 func (t *Transaction) insert() Statement {
-	return Statement{SQL: insertTransaction, Args: append(t.fixedValues(), t.changingValues()...)}
+	return Statement{SQL: insertTransaction, Args: append(t.fixedValues(), t.changingValues()...), Writes: t.nextRevision()}
 }
 
 // update returns the statement that writes the transaction's next version,
@@ -41,9 +41,11 @@ func (t *Transaction) insert() Statement {
 func (t *Transaction) update() Statement {
 	return Statement{
 		SQL: updateTransaction, Args: append(t.changingValues(), t.ID, t.Version),
-		Row: t.ID, Expect: ChangesARow, Refusal: ErrStale,
+		Row: t.ID, Expect: ChangesARow, Refusal: ErrStale, Writes: t.nextRevision(),
 	}
 }
+
+func (t *Transaction) nextRevision() Revision { return Revision{ID: t.ID, Version: t.Version + 1} }
 
 func (t *Transaction) fixedValues() []any {
 	p := &t.Payment
@@ -69,7 +71,7 @@ func (t *Transaction) changingValues() []any {
 		t.Version + 1, t.Subject, t.Owner, t.ContinuedBy, millis(t.CheckAt), millis(t.UpdatedAt), flag(t.unfinished()),
 
 		string(p.Status), int64(p.Price.Amount), int64(uncaptured), p.Reference, millis(p.SettledAt),
-		flag(p.Refunding), p.RefundReference, authorization,
+		flag(p.Refunding), p.RefundReference, authorization, p.Key,
 
 		millis(p.ReusableUntil), flag(p.ReuseBarred), p.ReusedFrom, p.ReusedBy,
 
@@ -101,7 +103,7 @@ func scanTransaction(rows *sql.Rows) (*Transaction, error) {
 		&t.Version, &t.Subject, &t.Owner, &t.ContinuedBy, instant{&t.CheckAt}, instant{&t.UpdatedAt}, &unfinished,
 
 		&p.Status, &p.Price.Amount, &uncaptured, &p.Reference, instant{&p.SettledAt},
-		&p.Refunding, &p.RefundReference, &p.Authorization,
+		&p.Refunding, &p.RefundReference, &p.Authorization, &p.Key,
 
 		instant{&p.ReusableUntil}, &p.ReuseBarred, &p.ReusedFrom, &p.ReusedBy,
 

@@ -22,6 +22,18 @@ type Finder interface {
 	Find(ctx context.Context) error
 }
 
+// Witnessed is a Source whose stores refuse, with ErrOutdated, a journal that lacks commits that they have seen.
+type Witnessed interface {
+	Finder
+	// Remember names a folder in which the stores that are opened from now on keep what they have seen.
+	Remember(dir string)
+	// Accept makes the journal as it stands the one to go on with, for every node.
+	Accept(ctx context.Context) error
+}
+
+// ErrOutdated refuses a journal that has gone back in time, or has been moved.
+var ErrOutdated = errors.New("the journal is out of date")
+
 // Store runs the journal's SQL, which is written with ? placeholders in the
 // dialect that SQLite and PostgreSQL share. Arguments are int64, string, []byte or nil.
 type Store interface {
@@ -56,6 +68,14 @@ type Verifier interface {
 	Verify(ctx context.Context) error
 }
 
+// Assessor is a Store that can tell what in its set-up could lose commits, or hide their loss.
+type Assessor interface {
+	Risks(ctx context.Context) ([]Risk, error)
+}
+
+// Risk is a warning for the operator.
+type Risk struct{ Name, Detail, Remedy string }
+
 // ErrTooBusy is the answer of a Verifier that has given up, so as not to harm a journal in heavy use.
 var ErrTooBusy = errors.New("the journal is too busy to be read at one moment")
 
@@ -86,6 +106,16 @@ type Statement struct {
 	Refusal error
 	// Into, if set, receives the one column of a SELECT's first row.
 	Into *int64
+	// Writes, if set, is the version of a transaction that the statement stores.
+	Writes Revision
+	// Expendable, on a write's first statement, says that losing the write does no harm.
+	Expendable bool
+}
+
+// Revision is one version of a transaction.
+type Revision struct {
+	ID      string `json:"id"`
+	Version int64  `json:"version"`
 }
 
 // Expectation is a condition on a statement's outcome.

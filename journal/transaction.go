@@ -90,6 +90,8 @@ type Payment struct {
 	Authorization []byte
 	// PayableUntil is how long whoever holds the proof can still move the money; zero if only we can.
 	PayableUntil time.Time
+	// Key, if set, is what the provider's idempotency key is made from, in place of the transaction's id.
+	Key string
 	// Reference names the payment at the provider: a transaction hash, a PaymentIntent.
 	Reference string
 	SettledAt time.Time

@@ -169,18 +169,7 @@ func (s *sale) finish(delivered bool) {
 	record.addConclusion()
 	s.report.Transaction = snapshot(record.tx) // the record may yet change
 	s.site.observe(s.report)
-
-	write := func() {
-		defer record.letGo()
-		if err := record.writeDelivery(); err != nil {
-			record.logUnrecorded(err)
-		}
-	}
-	if result := record.pending.Result; result != nil && len(result.Body) > memory.Negligible {
-		write() // while the request still has room for the result
-		return
-	}
-	go write() // nobody needs to wait for this to reach the disk
+	record.recordDelivery()
 }
 
 // canBeNamed reports whether a later request could ask for a delivered purchase's result. None can

@@ -21,6 +21,10 @@ func (s *sale) hold(verified verification, found finding, consent *Consent, look
 	tx.BeginAttempt()
 	record := s.newRecord(tx)
 	s.linkToEarlier(record, found, look)
+	if key := s.req.AttemptKey; key != "" {
+		tx.Payment.Key = key
+		tx.Execution.Key = key
+	}
 
 	for _, addEffects := range s.req.onHold {
 		effects, problem := addEffects(tx)

@@ -45,6 +45,9 @@ type Request struct {
 	BookedAs string
 	// Subject becomes the transaction's Subject.
 	Subject string
+	// AttemptKey, if set, names this attempt to pay at the provider and at the backend. A channel derives it
+	// from what it had stored before, so that it is the same for a repeat whose transaction the journal has lost.
+	AttemptKey string
 	// Selector is whatever else, beside the input and the caller, decides what is bought. It is part of the fingerprint.
 	Selector string
 

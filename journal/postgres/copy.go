@@ -6,11 +6,13 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/stdlib"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/journal/internal/history"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal/internal/tables"
 )
 
@@ -19,8 +21,13 @@ const unhurried = "SET LOCAL idle_in_transaction_session_timeout = 0; SET LOCAL 
 
 // Import copies another store's journal, which nothing may be writing to, into
 // this empty one. It commits only once every table reads the same from both.
+// The original is refused from then on.
 func (s *Source) Import(ctx context.Context, from journal.Store) ([]tables.Copied, error) {
-	db := stdlib.OpenDB(*s.config, stdlib.OptionAfterConnect(makeReady))
+	primary, err := findPrimary(ctx, s.config)
+	if err != nil {
+		return nil, classify(s.config, err)
+	}
+	db := stdlib.OpenDB(*primary.config, stdlib.OptionAfterConnect(makeReady))
 	defer db.Close()
 	conn, err := db.Conn(ctx)
 	if err != nil {
@@ -50,6 +57,10 @@ func (s *Source) Import(ctx context.Context, from journal.Store) ([]tables.Copie
 	}
 	if _, err := tx.ExecContext(ctx, "ANALYZE "+all); err != nil {
 		return nil, err
+	}
+	// Before the commit, so that no failure leaves two journals that can be served from.
+	if err := from.Write(ctx, []journal.Statement{history.Moved("PostgreSQL at "+place(primary.config), time.Now())}); err != nil {
+		return nil, fmt.Errorf("marking the original as moved: %w", err)
 	}
 	return copied, tx.Commit()
 }

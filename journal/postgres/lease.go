@@ -15,9 +15,10 @@ const clock = "CAST(extract(epoch FROM clock_timestamp()) * 1000 AS BIGINT)"
 // Serve implements journal.Store.
 func (s *Store) Serve(ctx context.Context, node string) error {
 	s.node, s.renewed = node, time.Now()
+	s.writer.serve()
 	const day = int64(24 * time.Hour / time.Millisecond)
 	return s.Write(ctx, []journal.Statement{
-		{SQL: "DELETE FROM nodes WHERE lease_until < " + clock + " - ?", Args: []any{day}},
+		{SQL: "DELETE FROM nodes WHERE lease_until < " + clock + " - ?", Args: []any{day}, Expendable: true},
 		{SQL: "DELETE FROM journal_fences WHERE fenced_at < " + clock + " - ?", Args: []any{day}},
 		s.renewal(),
 	})
@@ -26,7 +27,7 @@ func (s *Store) Serve(ctx context.Context, node string) error {
 func (s *Store) renewal() journal.Statement {
 	return journal.Statement{
 		SQL:  "INSERT INTO nodes (id, lease_until) VALUES (?, " + clock + " + ?) ON CONFLICT (id) DO UPDATE SET lease_until = excluded.lease_until",
-		Args: []any{s.node, s.lease.Milliseconds()},
+		Args: []any{s.node, s.lease.Milliseconds()}, Expendable: true,
 	}
 }
 
@@ -76,6 +77,6 @@ func (s *Store) Serving(ctx context.Context) (nodes []string, err error) {
 // resign ends the lease early. If it cannot, the lease lapses.
 func (s *Store) resign() {
 	if s.node != "" && s.writer.connected.Load() {
-		_ = s.writer.Write([]journal.Statement{{SQL: "DELETE FROM nodes WHERE id = ?", Args: []any{s.node}}})
+		_ = s.writer.Write([]journal.Statement{{SQL: "DELETE FROM nodes WHERE id = ?", Args: []any{s.node}, Expendable: true}})
 	}
 }

@@ -42,6 +42,7 @@ type Source struct {
 
 	config *pgx.ConnConfig
 	logger *zap.Logger
+	marks  string
 }
 
 // CaddyModule implements caddy.Module.
@@ -134,7 +135,7 @@ func (s *Source) Find(ctx context.Context) error {
 
 // Open implements journal.Source. The store connects when it is first used, and again whenever it must.
 func (s *Source) Open(context.Context) (journal.Store, error) {
-	return open(s.config, time.Duration(s.Lease), s.MaxConnections, s.logger), nil
+	return open(s.config, s.markFiles(), time.Duration(s.Lease), s.MaxConnections, s.logger), nil
 }
 
 var (

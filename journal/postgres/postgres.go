@@ -14,11 +14,11 @@ import (
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
-	"github.com/jackc/pgx/v5/stdlib"
 	"go.uber.org/zap"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal/internal/db"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/journal/internal/history"
 )
 
 // readTimeout ends a read from a server that has gone silent.
@@ -39,8 +39,9 @@ type Store struct {
 	unvacuumed atomic.Int64
 }
 
-func open(config *pgx.ConnConfig, lease time.Duration, connections int, logger *zap.Logger) *Store {
-	s := &Store{config: config, lease: lease, logger: logger, readers: stdlib.OpenDB(*config), writer: newWriter(config, logger)}
+func open(config *pgx.ConnConfig, marks history.Files, lease time.Duration, connections int, logger *zap.Logger) *Store {
+	s := &Store{config: config, lease: lease, logger: logger, writer: newWriter(config, marks, logger)}
+	s.readers = sql.OpenDB(readerConnector{s.writer})
 	s.readers.SetMaxOpenConns(connections - 1)
 	s.readers.SetMaxIdleConns(connections - 1)
 	s.readers.SetConnMaxIdleTime(time.Minute)
@@ -85,6 +86,7 @@ func (s *Store) Query(ctx context.Context, query string, args ...any) (*sql.Rows
 
 // Close implements journal.Store.
 func (s *Store) Close() error {
+	s.writer.witness.Close()
 	s.resign()
 	s.writer.close()
 	return s.readers.Close()

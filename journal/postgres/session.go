@@ -11,7 +11,6 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgtype"
 
@@ -49,10 +48,14 @@ type session struct {
 }
 
 // newSession connects, and fences off the writer's previous session, if it has had one.
-func newSession(config *pgx.ConnConfig, previous string) (*session, error) {
+func (w *writer) newSession() (*session, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), migrateTimeout)
 	defer cancel()
-	config = config.Copy()
+	primary, err := findPrimary(ctx, w.config)
+	if err != nil {
+		return nil, err
+	}
+	config := primary.config.Copy()
 	config.RuntimeParams["application_name"] = writerName
 	conn, err := connect(ctx, config)
 	if err != nil {
@@ -61,22 +64,35 @@ func newSession(config *pgx.ConnConfig, previous string) (*session, error) {
 	s := &session{id: rand.Text(), conn: conn.PgConn(), prepared: map[string]*pgconn.StatementDescription{}, buffer: make([]byte, 0, 4096)}
 	// A pooler greets its clients with a process id of its own making.
 	err = conn.QueryRow(ctx, "SELECT pg_backend_pid() <> $1::bigint", s.conn.PID()).Scan(&s.pooled)
-	if err == nil && previous != "" {
-		err = s.fence(previous)
+	if err == nil {
+		err = w.admit(ctx, conn)
+	}
+	if err == nil && w.sessionID != "" {
+		err = s.fence(w.sessionID)
+	}
+	if err == nil {
+		// If this server has just been promoted, the count is what the former primary lacks.
+		err = w.witness.Count(s.write)
 	}
 	if err != nil {
 		_ = conn.Close(ctx)
 		return nil, err
 	}
+	w.primary.Store(&primary)
 	return s, nil
 }
 
 // fence waits for a batch that another session is still committing, and refuses any that is
 // still on its way. A write that was given up could otherwise land after recovery had looked for it.
 func (s *session) fence(other string) error {
-	_, _, err := s.send([]*queue.Write{{Statements: []journal.Statement{
+	return s.write([]journal.Statement{
 		{SQL: "INSERT INTO journal_fences VALUES (?, " + clock + ") ON CONFLICT DO NOTHING", Args: []any{other}, Row: other},
-	}}})
+	})
+}
+
+// write commits statements by themselves, before the session takes batches.
+func (s *session) write(statements []journal.Statement) error {
+	_, _, err := s.send([]*queue.Write{{Statements: statements}})
 	if sqlState(err) == lockTimeout {
 		s.evictStalled() // for the next attempt
 	}
@@ -91,8 +107,11 @@ func (s *session) prologue(batch []*queue.Write) []journal.Statement {
 		// Writes find rows by key. A plan made while a table was small must not scan it once it is large.
 		{SQL: "SELECT " + synchronous + `, set_config('lock_timeout', '2s', true), set_config('plan_cache_mode', 'force_generic_plan', true),
 			set_config('enable_seqscan', 'off', true), set_config('enable_bitmapscan', 'off', true), set_config('jit', 'off', true)`},
-		// A newer node may have migrated the journal since this session began.
-		{SQL: "SELECT 1 FROM journal_version WHERE version > ?", Args: []any{int64(journal.Format())}, Expect: journal.FindsNothing},
+		// A newer node may have migrated the journal since this session began, or any node found commits missing.
+		{
+			SQL:  "SELECT 1 FROM journal_version, history WHERE version > ? OR refusal <> ''",
+			Args: []any{int64(journal.Format())}, Expect: journal.FindsNothing,
+		},
 		// All nodes lock a batch's rows in one order, so two batches cannot deadlock.
 		{SQL: "SELECT count(pg_advisory_xact_lock(key)) FROM unnest(CAST(? AS BIGINT[])) key", Args: []any{s.locks(batch)}},
 		{SQL: "SELECT 1 FROM journal_fences WHERE session = ?", Args: []any{s.id}, Expect: journal.FindsNothing},

@@ -10,6 +10,8 @@ import (
 	"github.com/jackc/pgx/v5"
 	"go.uber.org/zap"
 
+	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/journal/internal/history"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal/internal/queue"
 )
 
@@ -35,15 +37,33 @@ type writer struct {
 	connected atomic.Bool
 	failure   error // of the last attempt to connect
 	failedAt  time.Time
+
+	witness *history.Witness
+	// primary is the latest session's server. Once it is replaced too, the session must end.
+	primary, replaced atomic.Pointer[host]
+	serving           atomic.Bool
+	stopWatching      context.CancelFunc
 }
 
-func newWriter(config *pgx.ConnConfig, logger *zap.Logger) *writer {
-	w := &writer{config: config, logger: logger}
+func newWriter(config *pgx.ConnConfig, marks history.Files, logger *zap.Logger) *writer {
+	w := &writer{config: config, logger: logger, stopWatching: func() {}}
+	w.witness = history.NewWitness(marks, func(statements []journal.Statement) error { return w.Write(statements) })
 	w.Queue = queue.New(maxBatch, func(batch []*queue.Write) { w.commit(batch) })
 	return w
 }
 
+// serve says that the writer is a node's, and not a command's.
+func (w *writer) serve() {
+	if w.serving.Swap(true) {
+		return
+	}
+	ctx, cancel := context.WithCancel(context.Background())
+	w.stopWatching = cancel
+	go w.watchHosts(ctx)
+}
+
 func (w *writer) close() {
+	w.stopWatching()
 	w.Close()
 	w.disconnect()
 }
@@ -74,6 +94,9 @@ func (w *writer) commit(batch []*queue.Write) (whole bool) {
 		state := sqlState(err)
 		switch {
 		case err == nil:
+			for _, write := range sent {
+				w.witness.Saw(write.Statements)
+			}
 			answer(nil, sent...)
 			limit *= 2
 		case w.session.conn.IsClosed() || state == "" && culprit < 0 || state == readOnly:
@@ -105,15 +128,19 @@ func (w *writer) commit(batch []*queue.Write) (whole bool) {
 }
 
 func (w *writer) connect() error {
+	if w.replaced.Load() == w.primary.Load() {
+		w.disconnect()
+	}
 	if w.session != nil {
 		return nil
 	}
 	if w.failure != nil && time.Since(w.failedAt) < reconnectPause {
 		return w.failure
 	}
-	session, err := newSession(w.config, w.sessionID)
+	session, err := w.newSession()
 	if err != nil {
-		if w.failure == nil {
+		newlyOutdated := errors.Is(err, journal.ErrOutdated) && !errors.Is(w.failure, journal.ErrOutdated)
+		if w.failure == nil || newlyOutdated {
 			w.logger.Error("the journal cannot be reached; paid calls get 503 until it can", zap.Error(err))
 		}
 		w.failure, w.failedAt = classify(w.config, err), time.Now()

@@ -15,6 +15,7 @@ import (
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/testbed/pgtest"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/journal/internal/history"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal/internal/queue"
 )
 
@@ -40,7 +41,7 @@ func TestRefusalsCostInProportionToTheirNumber(t *testing.T) {
 		conn, err := dial(ctx, network, address)
 		return metered{conn, &sent}, err
 	}
-	w := newWriter(config, zap.NewNop())
+	w := newWriter(config, history.Files{}, zap.NewNop())
 	defer w.close()
 
 	// perWrite commits one batch, in which each key is claimed so many times, and returns the bytes sent for each write.

@@ -22,6 +22,8 @@ type Source struct {
 	// agent_commerce/journal.db under Caddy's data directory.
 	Path string `json:"path,omitempty"`
 	journal.Budget
+
+	marks string
 }
 
 // CaddyModule implements caddy.Module.
@@ -71,7 +73,7 @@ func (s *Source) Find(context.Context) error {
 }
 
 // Open implements journal.Source.
-func (s *Source) Open(ctx context.Context) (journal.Store, error) { return Open(ctx, s.Path) }
+func (s *Source) Open(ctx context.Context) (journal.Store, error) { return open(ctx, s.Path, s.marks) }
 
 var (
 	_ journal.Source        = (*Source)(nil)

@@ -17,6 +17,7 @@ import (
 	"github.com/gofrs/flock"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/journal/internal/history"
 )
 
 // applicationID marks the file as ours, so that a mistyped path cannot put
@@ -42,6 +43,7 @@ type Store struct {
 	mu       sync.Mutex
 	prepared atomic.Bool
 	path     string
+	marks    string
 	readers  *sql.DB
 	writer   *writer
 	serving  *flock.Flock
@@ -59,8 +61,10 @@ type querier interface {
 
 // Open opens the journal at path, creating it if need be. A full disk does not fail it: the
 // store then answers journal.ErrFull, and finishes opening by itself once there is space.
-func Open(ctx context.Context, path string) (*Store, error) {
-	s := &Store{path: path}
+func Open(ctx context.Context, path string) (*Store, error) { return open(ctx, path, "") }
+
+func open(ctx context.Context, path, marks string) (*Store, error) {
+	s := &Store{path: path, marks: marks}
 	if err := s.ready(ctx); err != nil && !errors.Is(err, journal.ErrFull) {
 		return nil, err
 	}
@@ -117,7 +121,7 @@ func (s *Store) connect(ctx context.Context) error {
 	}
 	readers.SetMaxOpenConns(8)
 	readers.SetMaxIdleConns(8)
-	writer, err := newWriter(ctx, path)
+	writer, err := newWriter(ctx, path, history.Files{Dir: s.marks, Place: path})
 	if err != nil {
 		return errors.Join(err, readers.Close())
 	}
@@ -227,7 +231,7 @@ func (s *Store) announce(ctx context.Context) error {
 	}
 	s.releaseReserveIfFull()
 	return s.writer.Write([]journal.Statement{
-		{SQL: "DELETE FROM nodes"},
+		{SQL: "DELETE FROM nodes", Expendable: true},
 		{SQL: "INSERT INTO nodes (id, lease_until) VALUES (?, 0)", Args: []any{s.node}},
 	})
 }

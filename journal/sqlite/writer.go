@@ -9,6 +9,7 @@ import (
 	"sync"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/journal/internal/history"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal/internal/queue"
 )
 
@@ -26,7 +27,8 @@ var writerPragmas = []string{
 // writer commits a queue.Queue's batches, each with one fsync.
 type writer struct {
 	*queue.Queue
-	db *sql.DB
+	db      *sql.DB
+	witness *history.Witness
 
 	// mu is held for each batch, and for each step of upkeep between two.
 	mu       sync.Mutex
@@ -36,7 +38,7 @@ type writer struct {
 	unerased bool
 }
 
-func newWriter(ctx context.Context, path string) (*writer, error) {
+func newWriter(ctx context.Context, path string, marks history.Files) (*writer, error) {
 	db, err := sql.Open("sqlite", dsn(path, slices.Concat(writerPragmas, durable)...))
 	if err != nil {
 		return nil, err
@@ -46,6 +48,10 @@ func newWriter(ctx context.Context, path string) (*writer, error) {
 		return nil, errors.Join(err, db.Close())
 	}
 	w := &writer{db: db, conn: conn, prepared: map[string]*sql.Stmt{}}
+	w.witness = history.NewWitness(marks, func(statements []journal.Statement) error { return w.Write(statements) })
+	if err := w.witness.Begin(ctx, rowOn(conn)); err != nil {
+		return nil, errors.Join(err, conn.Close(), db.Close())
+	}
 	w.Queue = queue.New(maxBatch, func(batch []*queue.Write) {
 		w.mu.Lock()
 		defer w.mu.Unlock()
@@ -55,6 +61,7 @@ func newWriter(ctx context.Context, path string) (*writer, error) {
 }
 
 func (w *writer) close() error {
+	w.witness.Close()
 	w.Close()
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -86,9 +93,12 @@ func (w *writer) commit(batch []*queue.Write) {
 	for i, write := range batch {
 		if err != nil {
 			write.Answer(classify(err))
-		} else {
-			write.Answer(refusals[i])
+			continue
 		}
+		if refusals[i] == nil {
+			w.witness.Saw(write.Statements)
+		}
+		write.Answer(refusals[i])
 	}
 }
 

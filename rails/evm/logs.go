@@ -4,11 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
 	"github.com/ethereum/go-ethereum/common"
 	"github.com/ethereum/go-ethereum/common/hexutil"
+	"github.com/go-json-experiment/json"
 )
 
 // logSpans are the numbers of blocks that one eth_getLogs may ask for, the widest first. They are
@@ -29,10 +31,18 @@ const (
 )
 
 type logFilter struct {
-	Address common.Address  `json:"address"`
-	Topics  [][]common.Hash `json:"topics"`
-	From    hexutil.Uint64  `json:"fromBlock"`
-	To      hexutil.Uint64  `json:"toBlock"`
+	Address common.Address `json:"address"`
+	Topics  topicFilter    `json:"topics"`
+	From    hexutil.Uint64 `json:"fromBlock"`
+	To      hexutil.Uint64 `json:"toBlock"`
+}
+
+// topicFilter lists the values that are accepted in each position.
+type topicFilter [][]common.Hash
+
+// MarshalJSON writes null for a position that takes any value, as JSON-RPC's specification has it.
+func (f topicFilter) MarshalJSON() ([]byte, error) {
+	return json.Marshal([][]common.Hash(f), json.FormatNilSliceAsNull(true))
 }
 
 // bookmark is how far a search has come.
@@ -172,6 +182,15 @@ var errNarrowed = errors.New("the range of blocks was too wide")
 
 // query returns the first event in a range of blocks, or nil.
 func (s *logSearch) query(ctx context.Context, from, to uint64) (*Event, error) {
+	events, err := s.events(ctx, from, to)
+	if len(events) == 0 {
+		return nil, err
+	}
+	return &events[0], nil
+}
+
+// events returns all the events in a range of blocks.
+func (s *logSearch) events(ctx context.Context, from, to uint64) ([]Event, error) {
 	filter := s.filter
 	filter.From = hexutil.Uint64(from)
 	filter.To = hexutil.Uint64(to)
@@ -188,12 +207,7 @@ func (s *logSearch) query(ctx context.Context, from, to uint64) (*Event, error) 
 		return nil, err
 	}
 	s.node.logStep.Store(int32(s.step))
-	for _, event := range events {
-		if !event.Removed {
-			return &event, nil
-		}
-	}
-	return nil, nil
+	return slices.DeleteFunc(events, func(e Event) bool { return e.Removed }), nil
 }
 
 // probeLogs asks for events of the newest blocks, and returns how many blocks the node takes in one query.

@@ -2,9 +2,11 @@ package mechanism
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/money"
@@ -56,6 +58,17 @@ func (s Set[M]) Check(ctx context.Context) []pipeline.Check {
 		checks = append(checks, m.Check(ctx)...)
 	}
 	return checks
+}
+
+// Unrecorded implements pipeline.Auditor, for the mechanisms that do.
+func (s Set[M]) Unrecorded(ctx context.Context, since time.Time, books pipeline.Books, report func(pipeline.Received)) error {
+	var failures []error
+	for _, m := range s {
+		if auditor, ok := Mechanism(m).(pipeline.Auditor); ok {
+			failures = append(failures, auditor.Unrecorded(ctx, since, books, report))
+		}
+	}
+	return errors.Join(failures...)
 }
 
 // taker finds the mechanism that took a payment. It may have left the configuration since.
@@ -127,5 +140,6 @@ var (
 	_ pipeline.FundsChecker  = Set[Mechanism]{}
 	_ pipeline.PaymentKnower = Set[Mechanism]{}
 	_ pipeline.Resender      = Set[Mechanism]{}
+	_ pipeline.Auditor       = Set[Mechanism]{}
 	_ pipeline.Linker        = Set[Mechanism]{}
 )

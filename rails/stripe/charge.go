@@ -89,9 +89,16 @@ func (r *Rail) charge(ctx context.Context, tx *journal.Transaction, due sum, tok
 		"metadata[machine_payment]":        {"true"},
 		"metadata[" + transactionKey + "]": {tx.ID},
 	}
+	if tx.Payment.Key != "" {
+		form.Set("metadata["+paymentKey+"]", tx.Payment.Key)
+	}
 	// Nothing in the form varies between attempts, or Stripe would refuse the key.
 	var intent paymentIntent
-	if err := r.client.post(ctx, &intent, "payment_intents", "charge_"+tx.ID, form); err != nil {
+	err := r.client.post(ctx, &intent, "payment_intents", idempotencyKey(tx), form)
+	if answer, ok := errors.AsType[*apiError](err); ok && answer.isKeyReused() && tx.Payment.Key != "" {
+		return r.takeOverCharge(ctx, tx, due), nil
+	}
+	if err != nil {
 		return pipeline.Settlement{}, err
 	}
 	return r.cancelIfActionRequired(ctx, &intent).classify(due), nil

@@ -53,6 +53,11 @@ func (e *apiError) isCardError() bool {
 	return e.Status == http.StatusPaymentRequired && e.Type == "card_error"
 }
 
+// isKeyReused reports whether an earlier request has had the idempotency key, with other parameters.
+func (e *apiError) isKeyReused() bool {
+	return e.Status == http.StatusBadRequest && e.Type == "idempotency_error"
+}
+
 // isOutage reports whether Stripe would have answered any charge so, whatever its token and amount.
 func (e *apiError) isOutage() bool {
 	switch e.Status {
@@ -69,6 +74,7 @@ func (e *apiError) isOutage() bool {
 type paymentIntent struct {
 	ID       string            `json:"id"`
 	Status   string            `json:"status"`
+	Created  int64             `json:"created"`
 	Amount   int64             `json:"amount"`
 	Currency string            `json:"currency"`
 	Metadata map[string]string `json:"metadata"`

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"iter"
 	"net/http"
 	"net/url"
 	"strconv"
@@ -55,7 +56,7 @@ func (r *Rail) Investigate(ctx context.Context, tx *journal.Transaction) (pipeli
 	case err != nil:
 		return pipeline.Settlement{}, err
 	case intent != nil:
-		return r.cancelIfActionRequired(ctx, intent).classify(due), nil
+		return r.classifyFound(ctx, tx, intent, due), nil
 	case overdue:
 		return pipeline.Settlement{Verdict: pipeline.Refused, Reason: "Stripe has no record of the charge"}, nil
 	}
@@ -68,27 +69,53 @@ func (r *Rail) findIntent(ctx context.Context, tx *journal.Transaction, deadline
 		intent := new(paymentIntent)
 		return intent, r.inquire(ctx, intent, "payment_intents/"+tx.Payment.Reference, nil)
 	}
-	query := url.Values{
-		"limit":        {"100"},
-		"created[gte]": {strconv.FormatInt(tx.CreatedAt.Add(-clockSlack).Unix(), 10)},
-		"created[lte]": {strconv.FormatInt(deadline.Add(clockSlack).Unix(), 10)},
+	earliest := tx.CreatedAt.Add(-clockSlack)
+	if tx.Payment.Key != "" { // a lost transaction may have made the charge
+		earliest = earliest.Add(-keyLifetime)
 	}
-	for {
-		var intents page[paymentIntent]
-		if err := r.inquire(ctx, &intents, "payment_intents", query); err != nil {
+	for intent, err := range r.intents(ctx, earliest, deadline.Add(clockSlack)) {
+		if err != nil {
 			return nil, err
 		}
-		if intents.Data == nil {
-			return nil, errors.New("the answer from Stripe is not a list")
+		if intent.isFor(tx) {
+			return intent, nil
 		}
-		for _, intent := range intents.Data {
-			if intent.Metadata[transactionKey] == tx.ID {
-				return &intent, nil
+	}
+	return nil, nil
+}
+
+func (i *paymentIntent) isFor(tx *journal.Transaction) bool {
+	if tx.Payment.Key != "" {
+		return i.Metadata[paymentKey] == tx.Payment.Key
+	}
+	return i.Metadata[transactionKey] == tx.ID
+}
+
+// intents lists the account's PaymentIntents of a period, newest first. An error ends the list.
+func (r *Rail) intents(ctx context.Context, from, to time.Time) iter.Seq2[*paymentIntent, error] {
+	return func(yield func(*paymentIntent, error) bool) {
+		query := url.Values{
+			"limit":        {"100"},
+			"created[gte]": {strconv.FormatInt(from.Unix(), 10)},
+			"created[lte]": {strconv.FormatInt(to.Unix(), 10)},
+		}
+		for more := true; more; {
+			var intents page[paymentIntent]
+			err := r.inquire(ctx, &intents, "payment_intents", query)
+			if err == nil && intents.Data == nil {
+				err = errors.New("the answer from Stripe is not a list")
 			}
-			query.Set("starting_after", intent.ID)
-		}
-		if !intents.HasMore {
-			return nil, nil
+			if err != nil {
+				yield(nil, err)
+				return
+			}
+			for _, intent := range intents.Data {
+				if !yield(&intent, nil) {
+					return
+				}
+				query.Set("starting_after", intent.ID)
+			}
+			more = intents.HasMore
 		}
 	}
 }

@@ -130,6 +130,17 @@ func (o *offer) Verify(ctx context.Context, req *pipeline.Request, decoded pipel
 		chosen = max(slices.IndexFunc(o.sums, func(s sum) bool { return s.currency == token.Limits.Currency }), 0)
 	}
 
+	if token.DeactivatedAt != 0 && req.AttemptKey != "" {
+		// It may be used up by this very payment, in a transaction that the journal has lost.
+		spent, err := p.rail.spentOn(ctx, &token, req.AttemptKey)
+		if err != nil {
+			return journal.Payment{}, fmt.Errorf("%w: %w", pipeline.ErrUnavailable, err)
+		}
+		if spent {
+			return o.payment(chosen), nil
+		}
+	}
+
 	price := o.terms.Prices[chosen]
 	switch due, limits := o.sums[chosen], token.Limits; {
 	case o.rail.tooSmall.includes(due):
@@ -141,7 +152,11 @@ func (o *offer) Verify(ctx context.Context, req *pipeline.Request, decoded pipel
 	case limits.ExpiresAt != 0 && time.Until(time.Unix(limits.ExpiresAt, 0)) < o.timeToCharge():
 		return journal.Payment{}, errors.New("the shared payment token expires before it can be charged")
 	}
-	return journal.Payment{Price: price, Evidence: []byte(o.terms.Lifetime.String())}, nil
+	return o.payment(chosen), nil
+}
+
+func (o *offer) payment(chosen int) journal.Payment {
+	return journal.Payment{Price: o.terms.Prices[chosen], Evidence: []byte(o.terms.Lifetime.String())}
 }
 
 // timeToCharge is how long after verification the charge may be sent.

@@ -75,11 +75,13 @@ func (o *operation) pay(session *Session, token string) (Answer, error) {
 		Capability: o.purchase, Channel: o.Channel, Caller: o.Caller, URL: o.Caller.BaseURL, Subject: session.ID,
 		Input:      pipeline.JSONInput(Encode(purchaseInput{Session: session.ID, Price: price})),
 		Instrument: &pipeline.Instrument{Type: pipeline.InstrumentSharedToken, Token: token},
+		AttemptKey: session.attemptKey(),
 	}
 	req.OnHold(func(tx *journal.Transaction) (journal.Effects, *pipeline.Problem) {
 		completing := *session
 		completing.State = Completing
 		completing.Transaction = tx.ID
+		completing.Attempts++
 		return journal.Effects{Documents: append(o.record(nil), o.document(&completing), o.watch(tx.ID))}, nil
 	})
 	out := o.pipeline.Call(req)

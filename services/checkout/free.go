@@ -2,7 +2,6 @@ package checkout
 
 import (
 	"context"
-	"crypto/rand"
 	"net/http"
 	"time"
 
@@ -35,7 +34,9 @@ type freeOrder struct {
 
 // give completes a session that costs nothing.
 func (o *operation) give(session *Session) (Answer, error) {
-	session.State, session.Free = Completing, &freeOrder{Key: rand.Text(), Since: o.pipeline.Now()}
+	session.State = Completing
+	session.Free = &freeOrder{Key: session.attemptKey(), Since: o.pipeline.Now()}
+	session.Attempts++
 	records := o.record(nil)
 	if err := o.makeRoom(append(records, o.document(session))); err != nil {
 		return Answer{}, err

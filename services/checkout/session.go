@@ -3,9 +3,11 @@ package checkout
 import (
 	"cmp"
 	"context"
+	"encoding/hex"
 	"errors"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -71,6 +73,8 @@ type Session struct {
 	ExpiresAt time.Time `json:"expires_at"`
 	// Transaction is the payment of a session that is completing or completed, and its receipt's id.
 	Transaction string `json:"transaction,omitzero"`
+	// Attempts counts the times that it has begun completing.
+	Attempts int `json:"attempts,omitzero"`
 	// Free stands for Transaction while a session whose total is zero is completing.
 	Free     *freeOrder `json:"free,omitzero"`
 	OrderID  string     `json:"order_id,omitzero"`
@@ -137,6 +141,12 @@ func (s *Session) Path(p Problem, paths map[string]string) string {
 	}
 	parent, _, _ := strings.Cut(p.Field, ".")
 	return cmp.Or(paths[p.Field], paths[parent])
+}
+
+// attemptKey is the idempotency key of the session's next completion, at Stripe and at the backend.
+// If the journal loses that completion, its repeat has the same key, and so makes no second charge or order.
+func (s *Session) attemptKey() string {
+	return hex.EncodeToString(journal.Key("checkout", s.ID, strconv.Itoa(s.Attempts))[:16])
 }
 
 // logID is enough of the id to tell sessions apart, and too little to use one.

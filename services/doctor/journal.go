@@ -14,6 +14,9 @@ import (
 )
 
 func checkJournal(ctx context.Context, p *pipeline.Pipeline, options Options) []pipeline.Check {
+	if errors.Is(options.JournalErr, journal.ErrOutdated) {
+		return []pipeline.Check{pipeline.Checked("journal", "", options.JournalErr, "find the newest copy before you accept this one")}
+	}
 	if options.JournalErr != nil {
 		return []pipeline.Check{pipeline.Checked("journal", "", options.JournalErr, "check the journal's place and permissions; if it is damaged, restore a backup")}
 	}
@@ -26,6 +29,8 @@ func checkJournal(ctx context.Context, p *pipeline.Pipeline, options Options) []
 	checks := []pipeline.Check{pipeline.Checked("journal writable", "a write reached the disk", written, "free some disk space, and check the journal's permissions")}
 	checks = append(checks, checkUnfinished(ctx, p)...)
 	checks = append(checks, checkStranded(ctx, j, append([]*pipeline.Pipeline{p}, options.Neighbours...))...)
+	checks = append(checks, checkStrandedCredit(ctx, p, options.Neighbours)...)
+	checks = append(checks, checkRisks(ctx, j)...)
 	if verifier, ok := j.Store().(journal.Verifier); ok {
 		checks = append(checks, checkSound(ctx, verifier))
 	}

@@ -21,7 +21,8 @@ func copyJournalCommand() *cobra.Command {
 keeps the copy only if each table then reads the same from both.
 
 Stop the server that uses the file first, and start none on PostgreSQL until this
-has succeeded. Never serve from the file again: it would honour spent credit.`,
+has succeeded. The file is refused from then on, since it would honour spent
+credit. If the move is abandoned, "accept-journal FILE" undoes that.`,
 		Args: cobra.ExactArgs(1),
 	}, func(s *session, args []string) (err error) {
 		site, err := s.journal()

@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/services/operator"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/services/reconciler"
 )
@@ -36,6 +37,11 @@ type reconciliation struct {
 	Owed int `json:"owed"`
 	// Findings are those that changed or need attention.
 	Findings []reconciler.Finding `json:"findings"`
+	// Missing counts the payments that an audit found at a provider and in no journal, and Unrecorded lists them.
+	Missing    int                 `json:"missing,omitzero"`
+	Unrecorded []pipeline.Received `json:"unrecorded,omitempty"`
+	// Unlisted says why some provider's payments could not be listed.
+	Unlisted string `json:"unlisted,omitzero"`
 }
 
 func reconcileCommand() *cobra.Command {
@@ -50,7 +56,8 @@ func reconcileCommand() *cobra.Command {
 about every unknown payment and every proof that can still be paid, records what
 is proved, and completes refunds that were begun.
 
-With --audit it checks the payments that are recorded as made instead, and changes nothing.
+With --audit it checks the payments that are recorded as made instead, lists those
+that the chain or Stripe holds and the journal lacks, and changes nothing.
 
 Exits with status 1 if any payment is still unknown, or fails the audit. Owed sales
 are counted, and leave the status alone: a buyer who retries is served.`,
@@ -59,10 +66,11 @@ are counted, and leave the status alone: a buyer who retries is served.`,
 		if !since.IsZero() && !r.Audit {
 			return errors.New("--since is for --audit: reconciling looks at everything that is unfinished")
 		}
+		since = cmp.Or(since, time.Now().Add(-defaultAudit))
 		for _, site := range s.sites {
 			var err error
 			if r.Audit {
-				err = reconciler.Audit(s.ctx, site.Pipeline, cmp.Or(since, time.Now().Add(-defaultAudit)), r.add)
+				err = reconciler.Audit(s.ctx, site.Pipeline, since, r.add)
 			} else {
 				err = reconciler.Reconcile(s.ctx, site.Pipeline, r.DryRun, r.add)
 			}
@@ -74,6 +82,9 @@ are counted, and leave the status alone: a buyer who retries is served.`,
 				return err
 			}
 			r.Owed += left.Owed
+		}
+		if r.Audit {
+			r.findUnrecorded(s, since)
 		}
 		return r.print(s)
 	})
@@ -99,6 +110,29 @@ func (r *reconciliation) add(f reconciler.Finding) {
 	}
 }
 
+// findUnrecorded compares with every journal of the configuration, since sites may share a pay_to or a Stripe account.
+func (r *reconciliation) findUnrecorded(s *session, since time.Time) {
+	var sites []*pipeline.Pipeline
+	var journals []*journal.Journal
+	for _, site := range s.configured {
+		if slices.Contains(s.sites, site) {
+			sites = append(sites, site.Pipeline)
+		} else if err := site.Inspect(s.ctx); err != nil {
+			r.Unlisted = err.Error()
+			return
+		}
+		if j := site.Pipeline.Journal(); !slices.Contains(journals, j) {
+			journals = append(journals, j)
+		}
+	}
+	unrecorded, err := reconciler.Unrecorded(s.ctx, sites, journals, since)
+	if err != nil {
+		r.Unlisted = err.Error()
+	}
+	r.Missing = len(unrecorded)
+	r.Unrecorded = unrecorded[:min(r.Missing, maxFindings)]
+}
+
 func (r *reconciliation) print(s *session) error {
 	slices.SortFunc(r.Findings, func(a, b reconciler.Finding) int { return strings.Compare(a.ID, b.ID) })
 	var rows [][]string
@@ -109,17 +143,28 @@ func (r *reconciliation) print(s *session) error {
 		}
 		rows = append(rows, []string{f.ID, f.Site, status, cmp.Or(f.Reason, f.Reference)})
 	}
+	for _, paid := range r.Unrecorded {
+		source := cmp.Or(paid.Payer, "a card")
+		rows = append(rows, []string{paid.At.Format(time.RFC3339), paid.Price.String(), "not in the journal", paid.Reference + " from " + source})
+	}
+	if r.Unlisted != "" {
+		rows = append(rows, []string{"The search for payments that the journal lacks is incomplete: " + r.Unlisted})
+	}
 	totals := fmt.Sprintf("%d checked, %d changed, %d undecided.", r.Checked, r.Changed, r.Attention)
 	if r.Audit {
 		totals = fmt.Sprintf("%d checked, %d not confirmed.", r.Checked, r.Attention)
 	} else if r.DryRun {
 		totals = fmt.Sprintf("%d checked, %d would change, %d undecided.", r.Checked, r.Changed, r.Attention)
 	}
+	if r.Missing > 0 {
+		totals += fmt.Sprintf(" %d not in the journal.", r.Missing)
+	}
 	if r.Owed > 0 {
 		totals += fmt.Sprintf(" %d owed: see transactions --owed.", r.Owed)
 	}
 	rows = append(rows, []string{totals})
-	if err := s.print(r, rows...); err != nil || r.Attention == 0 {
+	inOrder := r.Attention == 0 && r.Missing == 0 && r.Unlisted == ""
+	if err := s.print(r, rows...); err != nil || inOrder {
 		return err
 	}
 	return errAttention

@@ -86,6 +86,7 @@ func (a *App) Start() error {
 		return err
 	}
 	limitMemory(a.sites)
+	a.announceSites(ctx)
 	for _, site := range a.sites {
 		site.journal.hold()
 		go func() {

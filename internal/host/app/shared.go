@@ -3,9 +3,12 @@ package app
 import (
 	"context"
 	"errors"
+	"path/filepath"
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/caddyserver/caddy/v2"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
 )
@@ -35,6 +38,9 @@ func share(ctx context.Context, source journal.Source, serve bool) (*sharedJourn
 			return j, nil
 		}
 		<-j.closed
+	}
+	if witnessed, ok := source.(journal.Witnessed); ok {
+		witnessed.Remember(filepath.Join(caddy.AppDataDir(), "agent_commerce", "marks"))
 	}
 	store, err := source.Open(ctx)
 	if err != nil {

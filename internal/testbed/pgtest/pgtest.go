@@ -32,7 +32,8 @@ var errNotInstalled = errors.New("initdb is neither on the PATH nor under /usr/l
 // Programs returns the folder of the server's programs.
 func Programs() (string, error) {
 	if initdb, err := exec.LookPath("initdb"); err == nil {
-		return filepath.Dir(initdb), nil
+		initdb, err = filepath.EvalSymlinks(initdb) // not every program need have a link
+		return filepath.Dir(initdb), err
 	}
 	if debian, _ := filepath.Glob("/usr/lib/postgresql/*/bin/initdb"); debian != nil {
 		return filepath.Dir(debian[len(debian)-1]), nil
@@ -51,8 +52,13 @@ type Server struct {
 }
 
 // Start makes a cluster and starts it. Settings are lines of postgresql.conf.
-func Start(settings ...string) (_ *Server, err error) {
-	s := &Server{Password: rand.Text()}
+func Start(settings ...string) (*Server, error) {
+	return start(rand.Text(), (*Server).initialize, settings)
+}
+
+// start runs a server on the files that fill makes.
+func start(password string, fill func(*Server) error, settings []string) (_ *Server, err error) {
+	s := &Server{Password: password}
 	if s.bin, err = Programs(); err != nil {
 		return nil, err
 	}
@@ -75,20 +81,24 @@ func Start(settings ...string) (_ *Server, err error) {
 	if err := s.janitor.Start(); err != nil {
 		return nil, err
 	}
-	if err := s.initialize(settings); err != nil {
+	if err = fill(s); err == nil {
+		err = s.launch(settings)
+	}
+	if err != nil {
 		s.Close()
 		return nil, err
 	}
 	return s, nil
 }
 
-func (s *Server) initialize(settings []string) error {
+func (s *Server) initialize() error {
 	if err := os.WriteFile(filepath.Join(s.dir, "password"), []byte(s.Password), 0o644); err != nil {
 		return err
 	}
-	if err := s.run("initdb", "--no-sync", "--no-locale", "--encoding=UTF8", "--username=commerce", "--auth=scram-sha-256", "--pwfile=password"); err != nil {
-		return err
-	}
+	return s.run("initdb", "--no-sync", "--no-locale", "--encoding=UTF8", "--username=commerce", "--auth=scram-sha-256", "--pwfile=password")
+}
+
+func (s *Server) launch(settings []string) error {
 	conf := fmt.Sprintf("listen_addresses = '127.0.0.1'\nport = %d\nunix_socket_directories = ''\nmax_connections = 300\n%s\n", s.port.Number, strings.Join(settings, "\n"))
 	if err := os.WriteFile(filepath.Join(s.dir, "data", "postgresql.auto.conf"), []byte(conf), 0o600); err != nil {
 		return err

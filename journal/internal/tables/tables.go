@@ -17,11 +17,11 @@ import (
 
 var createTable = regexp.MustCompile(`(?m)^CREATE TABLE (\w+)`)
 
-// Names lists the tables that hold records, and so leaves out that of the nodes.
+// Names lists the tables that hold records. A copy is another journal, with nodes and a history of its own.
 func Names() (names []string) {
 	scripts, _ := journal.Migrations(0, journal.Dialect{}) // they are embedded
 	for _, found := range createTable.FindAllStringSubmatch(strings.Join(scripts, "\n"), -1) {
-		if found[1] != "nodes" {
+		if !slices.Contains([]string{"nodes", "history", "witnesses"}, found[1]) {
 			names = append(names, found[1])
 		}
 	}
