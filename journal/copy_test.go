@@ -56,7 +56,7 @@ func TestImportCopiesEveryTableOrNothing(t *testing.T) {
 			t.Errorf("%+v, want %d rows", table, want)
 		}
 	}
-	if all := file.count("sqlite_schema WHERE type = 'table' AND name <> 'nodes'"); len(copies) != all || !slices.Contains(copies, tables.Copied{Table: "results", Rows: 3}) {
+	if all := file.count("sqlite_schema WHERE type = 'table' AND name NOT IN ('nodes', 'history', 'witnesses')"); len(copies) != all || !slices.Contains(copies, tables.Copied{Table: "results", Rows: 3}) {
 		t.Errorf("copied %v of %d tables", copies, all)
 	}
 	if got, want := copied.read(tx.ID), file.read(tx.ID); !reflect.DeepEqual(got, want) {

@@ -60,7 +60,7 @@ func (readerConnector) Driver() driver.Driver { return stdlib.GetDefaultDriver()
 func (c readerConnector) Connect(ctx context.Context) (driver.Conn, error) {
 	primary := c.writer.primary.Load()
 	check := func(ctx context.Context, conn *pgx.Conn) error {
-		err := c.writer.witness.Check(ctx, rowOn(conn)) // one name can lead to several servers
+		err := c.writer.witness.CheckReader(ctx, rowOn(conn)) // one name can lead to several servers
 		if err != nil {
 			_ = conn.Close(ctx)
 		}

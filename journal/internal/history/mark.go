@@ -34,16 +34,24 @@ func (m mark) check(ctx context.Context, row Row, now state) error {
 	if now.acceptedAt < m.AcceptedAt {
 		return wentBack("all that was written since accept-journal ran at " + time.UnixMilli(m.AcceptedAt).UTC().Format(time.RFC3339))
 	}
-	var writes, version int64
-	err := row(ctx, `SELECT coalesce((SELECT writes FROM witnesses WHERE id = ?), 0),
-		coalesce((SELECT version FROM transactions WHERE id = ?), 0)`, m.Witness, m.Last.ID).Scan(&writes, &version)
-	switch {
-	case err != nil:
-		return err
-	case version < m.Last.Version:
+	var version int64
+	err := row(ctx, "SELECT coalesce(max(version), 0) FROM transactions WHERE id = ?", m.Last.ID).Scan(&version)
+	if err != nil {
+		return fmt.Errorf("looking for the latest commit in transactions: %w", err)
+	}
+	if version < m.Last.Version {
 		// The time, and not the id, since that opens the buyer's receipt.
 		return wentBack("a commit of a sale that began at " + journal.IDTime(m.Last.ID).Format(time.RFC3339))
-	case writes < m.Writes:
+	}
+	return m.checkCount(ctx, row)
+}
+
+func (m mark) checkCount(ctx context.Context, row Row) error {
+	var writes int64
+	if err := row(ctx, "SELECT coalesce(max(writes), 0) FROM witnesses WHERE id = ?", m.Witness).Scan(&writes); err != nil {
+		return err
+	}
+	if writes < m.Writes {
 		return wentBack("commits that it had acknowledged")
 	}
 	return nil

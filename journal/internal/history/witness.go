@@ -38,12 +38,15 @@ type Witness struct {
 // NewWitness returns a witness that counts its writes through write.
 func NewWitness(files Files, write Write) *Witness { return &Witness{files: files, write: write} }
 
-// Check returns a Refusal if the journal on a connection lacks something that this machine knows of.
-func (w *Witness) Check(ctx context.Context, row Row) error {
-	_, err := w.check(ctx, row)
-	return err
+// CheckReader returns a Refusal unless a connection sees the latest Count, as only the writer's server can.
+func (w *Witness) CheckReader(ctx context.Context, row Row) error {
+	w.mu.Lock()
+	remembered := w.mark
+	w.mu.Unlock()
+	return remembered.checkCount(ctx, row)
 }
 
+// check returns a Refusal if the journal on a connection lacks something that this machine knows of.
 func (w *Witness) check(ctx context.Context, row Row) (state, error) {
 	w.mu.Lock()
 	journalID := w.journalID
@@ -67,7 +70,7 @@ func (w *Witness) check(ctx context.Context, row Row) (state, error) {
 	return now, nil
 }
 
-// Begin is Check for the connection that will write.
+// Begin checks the connection that will write.
 func (w *Witness) Begin(ctx context.Context, row Row) error {
 	now, err := w.check(ctx, row)
 	if err != nil {
