@@ -121,3 +121,34 @@ func TestSalesServedWhileTheDatabaseRestartsAreNotOwed(t *testing.T) {
 	}
 	bed.ExpectTotals(calls, 1)
 }
+
+func TestPostgresServedSaleThatAnotherNodeRecoveredIsNotOwed(t *testing.T) {
+	t.Parallel()
+	bed := testbed.New(t)
+	bed.Lease = testbed.ShortLease
+	bed.NewCaddy().Start(rollbackShop)
+	j := bed.OpenJournal()
+	defer j.Close()
+	awaitOwed := func(want int) {
+		bed.Eventually(fmt.Sprint(want, " owed"), func() bool {
+			owed, err := j.Count(t.Context(), journal.Filter{Owed: true})
+			return err == nil && owed == want
+		})
+	}
+	relay := newPostgresRelay(t, bed)
+	bed.Start(rollbackShop)
+	account := buyCredit(bed, bed.Wallet.X402)
+
+	hold, release := fault.Hold()
+	defer release()
+	bed.Backend.Once(hold)
+	answer := bed.Begin(account.pays(bed.Post("/call", `{}`)))
+	bed.Eventually("the run", func() bool { return bed.Backend.Count() == 1 })
+	relay.silent.Store(true)
+	release()
+	bed.Expect(answer(), 200, "")
+	awaitOwed(1) // the other node has taken over
+	relay.silent.Store(false)
+	awaitOwed(0)
+	bed.ExpectTotals(1, 1)
+}

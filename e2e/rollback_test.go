@@ -69,8 +69,10 @@ func expectRefusedStart(t *testing.T, err error, texts ...string) {
 // replicate puts the bed's journal on a primary with an asynchronous standby, and lists both.
 func replicate(t *testing.T, bed *testbed.Bed) (primary, standby *pgtest.Server) {
 	primary = pgtest.New(t)
+	// The manual's role has no privileges, and must still be able to tell the servers apart.
+	pgtest.Exec(t, primary.URL, "CREATE ROLE shop LOGIN PASSWORD '"+primary.Password+"'; CREATE SCHEMA shop AUTHORIZATION shop")
 	standby = primary.Standby(t)
-	bed.UsePostgres(primary.And(standby))
+	bed.UsePostgres(strings.Replace(primary.And(standby), "commerce:", "shop:", 1))
 	return primary, standby
 }
 
