@@ -6,6 +6,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
 )
 
 // eventReader finds the data of server-sent events in a stream that arrives in pieces.
@@ -76,6 +78,39 @@ func (e *eventReader) restart() {
 	e.data = nil
 	e.nextID = e.lastID
 }
+
+// eventFilter stands between a gated server's answer and the client. If the answer is a stream, the client
+// gets only what the reader's handlers write to the ResponseWriter. Any other answer is passed on.
+type eventFilter struct {
+	http.ResponseWriter
+	// events is nil if the whole answer may pass.
+	events *eventReader
+	// err is how a handler's write has failed.
+	err error
+}
+
+// begin looks at the answer's header before it is sent, and reports whether the answer is filtered.
+func (f *eventFilter) begin() bool {
+	if f.events == nil || mediaType(f.Header()) != eventStream {
+		f.events = nil
+		return false
+	}
+	f.Header().Del("Content-Length")
+	return true
+}
+
+func (f *eventFilter) Write(data []byte) (int, error) {
+	if f.events == nil {
+		return f.ResponseWriter.Write(data)
+	}
+	f.events.read(data)
+	if f.events.held() > pipeline.MaxHeldResult {
+		return 0, errTooLarge
+	}
+	return len(data), f.err
+}
+
+func (f *eventFilter) Unwrap() http.ResponseWriter { return f.ResponseWriter }
 
 var lineBreaks = strings.NewReplacer("\r", "", "\n", "\ndata: ")
 

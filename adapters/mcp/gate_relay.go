@@ -19,7 +19,7 @@ func (g *Gate) relay(w http.ResponseWriter, caller *pipeline.Caller, m *message)
 	req.Method = caller.HTTP.Method
 
 	ctx := caller.HTTP.Context()
-	answer := &relayed{ResponseWriter: w}
+	answer := &relayed{eventFilter: eventFilter{ResponseWriter: w}}
 	if g.sells && featureOf(m.method) == "" { // what an open feature says as it works is free too
 		answer.screenEvents(func(event object, data raw) raw {
 			switch {
@@ -62,11 +62,8 @@ func (g *Gate) isHarmless(event object) bool {
 
 // relayed is the server's answer on its way to the client.
 type relayed struct {
-	http.ResponseWriter
+	eventFilter
 	begun bool
-	// events, if set, reads an answer that is a stream, and writes what may pass.
-	events *eventReader
-	err    error
 
 	// caughtUp is when the server last broke a silence, so what is read after it was not sent much earlier.
 	// Before that, a message may have been waiting for a slow client, or for the stream to be opened.
@@ -104,30 +101,17 @@ func (r *relayed) WriteHeader(status int) {
 	}
 	r.begun = true
 	r.idleSince = time.Now()
-	if mediaType(r.Header()) != eventStream {
-		r.events = nil
-	}
-	if r.events != nil {
-		r.Header().Del("Content-Length")
-	}
+	r.begin()
 	pipeline.KeepFlowing(r.Header())
 	r.ResponseWriter.WriteHeader(status)
 }
 
 func (r *relayed) Write(data []byte) (int, error) {
 	r.WriteHeader(http.StatusOK)
-	if r.events == nil {
-		return r.ResponseWriter.Write(data)
-	}
 	if time.Since(r.idleSince) > silence {
 		r.caughtUp = time.Now()
 	}
-	r.events.read(data)
+	n, err := r.eventFilter.Write(data)
 	r.idleSince = time.Now()
-	if r.events.held() > pipeline.MaxHeldResult {
-		return 0, errTooLarge
-	}
-	return len(data), r.err
+	return n, err
 }
-
-func (r *relayed) Unwrap() http.ResponseWriter { return r.ResponseWriter }

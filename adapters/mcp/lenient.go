@@ -74,7 +74,7 @@ func forClient(w http.ResponseWriter, request http.Header) http.ResponseWriter {
 	if acceptsEvents(request) {
 		return w
 	}
-	return &responseOnly{ResponseWriter: w}
+	return &responseOnly{eventFilter: eventFilter{ResponseWriter: w}}
 }
 
 func acceptsEvents(request http.Header) bool {
@@ -84,18 +84,14 @@ func acceptsEvents(request http.Header) bool {
 
 // responseOnly turns a stream of events into the one response among them. It passes any other answer on.
 type responseOnly struct {
-	http.ResponseWriter
-	// events is nil unless the answer is a stream.
-	events   *eventReader
+	eventFilter
 	answered bool
-	err      error
 }
 
 func (r *responseOnly) WriteHeader(status int) {
-	if mediaType(r.Header()) == eventStream {
+	r.events = &eventReader{handle: r.writeIfResponse}
+	if r.begin() {
 		r.Header().Set("Content-Type", pipeline.JSONBody)
-		r.Header().Del("Content-Length")
-		r.events = &eventReader{handle: r.writeIfResponse}
 	}
 	r.ResponseWriter.WriteHeader(status)
 }
@@ -108,16 +104,3 @@ func (r *responseOnly) writeIfResponse(data []byte) {
 	r.answered = true
 	_, r.err = r.ResponseWriter.Write(data)
 }
-
-func (r *responseOnly) Write(data []byte) (int, error) {
-	if r.events == nil {
-		return r.ResponseWriter.Write(data)
-	}
-	r.events.read(data)
-	if r.events.held() > pipeline.MaxHeldResult {
-		return 0, errTooLarge
-	}
-	return len(data), r.err
-}
-
-func (r *responseOnly) Unwrap() http.ResponseWriter { return r.ResponseWriter }
