@@ -84,6 +84,25 @@ func TestNginxPassesALongListingAndItsSale(t *testing.T) {
 	}
 }
 
+func TestNginxPassesTheListingOfALongRoute(t *testing.T) {
+	t.Parallel()
+	bed := testbed.New(t)
+	const identifier = `{"type":"string","pattern":"^[A-Z]{2}[0-9a-f]{32}$"}`
+	var path string
+	var fields []string
+	for _, name := range []string{"Organization", "Recording", "Transcription", "Attachment"} {
+		path += "/" + name + "s/{" + name + "Id}"
+		fields = append(fields, `"`+name+`Id":`+identifier)
+	}
+	bed.Start(testbed.Shop(listedRails + "capability FetchRecordingTranscriptionAttachment {\nroute GET /2026-01-31" + path + "/Data.json" +
+		"\ninput `{\"properties\":{" + strings.Join(fields, ",") + "}}`\n}"))
+
+	res := bed.Send(buyer.NewRequest("GET", behindNginx(t, bed)+"/2026-01-31"+path+"/Data.json", ""))
+	bed.Expect(res, 402, "payment_required")
+	mcpExpect(t, res.Decoded("Payment-Required").At("extensions"),
+		"bazaar.info.input.method", "GET", "payment-identifier", `{"info":{"required":false},"schema":{"type":"object"}}`)
+}
+
 func TestNginxOffersThatAreTooLongAreReported(t *testing.T) {
 	t.Parallel()
 	bed := testbed.New(t)

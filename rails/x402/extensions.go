@@ -46,6 +46,9 @@ var identifierDeclaration = encode(declaration[identifierInfo]{
 	}},
 })
 
+// briefIdentifierDeclaration leaves out the syntax, which the extension's specification fixes anyway.
+var briefIdentifierDeclaration = encode(declaration[identifierInfo]{Schema: infoSchema{Type: "object"}})
+
 // ownExtensions returns those that every challenge has.
 func ownExtensions(ticket pipeline.Ticket) map[string]jsontext.Value {
 	return map[string]jsontext.Value{

@@ -8,8 +8,8 @@ import (
 )
 
 // Fit implements pipeline.Fitter. The header gets the fullest listing that there is room for. If even
-// the barest is too long, the description is cut, then the listing goes, and then guests' extensions.
-// The answer's body and the facilitator get the whole description in any case.
+// the barest is too long, the description is cut, then the identifier's schema, then the listing goes, and
+// then guests' extensions. The answer's body and the facilitator get the whole description in any case.
 func (o *offer) Fit(req *pipeline.Request, c pipeline.Challenge, spare int, to *pipeline.Wire) {
 	written := to.Header.Get(challengeHeader)
 	versions := o.listingsFor(req)
@@ -27,6 +27,10 @@ func (o *offer) Fit(req *pipeline.Request, c pipeline.Challenge, spare int, to *
 		}
 		required.Extensions[bazaarExtension] = listing
 	}
+	if required.writeWithin(room, to) {
+		return
+	}
+	required.Extensions[identifierExtension] = briefIdentifierDeclaration
 	if required.writeWithin(room, to) {
 		return
 	}

@@ -78,7 +78,7 @@ func paying(payment string) *pipeline.Request {
 }
 
 // roomyHeader is the length that these tests allow the header.
-const roomyHeader = 7400
+const roomyHeader = 7240
 
 // answer takes both of the pipeline's steps.
 func answer(offer pipeline.Offer, req *pipeline.Request, c pipeline.Challenge) (to pipeline.Wire) {
