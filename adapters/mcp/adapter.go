@@ -29,20 +29,14 @@ const (
 	envelopeSize = 2 * wire.MaxProofBytes
 )
 
-// The ways to answer a call that needs payment.
-const (
-	unpaidResult = "result"
-	unpaidHTTP   = "http402"
-)
-
 func init() { caddy.RegisterModule(Adapter{}) }
 
 // Adapter is the MCP channel.
 type Adapter struct {
 	// Path is where it is served. The default is /mcp.
 	Path string `json:"path,omitempty"`
-	// Unpaid is how a call that needs payment is answered: "result", a tool
-	// result (the default), or "http402", for clients that pay in headers.
+	// Unpaid is how a call that needs payment is answered: "result", a tool result, or "http402", for
+	// clients that pay in headers. The default is a result, but for clients that are known to need a 402.
 	Unpaid string `json:"unpaid,omitempty"`
 	// Origins lists the origins whose pages may call, or is ["*"]. The site's own always may.
 	Origins []string `json:"origins,omitempty"`

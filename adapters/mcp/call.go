@@ -47,7 +47,7 @@ func (a *Adapter) newCall(w http.ResponseWriter, caller *pipeline.Caller, m *mes
 		Capability: capability, Channel: channel, Caller: caller, URL: caller.BaseURL + a.Path,
 		Wire: pipeline.Wire{Header: r.Header, Meta: m.allMeta()}, Carrier: pipeline.Metadata,
 	}}
-	if a.Unpaid == unpaidHTTP {
+	if a.asksByHTTP402(m) {
 		c.req.Carrier |= pipeline.Headers | pipeline.Status
 	} else if a.mayPayInHeaders(r.Header) {
 		c.req.Carrier |= pipeline.Headers
@@ -101,7 +101,7 @@ func (c *call) answerProblem(structured bool) error {
 		return c.answerOwn(own)
 	}
 	unpaid := problem.Status == http.StatusPaymentRequired
-	if unpaid && c.Unpaid == unpaidHTTP && !c.stream.begun {
+	if unpaid && c.asksByHTTP402(c.message) && !c.stream.begun {
 		c.out.SetHeaders(c.w.Header())
 		problem.Write(c.w, c.out.Wire.Body...)
 		return nil

@@ -30,6 +30,8 @@ type session struct {
 	// ListensBy, unless zero, is when the client will have opened its GET stream. It is
 	// set for a client that takes requests, which a server drops while no stream is open.
 	ListensBy time.Time `json:"listensBy,omitzero"`
+	// HTTP402 says that the client can pay only an HTTP 402.
+	HTTP402 bool `json:"http402,omitzero"`
 }
 
 // openingTime is how long a client's GET stream may take to reach the server after the handshake.
@@ -107,7 +109,7 @@ func (a *Adapter) enterSession(w http.ResponseWriter, caller *pipeline.Caller, m
 				"There is no such session, or it was opened with other credentials. Send initialize to begin a new one.")
 			return nil, &refusal{code: jsonrpc.CodeInvalidRequest, problem: problem}
 		}
-		m.session = openSession{client: clientID, server: s.ID, listensBy: s.ListensBy}
+		m.session = openSession{client: clientID, server: s.ID, listensBy: s.ListensBy, http402: s.HTTP402}
 	}
 	if m.session.server != "" {
 		caller.HTTP.Header.Set(sessionHeader, m.session.server)
@@ -120,6 +122,7 @@ type openSession struct {
 	// These are its two ids. Either may be empty.
 	client, server string
 	listensBy      time.Time
+	http402        bool
 }
 
 // takesRequests reports whether a handshake declares that the server may make requests of the client.
@@ -167,13 +170,14 @@ func (s *sessionWriter) clientID(status int) string {
 	}
 	switch {
 	case serverID == "" && s.message.method == methodInitialize && status == http.StatusOK:
-		return a.sessions.Load().seal(session{})
+		return a.sessions.Load().seal(session{HTTP402: s.message.namesHTTP402Client()})
 	case serverID == "":
 		return ""
 	case serverID == s.message.session.server: // clients refuse an id that changes
 		return s.message.session.client
 	}
 	begun := session{ID: serverID, Owner: owner.Of(a.pipeline, a.Gate.other, s.caller)}
+	begun.HTTP402 = s.message.session.http402 || s.message.namesHTTP402Client()
 	if s.message.takesRequests() {
 		begun.ListensBy = time.Now().Add(openingTime)
 	}
