@@ -72,6 +72,9 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request, next caddyht
 	caller := &pipeline.Caller{HTTP: r, Parameters: parameters, IP: clientIP(r), BaseURL: h.baseURL(r), Next: next}
 	caller.User, _ = replacer.GetString("http.auth.user.id")
 	caller.Gone = func() bool { return delivery.Gone(r) }
+	if r.ProtoMajor == 2 {
+		w = &delivery.Writer{ResponseWriter: w}
+	}
 	caller.Watch = func(transactionID string) { delivery.Watch(h.site, w, r, caller.IP, transactionID) }
 	replacer.Map(telemetry.Placeholders(caller))
 	end := h.pipeline.Begin(w, caller)

@@ -57,6 +57,9 @@ type delivery struct {
 // Watch follows the answer that is about to be written to w, and doubts its transaction at any
 // sign that the buyer has missed it. client is the buyer's address.
 func Watch(site *app.Site, w http.ResponseWriter, r *http.Request, client, transactionID string) {
+	if overHTTP2, ok := w.(*Writer); ok {
+		overHTTP2.KeepLastByte()
+	}
 	if watches.Load() >= maxWatches || !site.Enter(r.Context()) {
 		return
 	}
