@@ -10,6 +10,8 @@ import (
 type Backend interface {
 	// Send makes one request and writes the answer to w. Its errors are as an Executor's.
 	Send(ctx context.Context, req *BackendRequest, w http.ResponseWriter) error
+	// Decode writes the plain body of an answer that has kept its encoding.
+	Decode(result *Result, to io.Writer) error
 }
 
 // BackendRequest is a request that the gateway makes of the backend.

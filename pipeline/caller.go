@@ -165,7 +165,47 @@ func (p *Pipeline) storedResult(req *Request, tx *journal.Transaction) (*Result,
 		return nil, err
 	}
 	p.sanitize(req.Capability, stored.Header)
-	return &Result{Status: stored.Status, Header: stored.Header, Body: stored.Body}, nil
+	result := &Result{Status: stored.Status, Header: stored.Header, Body: stored.Body}
+	if req.Input.Verbatim == nil && result.Header["Content-Encoding"] != nil {
+		return p.decoded(req, result)
+	}
+	return result, nil
+}
+
+// decoded readies a compressed result, bought over HTTP, for a channel that cannot
+// name an encoding. It returns nil if the result is corrupt or too large once decoded.
+func (p *Pipeline) decoded(req *Request, result *Result) (*Result, error) {
+	plain := bufferWriter{req.Context(), p.resultBuffer(req)}
+	switch err := p.config.Backend.Decode(result, plain); {
+	case errors.Is(err, memory.ErrNoRoom):
+		return nil, noRoom()
+	case err != nil:
+		plain.buffer.Release()
+		return nil, req.Context().Err()
+	}
+	req.stored.Release()
+	req.stored = plain.buffer
+	req.stored.Trim()
+	result.Body = req.stored.Bytes()
+	result.Header.Del("Content-Encoding")
+	result.Header.Del("Content-Length")
+	return result, nil
+}
+
+// bufferWriter appends a result of unknown length to a buffer, up to the buffer's limit.
+type bufferWriter struct {
+	ctx    context.Context
+	buffer *memory.Buffer
+}
+
+func (w bufferWriter) Write(data []byte) (int, error) {
+	if int64(len(w.buffer.Bytes())+len(data)) > w.buffer.Limit {
+		return 0, errTooLarge
+	}
+	if err := w.buffer.Append(w.ctx, data, -1); err != nil {
+		return 0, err
+	}
+	return len(data), nil
 }
 
 func noRoom() *Problem {

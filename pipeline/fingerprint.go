@@ -16,34 +16,56 @@ func (p *Pipeline) Fingerprint(req *Request, inputDigest []byte) []byte {
 	return p.digestRequest(req, req.Capability.ID, inputDigest, p.Scrub(req.Caller.HTTP.Header))
 }
 
-// looseFingerprint is Fingerprint less what may change between a purchase and its retry. The caller's
-// credentials keep tenants apart, so they stay unless Caddy has authenticated the user.
+// looseFingerprint is Fingerprint less what may change between a purchase and its retry.
 func (p *Pipeline) looseFingerprint(req *Request, inputDigest []byte) []byte {
-	sent := p.Scrub(req.Caller.HTTP.Header)
+	return p.digestRequest(req, req.Capability.goods, inputDigest, p.lastingHeaders(req))
+}
+
+// callerDigest names who is buying what kind of thing, whatever the input and the channel.
+func (p *Pipeline) callerDigest(req *Request) []byte {
+	parts := []string{"caller", p.scope, req.Capability.goods, req.Caller.User}
+	return journal.Key(appendHeaders(parts, p.lastingHeaders(req), req.Capability.IdentityHeaders())...)
+}
+
+// noPreference has the values that mean the same as no header. HTTP libraries send them unasked.
+var noPreference = map[string]string{"Accept": "*/*", "Accept-Language": "*"}
+
+// lastingHeaders are the caller's headers, less those that a retry may change. The caller's
+// credentials keep tenants apart, so they stay unless Caddy has authenticated the user.
+func (p *Pipeline) lastingHeaders(req *Request) http.Header {
+	sent := maps.Clone(p.Scrub(req.Caller.HTTP.Header))
+	for name, anything := range noPreference {
+		if slices.Equal(sent[name], []string{anything}) {
+			delete(sent, name)
+		}
+	}
 	switch ignored := req.Capability.IgnoreCookies; {
 	case req.Caller.User != "":
-		sent = maps.Clone(sent)
 		for _, name := range credentialHeaders {
 			delete(sent, name)
 		}
 	case len(ignored) > 0:
-		sent = withoutCookies(sent, ignored)
+		removeCookies(sent, ignored)
 	}
-	return p.digestRequest(req, req.Capability.goods, inputDigest, sent)
+	return sent
 }
 
 func (p *Pipeline) digestRequest(req *Request, goods string, inputDigest []byte, sent http.Header) []byte {
 	parts := []string{"purchase", p.scope, goods, string(inputDigest), req.Caller.User, req.Selector}
-	for _, name := range decisiveHeaders(req) {
+	return journal.Key(appendHeaders(parts, sent, decisiveHeaders(req))...)
+}
+
+func appendHeaders(parts []string, sent http.Header, names []string) []string {
+	for _, name := range names {
 		if values, ok := sent[name]; ok {
 			parts = append(parts, name, strings.Join(values, "\n"))
 		}
 	}
-	return journal.Key(parts...)
+	return parts
 }
 
-// withoutCookies does not parse the other cookies, since one that a parser dropped could still tell callers apart.
-func withoutCookies(sent http.Header, names []string) http.Header {
+// removeCookies does not parse the other cookies, since one that a parser dropped could still tell callers apart.
+func removeCookies(sent http.Header, names []string) {
 	var kept []string
 	for cookie := range strings.SplitSeq(strings.Join(sent["Cookie"], ";"), ";") {
 		cookie = strings.TrimSpace(cookie)
@@ -52,10 +74,8 @@ func withoutCookies(sent http.Header, names []string) http.Header {
 			kept = append(kept, cookie)
 		}
 	}
-	sent = maps.Clone(sent)
 	delete(sent, "Cookie")
 	if kept != nil {
 		sent["Cookie"] = kept
 	}
-	return sent
 }

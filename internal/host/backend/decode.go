@@ -2,6 +2,7 @@ package backend
 
 import (
 	"bufio"
+	"bytes"
 	"compress/flate"
 	"compress/gzip"
 	"compress/zlib"
@@ -14,6 +15,8 @@ import (
 
 	"github.com/andybalholm/brotli"
 	"github.com/klauspost/compress/zstd"
+
+	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
 )
 
 const (
@@ -77,6 +80,11 @@ func codingsOf(header http.Header) []string {
 		}
 	}
 	return codings
+}
+
+// Decode implements pipeline.Backend.
+func (*Backend) Decode(result *pipeline.Result, to io.Writer) error {
+	return decode(codingsOf(result.Header), bytes.NewReader(result.Body), to)
 }
 
 // decoding is a writer that takes an encoded body. Decoders pull their input, so they run as a
