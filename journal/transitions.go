@@ -19,6 +19,7 @@ import (
 //	                      ▼                   │   ▼                │
 //	                   released ◀─────────────┘ refused ───────────┘
 //
+// An unknown payment is released only if its settlement is known not to have been sent.
 // A released or refused proof can be reserved again. Someone else can also submit it, so either may
 // turn out to be settled after all. A debit from a balance is settled from its first commit.
 // A settled payment whose call was declined becomes reused when it passes to a later transaction.
@@ -198,10 +199,13 @@ type DeliveryStatus string
 
 // The states of a delivery.
 const (
-	Pending   DeliveryStatus = "pending"
+	// Pending means that a call is still at work.
+	Pending DeliveryStatus = "pending"
+	// Delivered means that the whole result was written, with no sign of trouble.
 	Delivered DeliveryStatus = "delivered"
 	// Unconfirmed means that the whole result was written, and that there is a sign that the buyer missed it.
 	Unconfirmed DeliveryStatus = "unconfirmed"
+	// Undelivered means that the call ended without writing the whole result. A retry can still deliver it.
 	Undelivered DeliveryStatus = "undelivered"
 )
 

@@ -29,7 +29,8 @@ import (
 //	a key that its payer has not used                        a new purchase
 //	no key, and the payer and fingerprint of a purchase
 //	  that had none and is undelivered or unconfirmed,
-//	  for an hour, or at any time for an owed GET            that purchase
+//	  for an hour, or at any time for an owed GET
+//	    with runs left                                       that purchase
 //	  after that                                             forget
 //	anything else                                            a new purchase
 //
@@ -38,13 +39,17 @@ import (
 //	the payer has a declined call's payment left             reusePayment
 //	otherwise                                                buyNew
 //
-// What an earlier purchase gets:
+// What an earlier purchase gets. It is unresolved while the outcome of its payment or refund is
+// unknown, and unpaid if its payment was released, refused, refunded or reused:
 //
 //	The purchase is      And                                             It gets
 //	still running        the request may wait                            wait
 //	                     it has waited long enough                       reportInFlight
 //	unresolved           the evidence has not been asked for             checkEvidence
 //	                     its authorization can be sent again             settleAgain
+//	                     no rail can look for evidence, only payer and
+//	                       fingerprint point to it, and its proof
+//	                       expired over an hour ago                      forget
 //	                     otherwise                                       reportUnknown
 //	unpaid, and this     it was refused, and may have been paid after
 //	is a fresh proof       all; the evidence has not been asked for      checkEvidence
@@ -66,6 +71,9 @@ import (
 //	                       fingerprint have pointed to it for a while    forget
 //	                     it has used its runs                            reportExhausted
 //	                     otherwise                                       runAgain
+//
+// A payment allows MaxRuns runs, or any number if its capability is repeatable. A result is stale if it is
+// an owed GET's, is older than staleAfter, and the request names neither its proof nor its key.
 func decide(f facts) action {
 	if refusal, refused := f.refusal(); refused {
 		return refusal

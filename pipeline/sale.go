@@ -13,7 +13,7 @@ import (
 //
 // The flow decides only where capture comes. Each step's intent is on disk before the step.
 func (s *sale) run() Outcome {
-	verified := s.verify()
+	verified := s.verify() // a proof that fails may still name an earlier purchase, so reserve judges it
 
 	purchase, problem := s.reserve(verified)
 	if problem != nil {
@@ -34,6 +34,7 @@ func (s *sale) run() Outcome {
 		return s.void(purchase, work)
 	}
 
+	// This takes nothing more from a payment that has been captured already.
 	if problem := s.capture(purchase, work.cost); problem != nil {
 		return s.fail(purchase, problem)
 	}
