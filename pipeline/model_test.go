@@ -71,7 +71,7 @@ func newModel(t *testing.T, seed uint64, rail func(*world) pipeline.Rail) *model
 	}
 	m := &model{world: w, t: t, store: store}
 
-	m.pipeline, err = pipeline.New(pipeline.Config{Site: "model", Rails: []pipeline.Rail{rail(w)}, Now: func() time.Time { return w.now }, Patience: time.Minute})
+	m.pipeline, err = pipeline.New(pipeline.Config{Site: "model", Rails: []pipeline.Rail{rail(w)}, Now: w.clock, Patience: time.Minute})
 	must(t, err)
 	for _, flow := range flows {
 		must(t, m.pipeline.Register(&pipeline.Capability{ID: string(flow), Flow: flow, Executor: w, Prices: []money.Price{{Amount: money.Unit, Currency: "USDC"}}}))
@@ -249,6 +249,7 @@ func (m *model) callAndRetry(o *order, present func() http.Header) *pipeline.Out
 	}
 	out := m.check(m.send(ctx, &buyer{order: o, hangUp: hangUp}, present()), true)
 	if retry != nil {
+		m.clock() // it is the retry's turn
 		out = m.check(<-retry, true)
 	}
 	return out

@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"net/http"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
@@ -19,6 +20,7 @@ import (
 type world struct {
 	random *rand.Rand
 	now    time.Time
+	turn   sync.Mutex
 	proofs map[string]*proof
 	// backendKeys has the order that each backend key was used for.
 	backendKeys map[string]*order
@@ -94,8 +96,18 @@ func (w *world) chance(fault string, percent int) bool {
 
 // step is a moment at which the gateway may crash. It reports whether the gateway lives.
 func (w *world) step(name string) bool {
-	w.dead = w.dead || w.chance("crash "+name, 2)
+	if !w.dead && w.chance("crash "+name, 2) {
+		w.dead = true
+	}
 	return !w.dead
+}
+
+// clock is the gateway's. A retry that has waited reads it first, so its
+// lock shows the race detector that the model's goroutines take turns.
+func (w *world) clock() time.Time {
+	w.turn.Lock()
+	defer w.turn.Unlock()
+	return w.now
 }
 
 // buyerKey holds a *buyer in a request's context.

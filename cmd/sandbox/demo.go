@@ -14,6 +14,7 @@ import (
 	"github.com/ethereum/go-ethereum/common"
 	"github.com/spf13/cobra"
 
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/host/app"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/buyer"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/chain"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/loopback"
@@ -78,7 +79,10 @@ func (d *demo) run(ctx context.Context) (err error) {
 	if err := startGateway(d.caddyfile, dataHome, env); err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, caddy.Stop()) }()
+	defer func() {
+		err = errors.Join(err, caddy.Stop())
+		app.AwaitJournals()
+	}()
 
 	d.printf("The sandbox is up. Its money is worthless.\n")
 	row(d.out, "Gateway", "%s (Caddy on %s)", d.site, d.caddyfile)

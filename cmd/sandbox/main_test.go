@@ -69,6 +69,7 @@ func stayUp(t *testing.T, args ...string) int {
 		_ = out.Close()
 	}()
 	t.Cleanup(func() {
+		_, _ = io.Copy(io.Discard, output) // or its last words would block
 		if err := <-done; err != nil {
 			t.Error(err)
 		}

@@ -75,3 +75,13 @@ func (j *sharedJournal) release() {
 		}()
 	}
 }
+
+// AwaitJournals returns once every journal has closed. A program that stops Caddy without
+// exiting calls it before it touches their files, since calls may still be ending.
+func AwaitJournals() {
+	journalsMu.Lock()
+	defer journalsMu.Unlock()
+	for _, j := range journals {
+		<-j.closed
+	}
+}
