@@ -41,9 +41,10 @@ func interopPath(t *testing.T, name string) string {
 	return path
 }
 
-// interopCommand prepares a program that ends with the test, or after five minutes.
+// interopCommand prepares a program that ends with the test. Its time limit is long, since
+// a test may prepare it before waiting for its turn among the parallel ones.
 func interopCommand(t *testing.T, program string, args ...string) *exec.Cmd {
-	ctx, cancel := context.WithTimeout(t.Context(), 5*time.Minute)
+	ctx, cancel := context.WithTimeout(t.Context(), 20*time.Minute)
 	t.Cleanup(cancel)
 	return exec.CommandContext(ctx, program, args...)
 }

@@ -12,9 +12,12 @@ import (
 func Placeholders(caller *pipeline.Caller) caddy.ReplacerFunc {
 	return func(key string) (any, bool) {
 		name, ours := strings.CutPrefix(key, "http.agent_commerce.")
+		if !ours { // which other goroutines may ask for, while the report is being made
+			return nil, false
+		}
 		report := caller.Report
 		switch {
-		case !ours || report == nil:
+		case report == nil:
 		case name == "capability":
 			return report.Request.Capability.ID, true
 		case name == "channel":
