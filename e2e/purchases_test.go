@@ -104,18 +104,22 @@ func TestPurchasesLongAfterALostOne(t *testing.T) {
 func TestPurchasesByOneMessageIDInTwoConversations(t *testing.T) {
 	a := startA2A(t, creditRails)
 	account := buyCredit(a.Bed, a.Wallet.X402)
-	run := func(conversation string) string {
+	run := func(conversation, key string) string {
 		message := fmt.Sprintf(`{"message":{"messageId":"1","contextId":%q,"role":"ROLE_USER",
 			"parts":[{"data":{"resource":"company.verify","input":%s}}]}}`, conversation, a2aInput)
-		res := a.expect(account.pays(buyer.NewA2A(a.url, "SendMessage", message)), "COMPLETED", "")
+		call := account.pays(buyer.NewA2A(a.url, "SendMessage", message)).WithHeader("Idempotency-Key", key)
+		res := a.expect(call, "COMPLETED", "")
 		return res.UnwrappedTask().Receipt()
 	}
-	first, second, repeated := run("one"), run("two"), run("one")
+	first, second, repeated := run("one", ""), run("two", ""), run("one", "")
 	if first == second || first != repeated {
 		t.Errorf("got the purchases %s, %s and %s", first, second, repeated)
 	}
-	account.expectLeft(t, a.Bed, "0.84 USDC")
-	a.ExpectTotals(2, 1)
+	if run("one", "A") == run("one", "B") {
+		t.Error("two keys made one purchase")
+	}
+	account.expectLeft(t, a.Bed, "0.68 USDC")
+	a.ExpectTotals(4, 1)
 }
 
 func TestPurchasesByCardWithOneKeyAndTwoTokens(t *testing.T) {

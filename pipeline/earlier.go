@@ -102,7 +102,7 @@ func (s *sale) proofKey() []byte {
 	return s.identity.ReplayKeys[0]
 }
 
-// purchaseKeys are the claim keys for the buyer's names for the purchase: its key, and then its identifiers.
+// purchaseKeys are the claim keys for the buyer's names for the purchase: its key, or else its identifiers.
 func (s *sale) purchaseKeys(f facts) [][]byte {
 	if f.payer == "" {
 		if f.payment == nil || !f.keyed {
@@ -111,8 +111,12 @@ func (s *sale) purchaseKeys(f facts) [][]byte {
 		// Cards name no payer, and so share their keys. With the fingerprint in it, a key stops only the same request.
 		return [][]byte{journal.Key("card idempotency", s.req.IdempotencyKey, string(s.looseFingerprint))}
 	}
+	names := []string{s.req.Identifier, s.identity.IdempotencyKey}
+	if f.keyed { // two keys are two purchases, even from a client that repeats its identifiers
+		names = []string{s.req.IdempotencyKey}
+	}
 	var keys [][]byte
-	for _, name := range []string{s.req.IdempotencyKey, s.req.Identifier, s.identity.IdempotencyKey} {
+	for _, name := range names {
 		key := journal.Key("idempotency", s.site.scope, f.payer, name)
 		if name != "" && !slices.ContainsFunc(keys, func(other []byte) bool { return bytes.Equal(key, other) }) {
 			keys = append(keys, key)
