@@ -3,6 +3,7 @@ package queue
 
 import (
 	"errors"
+	"runtime"
 	"sync"
 	"time"
 
@@ -58,6 +59,7 @@ func New(maxBatch int, commit func(batch []*Write)) *Queue {
 		defer close(q.stopped)
 		batch := make([]*Write, 0, maxBatch)
 		for first := range q.writes {
+			q.gather(len(batch))
 			batch = append(batch[:0], first)
 			for bytes := Size(first.Statements); len(batch) < maxBatch && bytes < maxBatchBytes && len(q.writes) > 0; {
 				next := <-q.writes
@@ -69,6 +71,34 @@ func New(maxBatch int, commit func(batch []*Write)) *Queue {
 		}
 	}()
 	return q
+}
+
+// Much of a commit's cost is the same whatever it holds. So a busy gateway delays a small batch once,
+// as PostgreSQL's commit_delay does. It has other calls to work on meanwhile, and a lone call never waits.
+const (
+	busyBatch   = 8
+	smallBatch  = 32
+	commitDelay = 100 * time.Microsecond
+)
+
+// gather lets more writes join the next batch, given the size of the last.
+func (q *Queue) gather(lastBatch int) {
+	q.yield()
+	if lastBatch >= busyBatch && len(q.writes) < smallBatch {
+		time.Sleep(commitDelay)
+		q.yield()
+	}
+}
+
+// yield lets the calls that are ready to run go first, for as long as some of them write.
+func (q *Queue) yield() {
+	for {
+		queued := len(q.writes)
+		runtime.Gosched()
+		if len(q.writes) == queued {
+			return
+		}
+	}
 }
 
 // Write is Store.Write.
