@@ -40,7 +40,7 @@ var trials = []trial{
 // scaleBench is the settings of the trials.
 type scaleBench struct {
 	trials, cases string
-	// keep is a folder in which the large journals outlive the session.
+	// keep is a folder in which the large journals outlive the run.
 	keep string
 }
 
