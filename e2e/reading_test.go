@@ -27,6 +27,10 @@ func TestReadingRefusesInputWithTwoMeanings(t *testing.T) {
 			route POST /flat
 			input '{"properties":{"n":{"type":"integer"}}}'
 		}
+		capability nested {
+			route POST /nested
+			input '{"properties":{"o":{"properties":{"pages":{"type":"integer"}}},"loose":{"type":"object"},"sort":{"type":"string"}}}'
+		}
 		capability any {
 			route GET /any
 		}`)
@@ -43,6 +47,7 @@ func TestReadingRefusesInputWithTwoMeanings(t *testing.T) {
 		bed.Post("/print?copies=2&trace=1", `{"page_count":9}`), bed.Post("/print?page_count=9", ""), bed.Post("/flat?n=1", `{"other":1}`),
 		typed("text/plain", "Dear Sir"), typed(form+"; charset=ISO-8859-1", "page_count=9"), bed.Post("/print?filter[a.b]=1", ""),
 		upload("", part), upload("\r\n", part+"\r\nContent-Transfer-Encoding: 8BIT"), upload("", part+"; filename*=UTF-8''a.txt"),
+		bed.Post("/nested?sort.order=up", `{"sort":"name"}`),
 		bed.Get("/any?ids=1;2;3&sort=up"), bed.Post("/flat", `{"`+strings.Repeat("k", 5000)+`":"text"}`),
 	} {
 		if res := bed.Send(call); res.Status != 402 {
@@ -69,6 +74,8 @@ func TestReadingRefusesInputWithTwoMeanings(t *testing.T) {
 		{"page_count", typed(form, "+page_count=99")},
 		{"page_count", typed(form, "page[count=99")},
 		{"page_count", bed.Post("/print?[page_count]=99", "")},
+		{"its own name", bed.Post("/nested?O.pages=50", `{}`)},
+		{"its own name", bed.Post("/nested?loose.pages=50", `{"loose":{"pages":1}}`)},
 		{"512 bytes", bed.Post("/flat", `{"`+strings.Repeat("k", 300)+`":{"`+strings.Repeat("k", 300)+`":[0]}}`)},
 		{"2000000 values", bed.Post("/flat", `{"k":[`+strings.Repeat("null,", 2_000_000)+`0]}`)},
 		{"another route's method", bed.Get("/any?.method=DELETE")},

@@ -84,6 +84,9 @@ func (s *shape) misspelled(value any) (path []string) {
 			if declared, found := s.mistakenFor(name); found {
 				return []string{declared}
 			}
+			if declared, found := s.reachesInto(name, v); found {
+				return []string{declared}
+			}
 			if !isContainer(member) {
 				continue
 			}
@@ -120,6 +123,25 @@ func (s *shape) mistakenFor(name string) (string, bool) {
 		}
 	}
 	return "", false
+}
+
+// reachesInto returns the declared object that an undeclared name would set a
+// member of, among these fields. Spring and ASP.NET read o.pages as o's pages.
+func (s *shape) reachesInto(name string, fields map[string]any) (string, bool) {
+	head, _, dotted := strings.Cut(name, ".")
+	if !dotted || s.declares(name) {
+		return "", false
+	}
+	declared, found := head, s.declares(head)
+	if !found {
+		declared, found = s.mistakenFor(head)
+	}
+	if !found {
+		return "", false
+	}
+	_, sentAsObject := fields[declared].(map[string]any)
+	hasProperties := slices.ContainsFunc(s.member(declared).nodes, func(n *node) bool { return len(n.properties) > 0 })
+	return declared, sentAsObject || hasProperties
 }
 
 func (s *shape) item() *shape {
