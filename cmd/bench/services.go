@@ -48,6 +48,10 @@ func (s *services) facilitator(w http.ResponseWriter, r *http.Request) {
 	case "/verify":
 		_, _ = fmt.Fprintf(w, `{"isValid":%t,"payer":%q}`, nonce != "", payer)
 	case "/settle":
+		if nonce == "" { // doctor's check of the credentials
+			http.Error(w, "the payment is empty", http.StatusBadRequest)
+			return
+		}
 		if _, again := s.spent.LoadOrStore(nonce, true); again {
 			http.Error(w, "this authorization was settled before", http.StatusInternalServerError)
 			return
