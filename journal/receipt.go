@@ -22,6 +22,7 @@ type Receipt struct {
 	Payment       ReceiptPayment   `json:"payment"`
 	Execution     ReceiptExecution `json:"execution"`
 	Delivery      ReceiptDelivery  `json:"delivery"`
+	Usage         *Usage           `json:"usage,omitzero"`
 	DeliveredAt   time.Time        `json:"deliveredAt,omitzero"`
 	BackendStatus int              `json:"backendStatus,omitzero"`
 	DurationMs    int64            `json:"durationMs"`
@@ -67,6 +68,7 @@ func (t *Transaction) Receipt() Receipt {
 		},
 		Execution:   ReceiptExecution{Status: t.Execution.Status, Runs: t.Execution.Runs},
 		Delivery:    ReceiptDelivery{Status: t.Delivery.Status},
+		Usage:       t.Usage,
 		DeliveredAt: t.Delivery.At, BackendStatus: t.Execution.BackendStatus, DurationMs: t.Execution.Duration.Milliseconds(),
 	}
 }

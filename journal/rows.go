@@ -20,7 +20,7 @@ var (
 		version subject owner continued_by check_at updated_at unfinished
 		payment amount uncaptured reference settled_at refunding refund_reference signed_authorization payment_key
 		reusable_until reuse_barred reused_from reused_by
-		execution runs backend_key backend_status duration_ms executed_at result_digest
+		execution runs backend_key backend_status duration_ms executed_at result_digest metered_usage
 		delivery delivered_at delivery_begun`)
 
 	allColumns = strings.Join(slices.Concat(fixedColumns, changingColumns), ", ")
@@ -76,7 +76,7 @@ func (t *Transaction) changingValues() []any {
 		millis(p.ReusableUntil), flag(p.ReuseBarred), p.ReusedFrom, p.ReusedBy,
 
 		string(e.Status), int64(e.Runs), e.Key, int64(e.BackendStatus), e.Duration.Milliseconds(),
-		millis(e.EndedAt), e.ResultDigest,
+		millis(e.EndedAt), e.ResultDigest, t.Usage.column(),
 
 		string(t.Delivery.Status), millis(t.Delivery.At), flag(t.Delivery.Begun),
 	}
@@ -108,7 +108,7 @@ func scanTransaction(rows *sql.Rows) (*Transaction, error) {
 		instant{&p.ReusableUntil}, &p.ReuseBarred, &p.ReusedFrom, &p.ReusedBy,
 
 		&e.Status, &e.Runs, &e.Key, &e.BackendStatus, &durationMs,
-		instant{&e.EndedAt}, &e.ResultDigest,
+		instant{&e.EndedAt}, &e.ResultDigest, usageColumn{&t.Usage},
 
 		&t.Delivery.Status, instant{&t.Delivery.At}, &t.Delivery.Begun,
 	)

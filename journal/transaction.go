@@ -45,6 +45,8 @@ type Transaction struct {
 	Payment   Payment
 	Execution Execution
 	Delivery  Delivery
+	// Usage is nil unless a meter has priced the call.
+	Usage *Usage
 
 	// Owner is the node that is working on the transaction, and empty once none is.
 	Owner string

@@ -147,6 +147,8 @@ type Run struct {
 	Effects journal.Effects
 	// Charge, which the Executor may set, lowers what is captured, if the rail has PartialCapture.
 	Charge *money.Amount
+	// Usage, which the Executor may set, is what the Charge is for. It goes on the record.
+	Usage *journal.Usage
 	// Refund, which the Executor may set when it declines, gives back a payment that has settled already.
 	Refund bool
 

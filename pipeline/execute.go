@@ -66,6 +66,9 @@ func (s *sale) execute(p purchase) work {
 	done = s.checkResult(done)
 	done.cost = s.costOf(run)
 	done.refund = run.Refund
+	if done.succeeded() && !run.Again {
+		tx.Usage = run.Usage
+	}
 	record.pending.Add(run.Effects)
 	s.recordRun(record, done)
 	return done
