@@ -72,7 +72,7 @@ type Settings struct {
 	Expose []string `json:"expose,omitempty"`
 	// Payments names the rails, in order of preference. The default is every rail that can charge a price.
 	Payments []string `json:"payments,omitempty"`
-	// Flow is authorization or upfront. The default is each rail's own.
+	// Flow is authorization, upfront or deferred. The default is each rail's own.
 	Flow pipeline.Flow `json:"flow,omitempty"`
 	// Timeout bounds the backend's answer, or its first byte if it streams. The default is 30s.
 	Timeout caddy.Duration `json:"timeout,omitempty"`

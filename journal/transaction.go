@@ -107,6 +107,8 @@ type Payment struct {
 	// ReusedFrom and ReusedBy are the transactions that the payment has passed from and to. The
 	// books count its money on the first of them, where it came in, so a closed period stays as it was.
 	ReusedFrom, ReusedBy string
+	// Deferred says that the result may leave, or may have left, before the payment is settled.
+	Deferred bool
 }
 
 // Captured is the amount that was taken from the payer, which may since have been refunded or reused.
@@ -166,6 +168,12 @@ func (t *Transaction) Reusable(now time.Time) bool {
 func (t *Transaction) Unresolved() bool {
 	return !t.Open() && (t.Payment.Status == Unknown || t.Payment.Refunding)
 }
+
+// Collecting reports whether the result has been released, and the payment has yet to be settled.
+func (t *Transaction) Collecting() bool { return t.Payment.Deferred && t.Payment.Status == Unknown }
+
+// Lost reports whether the result was released, and the payment was then refused. The loss is the payment's price.
+func (t *Transaction) Lost() bool { return t.Payment.Deferred && t.Payment.Status == Refused }
 
 // Unpaid reports whether the transaction has ended without the money: the buyer has it, or it has paid for another.
 func (t *Transaction) Unpaid() bool {

@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"regexp"
 	"slices"
+	"sync/atomic"
 	"time"
 	"unicode/utf8"
 
@@ -153,7 +154,12 @@ type Run struct {
 	Refund bool
 
 	captureNow func() error
+	progress   atomic.Int64
 }
+
+// Progress tells what the run has cost so far. If the gateway dies during a deferred
+// stream, that is what gets settled. It is cheap, and any goroutine may call it.
+func (r *Run) Progress(charge money.Amount) { r.progress.Store(int64(charge)) }
 
 // CaptureNow settles the payment at once, for an Executor that must show the buyer something that
 // could carry the result. The charge is then never voided. It must not run at the same time as
@@ -230,8 +236,8 @@ func (c *Capability) check() error {
 		return errors.New("an id is a letter followed by up to 63 letters, digits, dots, dashes and underscores")
 	case utf8.RuneCountInString(c.Description) > MaxDescription:
 		return fmt.Errorf("the description is over %d characters, above which facilitators refuse payments: shorten it", MaxDescription)
-	case c.Flow != "" && c.Flow != Authorization && c.Flow != Upfront:
-		return fmt.Errorf("unknown flow %q: write authorization or upfront", c.Flow)
+	case c.Flow != "" && c.Flow != Authorization && c.Flow != Upfront && c.Flow != Deferred:
+		return fmt.Errorf("unknown flow %q: write authorization, upfront or deferred", c.Flow)
 	case c.Timeout < 0 || c.IdleTimeout < 0 || c.MaxBody < 0:
 		return errors.New("timeout, idle_timeout and max_body must be above zero")
 	case (c.Free() || c.Granted) && c.Authorizer != nil:

@@ -64,7 +64,7 @@ func (s *sale) execute(p purchase) work {
 		return done
 	}
 	done = s.checkResult(done)
-	done.cost = s.costOf(run)
+	done.cost = costOf(run, p.way)
 	done.refund = run.Refund
 	if done.succeeded() && !run.Again {
 		tx.Usage = run.Usage
@@ -151,13 +151,12 @@ func (p *Pipeline) describePayment(header http.Header, payer string) {
 
 // costOf is the price, unless the Executor has named a lower charge and the rail can take
 // less than it held. A purchase is priced by its first successful run.
-func (s *sale) costOf(run *Run) money.Amount {
+func costOf(run *Run, way Way) money.Amount {
 	price := run.Transaction.Payment.Price.Amount
-	rail := s.site.railOf(run.Transaction)
-	if run.Charge == nil || *run.Charge < 0 || run.Again || rail == nil || !rail.PartialCapture {
+	if run.Charge == nil || run.Again {
 		return price
 	}
-	return min(*run.Charge, price)
+	return way.capturable(*run.Charge, price)
 }
 
 func (s *sale) keepResult(record *record, done work) {

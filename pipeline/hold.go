@@ -35,13 +35,13 @@ func (s *sale) hold(verified verification, found finding, consent *Consent, look
 	}
 	record.pending.Add(consent.Effects)
 
-	flow := verified.offer.terms.Flow
+	way := verified.offer.way(s.req.Proof)
 	if found.action == reusePayment {
 		s.reuse(record, found.reusable)
 	} else {
 		tender := verified.offer.rail.Tender
 		record.pending.Add(tender.Hold(s.req, tx))
-		if flow == Upfront {
+		if way.Flow == Upfront {
 			record.pending.Add(tender.Capture(s.req, tx, tx.Payment.Authorized))
 		}
 	}
@@ -64,7 +64,7 @@ func (s *sale) hold(verified verification, found finding, consent *Consent, look
 		s.site.observe(&Report{Transaction: found.reusable, Change: string(journal.Reused)})
 	}
 	s.report.Charged = tx.Payment.Status == journal.Settled && found.action != reusePayment
-	return purchase{tx: tx, record: record, flow: flow}, nil
+	return purchase{tx: tx, record: record, way: way}, nil
 }
 
 func (s *sale) newTransaction(payment *journal.Payment) *journal.Transaction {

@@ -1,7 +1,6 @@
 package pipeline
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -69,7 +68,8 @@ func (p *Pipeline) offer(c *Capability, prices []money.Price) ([]railOffer, erro
 	var offers []railOffer
 	for _, name := range c.Payments {
 		r := p.rail(name)
-		terms := Terms{Capability: c, Flow: cmp.Or(c.Flow, r.Flow), Needed: c.Timeout + r.SettleTimeout}
+		terms := Terms{Capability: c, Needed: c.Timeout + r.SettleTimeout}
+		terms.Flow = terms.FlowOr(r.Flow)
 		terms.Lifetime = terms.Needed + challengeGrace
 		for _, price := range prices {
 			if r.CanCharge(price) == nil {

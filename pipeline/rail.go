@@ -78,6 +78,8 @@ const (
 	Authorization Flow = "authorization"
 	// Upfront is verify, hold, capture, execute, deliver.
 	Upfront Flow = "upfront"
+	// Deferred is verify, hold, execute, deliver, capture. A sale that may not be deferred runs as Authorization.
+	Deferred Flow = "deferred"
 )
 
 // Terms are what a capability costs on one rail.
@@ -85,7 +87,8 @@ type Terms struct {
 	Capability *Capability
 	// Prices are those that the rail can charge, in order of preference.
 	Prices []money.Price
-	Flow   Flow
+	// Flow is the capability's, or else the rail's own. It is never Deferred, which only a Way can be.
+	Flow Flow
 	// Needed is the time that a proof must have left when it is verified: the
 	// capability's timeout plus the rail's settle timeout.
 	Needed time.Duration

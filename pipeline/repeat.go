@@ -77,6 +77,9 @@ func (s *sale) takeOver(found finding) (purchase, error) {
 	record.note("retried", "by "+s.req.Channel)
 
 	taken := purchase{tx: tx, record: record}
+	if rail := s.site.railOf(tx); rail != nil {
+		taken.way.PartialCapture = rail.PartialCapture
+	}
 	if found.action == deliverStored {
 		taken.stored = found.stored
 	} else {

@@ -23,7 +23,7 @@ func (s *sale) run() Outcome {
 		return s.deliver(purchase, work{result: purchase.stored})
 	}
 
-	if purchase.flow == Upfront {
+	if purchase.way.Flow == Upfront {
 		if problem := s.capture(purchase, purchase.tx.Payment.Authorized); problem != nil {
 			return s.fail(purchase, problem)
 		}
@@ -104,8 +104,8 @@ type purchase struct {
 	record *record
 	// stored is an earlier run's result, if that is what the call delivers.
 	stored *Result
-	// flow is set for a new attempt to pay.
-	flow Flow
+	// way is how the proof pays. For an earlier purchase that is paid, it is that of its rail.
+	way Way
 	// refusal is the Authorizer's own answer, after it has refused.
 	refusal Wire
 }

@@ -24,6 +24,8 @@ type MPPOffer interface {
 	// Requests returns the method's own description of each way to pay, the preferred first.
 	// Each becomes a challenge.
 	Requests() []any
+	// Way is as pipeline.MixedOffer.Way.
+	Way() pipeline.Way
 	// Verify is as pipeline.Offer.Verify. The rail has checked that the proof came with a genuine
 	// challenge for this call, and chosen is the index of that challenge's request. The mechanism
 	// must check that the buyer's signature covers the challenge.

@@ -25,6 +25,8 @@ type X402Offer interface {
 	// Accepts lists the ways to pay, the preferred first. It is called for every challenge, so it
 	// can name what is learned only after start-up, such as a facilitator's address.
 	Accepts() []X402Option
+	// Way is as pipeline.MixedOffer.Way.
+	Way(X402Proof) pipeline.Way
 	// Verify is as pipeline.Offer.Verify. The details are for the facilitator.
 	Verify(ctx context.Context, proof X402Proof, details facilitator.Details) (journal.Payment, error)
 }

@@ -64,6 +64,11 @@ func (o offer) Advertise() []pipeline.Advertisement {
 	return all
 }
 
+// Way implements pipeline.MixedOffer.
+func (o offer) Way(decoded pipeline.Proof) pipeline.Way {
+	return o[decoded.(*proof).mechanism].mechanism.Way()
+}
+
 // Verify implements pipeline.Offer.
 func (o offer) Verify(ctx context.Context, req *pipeline.Request, decoded pipeline.Proof) (journal.Payment, error) {
 	p := decoded.(*proof)

@@ -48,6 +48,8 @@ func (l ledger) Decode(sent *mechanism.X402Payment) (mechanism.X402Proof, error)
 	return l, nil
 }
 
+func (ledgerOffer) Way(mechanism.X402Proof) pipeline.Way { return pipeline.Way{Flow: pipeline.Upfront} }
+
 func (o ledgerOffer) Accepts() []mechanism.X402Option {
 	return []mechanism.X402Option{{Requirements: facilitator.Requirements{
 		Scheme: "exact", Network: ledgerNetwork, PayTo: o.payTo, Extra: jsontext.Value(`{"feePayer":"relayer"}`),

@@ -85,6 +85,12 @@ func (o *offer) listingsFor(req *pipeline.Request) versions {
 	return nil
 }
 
+// Way implements pipeline.MixedOffer.
+func (o *offer) Way(decoded pipeline.Proof) pipeline.Way {
+	p := decoded.(*proof)
+	return o.parts[p.mechanism].Way(p.decoded)
+}
+
 // Verify implements pipeline.Offer.
 func (o *offer) Verify(ctx context.Context, req *pipeline.Request, decoded pipeline.Proof) (journal.Payment, error) {
 	p := decoded.(*proof)

@@ -28,13 +28,19 @@ type mppMechanism struct{ base }
 // Method implements mechanism.MPP.
 func (mppMechanism) Method() string { return "evm" }
 
-type mppOffer []*charge
+type mppOffer struct {
+	charges []*charge
+	flow    pipeline.Flow
+}
 
 // Offer implements mechanism.MPP.
 func (m mppMechanism) Offer(terms pipeline.Terms) (mechanism.MPPOffer, error) {
 	charges, err := m.charges(terms, extra{TransferMethod: "eip3009"})
-	return mppOffer(charges), err
+	return mppOffer{charges: charges, flow: terms.Flow}, err
 }
+
+// Way implements mechanism.MPPOffer. It never defers, because MPP's receipt must name the settlement.
+func (o mppOffer) Way() pipeline.Way { return pipeline.Way{Flow: o.flow} }
 
 // mppRequest is an evm challenge's terms.
 type mppRequest struct {
@@ -53,8 +59,8 @@ type methodDetails struct {
 
 // Requests implements mechanism.MPPOffer.
 func (o mppOffer) Requests() []any {
-	requests := make([]any, len(o))
-	for i, c := range o {
+	requests := make([]any, len(o.charges))
+	for i, c := range o.charges {
 		requests[i] = mppRequest{
 			Amount:    c.requirements.Amount,
 			Currency:  c.requirements.Asset,
@@ -112,7 +118,7 @@ func (o mppOffer) Verify(ctx context.Context, proof mechanism.Proof, chosen int)
 	if !answers(*p.Authorization.Nonce, p.challenge) {
 		return journal.Payment{}, errors.New("the authorization's nonce is not derived from this challenge")
 	}
-	return p.verify(ctx, o[chosen], facilitator.Details{})
+	return p.verify(ctx, o.charges[chosen], facilitator.Details{})
 }
 
 // answers reports whether the nonce was derived from the challenge, in the draft's way or mppx's.

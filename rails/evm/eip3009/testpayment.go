@@ -18,12 +18,12 @@ import (
 
 // TestPayments implements mechanism.TestPayer.
 func (o x402Offer) TestPayments(ctx context.Context, details facilitator.Details) iter.Seq[pipeline.TestPayment] {
-	return testPayments(ctx, o, details)
+	return testPayments(ctx, o.charges, details)
 }
 
 // TestPayments implements mechanism.TestPayer.
 func (o mppOffer) TestPayments(ctx context.Context, details facilitator.Details) iter.Seq[pipeline.TestPayment] {
-	return testPayments(ctx, o, details)
+	return testPayments(ctx, o.charges, details)
 }
 
 func testPayments(ctx context.Context, charges []*charge, details facilitator.Details) iter.Seq[pipeline.TestPayment] {

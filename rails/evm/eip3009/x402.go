@@ -20,7 +20,10 @@ func X402(acceptor *evm.Acceptor) mechanism.X402 { return x402Mechanism{base{acc
 
 type x402Mechanism struct{ base }
 
-type x402Offer []*charge
+type x402Offer struct {
+	charges []*charge
+	flow    pipeline.Flow
+}
 
 // Offer implements mechanism.X402.
 func (m x402Mechanism) Offer(terms pipeline.Terms) (mechanism.X402Offer, error) {
@@ -29,13 +32,16 @@ func (m x402Mechanism) Offer(terms pipeline.Terms) (mechanism.X402Offer, error) 
 		stated.Flow = terms.Flow
 	}
 	charges, err := m.charges(terms, stated)
-	return x402Offer(charges), err
+	return x402Offer{charges: charges, flow: terms.Flow}, err
 }
+
+// Way implements mechanism.X402Offer.
+func (o x402Offer) Way(mechanism.X402Proof) pipeline.Way { return pipeline.Way{Flow: o.flow} }
 
 // Accepts implements mechanism.X402Offer.
 func (o x402Offer) Accepts() []mechanism.X402Option {
-	options := make([]mechanism.X402Option, len(o))
-	for i, c := range o {
+	options := make([]mechanism.X402Option, len(o.charges))
+	for i, c := range o.charges {
 		options[i].Requirements = c.requirements
 		if c.Network.V1 {
 			options[i].NetworkV1 = c.Network.Name
@@ -107,7 +113,7 @@ func (m x402Mechanism) chosenBy(sent *mechanism.X402Payment) facilitator.Require
 // Verify implements mechanism.X402Offer.
 func (o x402Offer) Verify(ctx context.Context, proof mechanism.X402Proof, details facilitator.Details) (journal.Payment, error) {
 	p := proof.(*x402Proof)
-	for _, c := range o {
+	for _, c := range o.charges {
 		if p.chose(c) {
 			return p.verify(ctx, c, details)
 		}
