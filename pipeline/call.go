@@ -227,6 +227,10 @@ func (c *call) offerAt(prices []money.Price) *Problem {
 // challenge adds the offers to a 402. After a refused settlement only that rail is asked, since clients
 // pay whatever challenge they see. A standing credential's offer stays, because no client can pay it blindly.
 func (c *call) challenge(out *Outcome) {
+	if err := awaitOffers(c.req.Context(), c.offers); err != nil && out.Problem.Code == PaymentRequired {
+		out.Problem = c.site.unavailable(c.req, "preparing offers", err)
+		return
+	}
 	var lifetime time.Duration
 	for _, o := range c.offers {
 		lifetime = max(lifetime, o.terms.Lifetime)

@@ -1,6 +1,7 @@
 package pipeline
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -86,6 +87,22 @@ func (p *Pipeline) offer(c *Capability, prices []money.Price) ([]railOffer, erro
 		offers = append(offers, railOffer{r, offer, terms})
 	}
 	return offers, nil
+}
+
+// awaitOffers lets each offer get ready for a challenge. It fails if none is.
+func awaitOffers(ctx context.Context, offers []railOffer) error {
+	var failures []error
+	for _, o := range offers {
+		if readier, ok := o.offer.(Readier); ok {
+			if err := readier.Ready(ctx); err != nil {
+				failures = append(failures, err)
+			}
+		}
+	}
+	if len(failures) < len(offers) {
+		return nil
+	}
+	return errors.Join(failures...)
 }
 
 // offerOf returns a rail's offer, or nil.

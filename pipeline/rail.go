@@ -110,6 +110,13 @@ type Offer interface {
 	Verify(ctx context.Context, req *Request, proof Proof) (journal.Payment, error)
 }
 
+// Readier is an Offer that can make no challenge until it has learned something from its provider.
+type Readier interface {
+	// Ready is called before each Challenge, and may wait briefly just after start-up. It returns why
+	// Challenge would add nothing. A call none of whose offers is ready gets 503 in place of its 402.
+	Ready(ctx context.Context) error
+}
+
 // ErrUnavailable marks a failure of ours or of a provider, not of the buyer.
 var ErrUnavailable = errors.New("unavailable")
 
