@@ -2,16 +2,13 @@ package evm
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"math/big"
-	"slices"
 	"time"
 
 	"github.com/ethereum/go-ethereum/common"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
-	"github.com/caddyagentcommerce/caddy-agent-commerce/rails/facilitator"
 )
 
 // TokenCheck is a mechanism's own check of a token, given a node that works and its newest block.
@@ -21,35 +18,12 @@ type TokenCheck func(ctx context.Context, network *Network, head Block) pipeline
 func (a *Acceptor) CheckNetworks(ctx context.Context, scheme string, checkToken TokenCheck) []pipeline.Check {
 	var checks []pipeline.Check
 	for _, network := range a.Networks {
-		for _, check := range append(network.checkFacilitator(ctx, scheme), network.checkNode(ctx, checkToken)...) {
+		for _, check := range append(network.Facilitator.Check(ctx, scheme, network.ID), network.checkNode(ctx, checkToken)...) {
 			check.Name = a.rail + " " + network.Name + " " + check.Name
 			checks = append(checks, check)
 		}
 	}
 	return checks
-}
-
-func (n *Network) checkFacilitator(ctx context.Context, scheme string) []pipeline.Check {
-	const credentialsRemedy = "check the bearer, cdp or payai setting in the facilitator's block, and the account behind it"
-	host := n.Facilitator.Host()
-	kinds, err := n.Facilitator.Supported(ctx)
-	if errors.Is(err, facilitator.ErrCredentials) {
-		return []pipeline.Check{pipeline.Checked("facilitator credentials", "", err, credentialsRemedy)}
-	}
-	if err != nil {
-		return []pipeline.Check{pipeline.Checked("facilitator", "", err,
-			"check the facilitator's URL, under which /supported must answer")}
-	}
-	if !slices.ContainsFunc(kinds, func(kind facilitator.Kind) bool {
-		return kind.Version == 2 && kind.Scheme == scheme && (kind.Network == n.ID || kind.Network == IDPrefix+"*")
-	}) {
-		err = fmt.Errorf("%s does not support the x402 version 2 %s scheme on %s", host, scheme, n.ID)
-	}
-	return []pipeline.Check{
-		pipeline.Checked("facilitator", host+" supports "+n.ID, err, "use a facilitator that does, or remove the network"),
-		pipeline.Checked("facilitator credentials", host+" accepts our requests",
-			n.Facilitator.CheckCredentials(ctx), credentialsRemedy),
-	}
 }
 
 func (n *Network) checkNode(ctx context.Context, checkToken TokenCheck) []pipeline.Check {

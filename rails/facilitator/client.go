@@ -32,6 +32,7 @@ type Client struct {
 	header                    http.Header
 	auth                      Auth
 	minimumUSDC               money.Amount
+	knowledge                 knowledge
 }
 
 // New returns a client for the facilitator at base. auth may be nil.
@@ -105,31 +106,6 @@ func rejection(reason string) error {
 
 func unverified(cause error) error {
 	return fmt.Errorf("%w: facilitator verify: %w", pipeline.ErrUnavailable, cause)
-}
-
-// Kind is one combination that a facilitator can settle.
-type Kind struct {
-	Version int    `json:"x402Version"`
-	Scheme  string `json:"scheme"`
-	Network string `json:"network"`
-}
-
-// Supported lists what the facilitator can settle.
-func (c *Client) Supported(ctx context.Context) ([]Kind, error) {
-	ctx, cancel := context.WithTimeout(ctx, readTimeout)
-	defer cancel()
-	answer, err := c.call(ctx, http.MethodGet, c.supported, nil)
-	if err != nil {
-		return nil, err
-	}
-	var list struct {
-		Kinds []Kind `json:"kinds"`
-	}
-	err = json.Unmarshal(answer.Body, &list)
-	if err != nil || answer.Status != http.StatusOK {
-		return nil, unexpected(answer)
-	}
-	return list.Kinds, nil
 }
 
 // CheckCredentials sends an empty payment to /verify, since many facilitators leave /supported open

@@ -12,6 +12,7 @@ import (
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/money"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/rails/facilitator"
 )
 
 // Mechanism is the part of a mechanism that does not depend on the wire format.
@@ -32,6 +33,12 @@ type Mechanism interface {
 	pipeline.RefundChecker
 	pipeline.FundsChecker
 	pipeline.Linker
+}
+
+// Learner is a mechanism whose offers depend on what facilitators say in /supported.
+type Learner interface {
+	// Facilitators lists them. They are asked when the site starts, and again from time to time.
+	Facilitators() []*facilitator.Client
 }
 
 // Proof is a buyer's payload, decoded by a mechanism. Only that mechanism's offers are given it.

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
@@ -58,6 +59,21 @@ func (s Set[M]) Check(ctx context.Context) []pipeline.Check {
 		checks = append(checks, m.Check(ctx)...)
 	}
 	return checks
+}
+
+// Run implements pipeline.Runner. It watches the facilitators of each Learner.
+func (s Set[M]) Run(ctx context.Context) {
+	var watchers sync.WaitGroup
+	for _, m := range s {
+		learner, ok := Mechanism(m).(Learner)
+		if !ok {
+			continue
+		}
+		for _, client := range learner.Facilitators() {
+			watchers.Go(func() { client.Watch(ctx) })
+		}
+	}
+	watchers.Wait()
 }
 
 // Unrecorded implements pipeline.Auditor, for the mechanisms that do.
@@ -141,5 +157,6 @@ var (
 	_ pipeline.PaymentKnower = Set[Mechanism]{}
 	_ pipeline.Resender      = Set[Mechanism]{}
 	_ pipeline.Auditor       = Set[Mechanism]{}
+	_ pipeline.Runner        = Set[Mechanism]{}
 	_ pipeline.Linker        = Set[Mechanism]{}
 )

@@ -23,7 +23,7 @@ type X402 interface {
 // X402Offer is a mechanism's part of an x402 offer.
 type X402Offer interface {
 	// Accepts lists the ways to pay, the preferred first. It is called for every challenge, so it
-	// can name what is learned only after start-up, such as a facilitator's address.
+	// can name what is learned only after start-up, from facilitator.Client.Known. It never waits.
 	Accepts() []X402Option
 	// Way is as pipeline.MixedOffer.Way.
 	Way(X402Proof) pipeline.Way
@@ -36,6 +36,9 @@ type X402Option struct {
 	facilitator.Requirements
 	// NetworkV1 is the network's name in version 1, or empty if those buyers cannot use the option.
 	NetworkV1 string
+	// Awaits is set while the option lacks something that this facilitator has yet to say in /supported.
+	// Challenges leave the option out until then. Give it a placeholder of full length, since its size counts.
+	Awaits *facilitator.Client
 }
 
 // X402Payment is a buyer's payment in either version, without its extensions.

@@ -46,8 +46,8 @@ func newChallenge(
 }
 
 // challenge returns the call's challenge, without a listing.
-func (o *offer) challenge(req *pipeline.Request, c pipeline.Challenge) *paymentRequired {
-	required := newChallenge(o.options(), o.resource(resourceURL(req)), c.Ticket, shortReason(c.Problem))
+func (o *offer) challenge(options []mechanism.X402Option, req *pipeline.Request, c pipeline.Challenge) *paymentRequired {
+	required := newChallenge(options, o.resource(resourceURL(req)), c.Ticket, shortReason(c.Problem))
 	addGuestExtensions(required.Extensions, c.Extensions, maxChallenge-o.size)
 	return required
 }
@@ -55,16 +55,17 @@ func (o *offer) challenge(req *pipeline.Request, c pipeline.Challenge) *paymentR
 // Challenge implements pipeline.Offer. The header gets its listing from Fit, once the room for that is known.
 func (o *offer) Challenge(req *pipeline.Request, c pipeline.Challenge, to *pipeline.Wire) {
 	carrier := challengeCarrier(req, c.Problem)
-	if carrier == 0 {
+	options := o.options()
+	if carrier == 0 || len(options) == 0 {
 		return
 	}
-	required := o.challenge(req, c)
+	required := o.challenge(options, req, c)
 	document := encode(required)
 	if carrier&pipeline.Headers != 0 {
 		to.AddHeader(challengeHeader, base64.StdEncoding.EncodeToString(document))
 	}
 	if carrier&pipeline.Metadata == 0 {
-		to.Body = append(to.Body, required.membersV1(o.options())...)
+		to.Body = append(to.Body, required.membersV1(options)...)
 		return
 	}
 	if listing := o.listingsFor(req).within(listedChallenge - len(document)); listing != nil {
@@ -72,7 +73,7 @@ func (o *offer) Challenge(req *pipeline.Request, c pipeline.Challenge, to *pipel
 		document = encode(required)
 	}
 	if string(req.Wire.Meta[versionKey]) == "1" {
-		document = required.documentV1(o.options())
+		document = required.documentV1(options)
 	}
 	to.SetMeta(ChallengeKey, []byte(document))
 	to.Body = append(to.Body, required.members()...)

@@ -18,7 +18,7 @@ func (o *offer) Fit(req *pipeline.Request, c pipeline.Challenge, spare int, to *
 	}
 	room := base64.StdEncoding.DecodedLen(max(0, len(written)+spare))
 
-	required := o.challenge(req, c)
+	required := o.challenge(o.options(), req, c)
 	size := len(encode(required))
 	if len(versions) > 0 {
 		listing := versions.within(room - size - listingKey)
@@ -71,12 +71,13 @@ func shorten(text string, bytes int) string {
 
 // HeaderBytes implements pipeline.Sizer.
 func (o *offer) HeaderBytes(req *pipeline.Request, c pipeline.Challenge) int {
-	required := o.challenge(req, c)
+	required := o.challenge(o.allOptions(), req, c)
 	required.Resource.Description = ""
 	return pipeline.HeaderLineBytes(challengeHeader, base64.StdEncoding.EncodeToString(encode(required)))
 }
 
 var (
-	_ pipeline.Fitter = (*offer)(nil)
-	_ pipeline.Sizer  = (*offer)(nil)
+	_ pipeline.Fitter  = (*offer)(nil)
+	_ pipeline.Readier = (*offer)(nil)
+	_ pipeline.Sizer   = (*offer)(nil)
 )

@@ -2,9 +2,11 @@ package x402
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"iter"
 	"maps"
+	"slices"
 	"strings"
 
 	"github.com/go-json-experiment/json/jsontext"
@@ -50,7 +52,7 @@ func (r *Rail) Offer(terms pipeline.Terms) (pipeline.Offer, error) {
 		o.parts = append(o.parts, part)
 	}
 
-	blank := newChallenge(o.options(), o.resource(""), "", "")
+	blank := newChallenge(o.allOptions(), o.resource(""), "", "")
 	o.size = len(encode(blank)) + maxURL + maxError + maxTicket + listingKey
 	if excess := o.size - maxChallenge; excess > 0 {
 		return nil, fmt.Errorf("the x402 challenge would be %d bytes too large for a header: "+
@@ -59,7 +61,33 @@ func (r *Rail) Offer(terms pipeline.Terms) (pipeline.Offer, error) {
 	return o, nil
 }
 
+// Ready implements pipeline.Readier. The offer is ready once it has any option to show.
+func (o *offer) Ready(ctx context.Context) error {
+	var failure error
+	ready := false
+	for _, option := range o.allOptions() {
+		if option.Awaits == nil {
+			ready = true
+		} else if _, err := option.Awaits.Await(ctx); err != nil {
+			failure = err
+		}
+	}
+	if ready || len(o.options()) > 0 {
+		return nil
+	}
+	if failure != nil {
+		return failure
+	}
+	return errors.New("the facilitator settles none of this call's ways to pay; run doctor")
+}
+
+// options lists the ways in which a buyer can pay now.
 func (o *offer) options() []mechanism.X402Option {
+	return slices.DeleteFunc(o.allOptions(), func(option mechanism.X402Option) bool { return option.Awaits != nil })
+}
+
+// allOptions includes those that await a facilitator's word.
+func (o *offer) allOptions() []mechanism.X402Option {
 	var all []mechanism.X402Option
 	for _, part := range o.parts {
 		all = append(all, part.Accepts()...)

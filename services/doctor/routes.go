@@ -69,6 +69,9 @@ func listedTerms(p *pipeline.Pipeline, capability *pipeline.Capability, url stri
 	}
 	wire := pipeline.Wire{Header: http.Header{}}
 	for _, offer := range capability.Offers {
+		if readier, ok := offer.(pipeline.Readier); ok && readier.Ready(req.Context()) != nil {
+			continue // the rail's own checks say why
+		}
 		offer.Challenge(req, pipeline.Challenge{Problem: pipeline.NewProblem(pipeline.PaymentRequired, "")}, &wire)
 	}
 	if p.Mode() == journal.Test {
@@ -99,6 +102,9 @@ func compareTerms(listed, served http.Header) error {
 
 var paymentRequest = regexp.MustCompile(`^Payment .*\brequest="([^"]*)"`)
 
+// facilitatorSigner matches the terms that name one of a facilitator's keys, which it may pick anew for each asker.
+var facilitatorSigner = regexp.MustCompile(`"(feePayer|facilitatorAddress)":"[^"]*"`)
+
 // offers picks the terms out of x402 and MPP challenges, whose other parts differ every time.
 func offers(header http.Header) (terms []string) {
 	var x402 struct {
@@ -108,7 +114,7 @@ func offers(header http.Header) (terms []string) {
 	text, _ := base64.StdEncoding.DecodeString(header.Get("Payment-Required"))
 	_ = json.Unmarshal(text, &x402)
 	for _, accepted := range x402.Accepts {
-		terms = append(terms, string(accepted))
+		terms = append(terms, facilitatorSigner.ReplaceAllString(string(accepted), `"$1":"…"`))
 	}
 	for _, line := range header["Www-Authenticate"] {
 		if found := paymentRequest.FindStringSubmatch(line); found != nil {
