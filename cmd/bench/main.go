@@ -36,6 +36,7 @@ type bench struct {
 	runs     int
 	duration time.Duration
 	profile  string
+	allocations string
 	caddy    string
 	dir      string
 	console  consoleBench
@@ -52,6 +53,7 @@ func main() {
 	flag.IntVar(&b.runs, "runs", 3, "runs of each row")
 	flag.DurationVar(&b.duration, "duration", 5*time.Second, "length of a run")
 	flag.StringVar(&b.profile, "cpuprofile", "", "write Caddy's CPU profile to this `file`; needs -rows to select one row")
+	flag.StringVar(&b.allocations, "memprofile", "", "write Caddy's allocations to this `file`; needs -rows to select one row")
 	flag.StringVar(&b.caddy, "caddy", "", "measure this Caddy `binary` instead of building ./cmd/caddy")
 	flag.StringVar(&b.dir, "dir", ".cache", "`folder` for the journals; its disk decides what an fsync costs")
 	flag.IntVar(&b.console.sales, "history", 1_000_000, "past transactions in the journal of the history rows")

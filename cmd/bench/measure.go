@@ -139,7 +139,10 @@ func (b *bench) drive(ctx context.Context, r row, on *stage) (sample, int64, err
 
 	var profiling errgroup.Group
 	if b.profile != "" {
-		profiling.Go(func() error { return b.saveProfile(ctx, admin) })
+		profiling.Go(func() error { return b.saveProfile(ctx, admin, "profile", b.profile) })
+	}
+	if b.allocations != "" {
+		profiling.Go(func() error { return b.saveProfile(ctx, admin, "allocs", b.allocations) })
 	}
 	if r.browsed {
 		profiling.Go(func() error { return b.console.browse(ctx, admin, b.duration*2/3, b.console.busy) })
@@ -169,8 +172,8 @@ func newSample(latencies []time.Duration, elapsed, cpu time.Duration, peak float
 }
 
 // saveProfile has Caddy's admin endpoint profile the length of a run.
-func (b *bench) saveProfile(ctx context.Context, admin string) error {
-	url := fmt.Sprintf("http://%s/debug/pprof/profile?seconds=%d", admin, int(b.duration.Seconds()))
+func (b *bench) saveProfile(ctx context.Context, admin, kind, file string) error {
+	url := fmt.Sprintf("http://%s/debug/pprof/%s?seconds=%d", admin, kind, int(b.duration.Seconds()))
 	profile, err := buyer.NewRequest(http.MethodGet, url, "").Send(ctx)
 	if err != nil {
 		return err
@@ -178,5 +181,5 @@ func (b *bench) saveProfile(ctx context.Context, admin string) error {
 	if profile.Status != http.StatusOK {
 		return fmt.Errorf("profiling: %s", profile)
 	}
-	return os.WriteFile(b.profile, profile.Body, 0o600)
+	return os.WriteFile(file, profile.Body, 0o600)
 }
