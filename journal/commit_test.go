@@ -86,7 +86,24 @@ func TestATransactionReadsAsItWasWritten(t *testing.T) {
 	})
 }
 
-// A commit writes only the columns that have changed, so each must be noticed alone.
+// An ordinary sale's commits leave out some columns, so the one that clears the last of those must still write it.
+func TestATransactionThatBecomesOrdinaryAgainIsWrittenWhole(t *testing.T) {
+	onEachStore(t, func(t *testing.T, source journal.Source) {
+		n := openNode(t, source)
+		tx := n.sale(journal.Unknown)
+		for _, checkAt := range []time.Time{{}, n.now(), {}, {}, n.now(), {}} {
+			tx.CheckAt = checkAt
+			n.commit(journal.Change{Transaction: tx}, nil)
+			stored := n.read(tx.ID)
+			if !reflect.DeepEqual(stored, tx) {
+				t.Fatalf("wrote %+v\nread %+v", tx, stored)
+			}
+			tx = stored
+		}
+	})
+}
+
+// A commit may leave out columns, so each change must be noticed alone.
 func TestEachChangeIsWrittenAlone(t *testing.T) {
 	onEachStore(t, func(t *testing.T, source journal.Source) {
 		n := openNode(t, source)

@@ -9,47 +9,75 @@ import (
 	"github.com/caddyagentcommerce/caddy-agent-commerce/money"
 )
 
-// A transaction's fixed columns are written once, and its changing columns by every commit.
-// The values and the scan below list them in the same order, line for line.
+// A transaction's fixed columns are written once, and its changing columns by every commit. An ordinary sale
+// leaves its seldom columns at their defaults, and so does not bind them. Each must default to what an empty
+// Transaction has. The values and the scan below list the columns in the same order, line for line.
 var (
 	fixedColumns = strings.Fields(`
 		id site mode capability channel request_id fingerprint input_digest created_at
 		loose_fingerprint session keyed
 		rail prepaid payer funds currency network proof_key evidence payable_until`)
 	changingColumns = strings.Fields(`
-		version subject owner continued_by check_at updated_at unfinished
-		payment amount uncaptured reference settled_at refunding refund_reference signed_authorization payment_key
-		reusable_until reuse_barred reused_from reused_by
-		execution runs backend_key backend_status duration_ms executed_at result_digest metered_usage
-		delivery delivered_at delivery_begun`)
+		version owner updated_at unfinished
+		payment amount reference settled_at signed_authorization
+		execution runs backend_key backend_status duration_ms executed_at result_digest
+		delivery delivered_at`)
+	seldomColumns = strings.Fields(`
+		subject continued_by check_at delivery_begun metered_usage
+		uncaptured refunding refund_reference payment_key
+		reusable_until reuse_barred reused_from reused_by`)
 
-	allColumns = strings.Join(slices.Concat(fixedColumns, changingColumns), ", ")
+	allColumns = strings.Join(slices.Concat(fixedColumns, changingColumns, seldomColumns), ", ")
 
-	insertTransaction = "INSERT INTO transactions (" + allColumns + ") VALUES (" +
-		placeholders(len(fixedColumns)+len(changingColumns)) + ")"
-	updateTransaction = "UPDATE transactions SET " + strings.Join(changingColumns, " = ?, ") + " = ?" +
-		" WHERE id = ? AND version = ?"
+	insertOrdinary = insertSQL(slices.Concat(fixedColumns, changingColumns))
+	insertWhole    = insertSQL(slices.Concat(fixedColumns, changingColumns, seldomColumns))
+	updateOrdinary = updateSQL(changingColumns)
+	updateWhole    = updateSQL(slices.Concat(changingColumns, seldomColumns))
+
+	seldomDefaults = new(Transaction).seldomValues()
 )
+
+func insertSQL(columns []string) string {
+	return "INSERT INTO transactions (" + strings.Join(columns, ", ") + ") VALUES (" + placeholders(len(columns)) + ")"
+}
+
+func updateSQL(columns []string) string {
+	return "UPDATE transactions SET " + strings.Join(columns, " = ?, ") + " = ? WHERE id = ? AND version = ?"
+}
 
 // insert returns the statement that writes a new transaction.
 func (t *Transaction) insert() Statement {
-	return Statement{SQL: insertTransaction, Args: append(t.fixedValues(), t.changingValues()...), Writes: t.nextRevision()}
+	s := Statement{SQL: insertOrdinary, Writes: t.nextRevision()}
+	s.Args = make([]any, 0, len(fixedColumns)+len(changingColumns))
+	s.Args = t.appendChanging(t.appendFixed(s.Args))
+	if !t.ordinary() {
+		s.SQL = insertWhole
+		s.Args = append(s.Args, t.seldomValues()...)
+	}
+	return s
 }
 
 // update returns the statement that writes the transaction's next version,
 // unless someone else has written it first.
 func (t *Transaction) update() Statement {
-	return Statement{
-		SQL: updateTransaction, Args: append(t.changingValues(), t.ID, t.Version),
-		Row: t.ID, Expect: ChangesARow, Refusal: ErrStale, Writes: t.nextRevision(),
+	s := Statement{SQL: updateOrdinary, Row: t.ID, Expect: ChangesARow, Refusal: ErrStale, Writes: t.nextRevision()}
+	s.Args = t.appendChanging(make([]any, 0, len(changingColumns)+2))
+	if !t.storedOrdinary || !t.ordinary() {
+		s.SQL = updateWhole
+		s.Args = append(s.Args, t.seldomValues()...)
 	}
+	s.Args = append(s.Args, t.ID, t.Version)
+	return s
 }
+
+// ordinary reports whether the seldom columns would all have their defaults.
+func (t *Transaction) ordinary() bool { return slices.Equal(t.seldomValues(), seldomDefaults) }
 
 func (t *Transaction) nextRevision() Revision { return Revision{ID: t.ID, Version: t.Version + 1} }
 
-func (t *Transaction) fixedValues() []any {
+func (t *Transaction) appendFixed(values []any) []any {
 	p := &t.Payment
-	return []any{
+	return append(values,
 		t.ID, t.Site, string(t.Mode), t.Capability, t.Channel, t.RequestID, t.Fingerprint, t.InputDigest,
 		millis(t.CreatedAt),
 
@@ -57,28 +85,37 @@ func (t *Transaction) fixedValues() []any {
 
 		p.Rail, flag(p.Prepaid), p.Payer, p.Funds, p.Price.Currency, p.Network, p.ProofKey, p.Evidence,
 		millis(p.PayableUntil),
-	}
+	)
 }
 
-func (t *Transaction) changingValues() []any {
+func (t *Transaction) appendChanging(values []any) []any {
 	p, e := &t.Payment, &t.Execution
-	uncaptured := p.Authorized - p.Price.Amount
 	var authorization []byte
 	if p.Status == Unknown {
 		authorization = p.Authorization
 	}
-	return []any{
-		t.Version + 1, t.Subject, t.Owner, t.ContinuedBy, millis(t.CheckAt), millis(t.UpdatedAt), flag(t.unfinished()),
+	return append(values,
+		t.Version+1, t.Owner, millis(t.UpdatedAt), flag(t.unfinished()),
 
-		string(p.Status), int64(p.Price.Amount), int64(uncaptured), p.Reference, millis(p.SettledAt),
-		flag(p.Refunding), p.RefundReference, authorization, p.Key,
-
-		millis(p.ReusableUntil), flag(p.ReuseBarred), p.ReusedFrom, p.ReusedBy,
+		string(p.Status), int64(p.Price.Amount), p.Reference, millis(p.SettledAt), authorization,
 
 		string(e.Status), int64(e.Runs), e.Key, int64(e.BackendStatus), e.Duration.Milliseconds(),
-		millis(e.EndedAt), e.ResultDigest, t.Usage.column(),
+		millis(e.EndedAt), e.ResultDigest,
 
-		string(t.Delivery.Status), millis(t.Delivery.At), flag(t.Delivery.Begun),
+		string(t.Delivery.Status), millis(t.Delivery.At),
+	)
+}
+
+// seldomValues are compared with ==, so they are strings and numbers, never bytes.
+func (t *Transaction) seldomValues() []any {
+	p := &t.Payment
+	uncaptured := p.Authorized - p.Price.Amount
+	return []any{
+		t.Subject, t.ContinuedBy, millis(t.CheckAt), flag(t.Delivery.Begun), t.Usage.column(),
+
+		int64(uncaptured), flag(p.Refunding), p.RefundReference, p.Key,
+
+		millis(p.ReusableUntil), flag(p.ReuseBarred), p.ReusedFrom, p.ReusedBy,
 	}
 }
 
@@ -100,17 +137,20 @@ func scanTransaction(rows *sql.Rows) (*Transaction, error) {
 		&p.Rail, &p.Prepaid, &p.Payer, &p.Funds, &p.Price.Currency, &p.Network, &p.ProofKey, &p.Evidence,
 		instant{&p.PayableUntil},
 
-		&t.Version, &t.Subject, &t.Owner, &t.ContinuedBy, instant{&t.CheckAt}, instant{&t.UpdatedAt}, &unfinished,
+		&t.Version, &t.Owner, instant{&t.UpdatedAt}, &unfinished,
 
-		&p.Status, &p.Price.Amount, &uncaptured, &p.Reference, instant{&p.SettledAt},
-		&p.Refunding, &p.RefundReference, &p.Authorization, &p.Key,
-
-		instant{&p.ReusableUntil}, &p.ReuseBarred, &p.ReusedFrom, &p.ReusedBy,
+		&p.Status, &p.Price.Amount, &p.Reference, instant{&p.SettledAt}, &p.Authorization,
 
 		&e.Status, &e.Runs, &e.Key, &e.BackendStatus, &durationMs,
-		instant{&e.EndedAt}, &e.ResultDigest, usageColumn{&t.Usage},
+		instant{&e.EndedAt}, &e.ResultDigest,
 
-		&t.Delivery.Status, instant{&t.Delivery.At}, &t.Delivery.Begun,
+		&t.Delivery.Status, instant{&t.Delivery.At},
+
+		&t.Subject, &t.ContinuedBy, instant{&t.CheckAt}, &t.Delivery.Begun, usageColumn{&t.Usage},
+
+		&uncaptured, &p.Refunding, &p.RefundReference, &p.Key,
+
+		instant{&p.ReusableUntil}, &p.ReuseBarred, &p.ReusedFrom, &p.ReusedBy,
 	)
 	p.Authorized = p.Price.Amount + uncaptured
 	e.Duration = time.Duration(durationMs) * time.Millisecond
@@ -123,4 +163,5 @@ func (t *Transaction) synced() {
 	t.stored = t.Payment.Status
 	t.funded = t.Payment.kept()
 	t.final = t.outcome()
+	t.storedOrdinary = t.ordinary()
 }

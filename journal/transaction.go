@@ -61,6 +61,8 @@ type Transaction struct {
 	stored PaymentStatus // its status, to check transitions
 	funded bool          // whether the payment was kept
 	final  outcome       // how it had ended, to tell reports when that changes
+	// storedOrdinary says that the row's seldom columns have their defaults.
+	storedOrdinary bool
 
 	taken   bool // Own has been called since the last commit
 	unsaved bool // a commit has failed, and may have left it open on disk
