@@ -3,6 +3,7 @@ package journal
 import (
 	"context"
 	"errors"
+	"strings"
 	"time"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal/internal/db"
@@ -66,7 +67,7 @@ func (j *Journal) Save(ctx context.Context, documents ...*Document) error {
 
 // transactions lists those that the change writes.
 func (c *Change) transactions() []*Transaction {
-	var all []*Transaction
+	all := make([]*Transaction, 0, 2)
 	if c.Continued != nil {
 		all = append(all, c.Continued)
 	}
@@ -79,16 +80,13 @@ func (c *Change) transactions() []*Transaction {
 // statements lists the change's SQL. What can be refused comes first, so that a
 // store seldom has anything to undo.
 func (c *Change) statements(now time.Time) []Statement {
-	return append(c.refusable(now), c.unconditional(now)...)
+	const usual = 3 // as many as any commit of an ordinary sale has
+	return c.appendUnconditional(c.appendRefusable(make([]Statement, 0, usual), now), now)
 }
 
-func (c *Change) refusable(now time.Time) []Statement {
-	var all []Statement
-	for _, key := range c.Unmarked {
-		all = append(all, Statement{
-			SQL: "SELECT 1 FROM marks WHERE key = ? AND " + live, Args: []any{key, millis(now)},
-			Expect: FindsNothing, Refusal: ErrMarked,
-		})
+func (c *Change) appendRefusable(all []Statement, now time.Time) []Statement {
+	if len(c.Unmarked) > 0 {
+		all = append(all, expectUnmarked(c.Unmarked, now))
 	}
 	for _, claim := range c.Claims {
 		all = append(all, claim.statements()...)
@@ -115,8 +113,7 @@ func (c *Change) refusable(now time.Time) []Statement {
 	return all
 }
 
-func (c *Change) unconditional(now time.Time) []Statement {
-	var all []Statement
+func (c *Change) appendUnconditional(all []Statement, now time.Time) []Statement {
 	t := c.Transaction
 	if t != nil && t.Version == 0 {
 		all = append(all, t.insert())
@@ -146,6 +143,17 @@ func (c *Change) unconditional(now time.Time) []Statement {
 		})
 	}
 	return all
+}
+
+// expectUnmarked looks for all the keys in one query. With IN, SQLite would first build a table of them.
+func expectUnmarked(keys [][]byte, now time.Time) Statement {
+	const find = "SELECT 1 FROM marks WHERE key = ? AND " + live
+	s := Statement{SQL: find + strings.Repeat(" UNION ALL "+find, len(keys)-1), Expect: FindsNothing, Refusal: ErrMarked}
+	s.Args = make([]any, 0, 2*len(keys))
+	for _, key := range keys {
+		s.Args = append(s.Args, key, millis(now))
+	}
+	return s
 }
 
 func (c Claim) statements() []Statement {
