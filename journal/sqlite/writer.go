@@ -17,7 +17,8 @@ const maxBatch = 1024
 
 // writerPragmas tune the one connection that records sales.
 var writerPragmas = []string{
-	"cache_size(-16384)",
+	// A page takes twice its size in the driver's allocator, and most commits walk the whole cache.
+	"cache_size(-4096)",
 	"temp_store(MEMORY)",
 	"wal_autocheckpoint(2048)",     // pages, which is 8 MiB
 	"journal_size_limit(16777216)", // what a WAL that has had to grow is cut back to
