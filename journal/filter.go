@@ -2,7 +2,6 @@ package journal
 
 import (
 	"context"
-	"slices"
 	"strings"
 	"time"
 
@@ -36,29 +35,8 @@ type Filter struct {
 	// ID selects one transaction, and IDs a range of them.
 	ID  string
 	IDs IDRange
-	// Mention selects those that have a text as their payer, balance, reference, refund
-	// reference, request id, subject, capability, rail or channel.
-	Mention Mention
-}
-
-// Mention is a text to look for, in any letter case.
-type Mention struct {
-	Text string
-	// Column, if it names one of the columns that are searched, spares a look at the others.
-	Column string
-}
-
-func (m Mention) condition() (clause string, args []any) {
-	columns := db.SearchColumns[:]
-	if slices.Contains(columns, m.Column) {
-		columns = []string{m.Column}
-	}
-	var either []string
-	for _, column := range columns {
-		either = append(either, "lower("+column+") = lower(?)")
-		args = append(args, db.Text(m.Text))
-	}
-	return "(" + strings.Join(either, " OR ") + ")", args
+	// Mention, if set, selects those that match any of its patterns.
+	Mention *Mention
 }
 
 // IDRange is the ids between two bounds, which it excludes. An empty bound is no bound.
@@ -90,6 +68,14 @@ func (f Filter) Range() IDRange {
 	return f.IDs.Intersect(period).Intersect(rest)
 }
 
+// PayerMention returns what the filter's Payer stands for, or nil if it has none.
+func (f Filter) PayerMention() *Mention {
+	if f.Payer == "" {
+		return nil
+	}
+	return &Mention{AnyOf: []Pattern{{Column: "payer", Beginning: db.Text(f.Payer), Whole: true}}}
+}
+
 // Indexed reports whether the filter selects only among the few unfinished or unconfirmed transactions.
 func (f Filter) Indexed() bool { return f.Open || f.Owed || f.Unresolved || f.Watched || f.Unconfirmed }
 
@@ -105,7 +91,6 @@ func (f Filter) where() (clause string, args []any) {
 	when(f.Site != "", "site = ?", db.Text(f.Site))
 	when(f.Mode != "", "mode = ?", string(f.Mode))
 	when(f.Capability != "", "capability = ?", db.Text(f.Capability))
-	when(f.Payer != "", "lower(payer) = ?", strings.ToLower(db.Text(f.Payer)))
 	when(f.Status != "", "payment = ?", db.Text(string(f.Status)))
 	when(f.Paid, "(payment = ? OR payment IN ('settled', 'reused') AND reused_from = '')", string(Refunded))
 	when(f.Cash, "prepaid = ? AND reused_from = ''", flag(false))
@@ -116,10 +101,12 @@ func (f Filter) where() (clause string, args []any) {
 	// The reconciler asks for these and the open ones every second. Their subqueries read an index alone.
 	when(!f.DueBy.IsZero(), "owner = '' AND id IN (SELECT id FROM transactions WHERE check_at > 0 AND check_at <= ?)", millis(f.DueBy))
 
-	if f.Mention.Text != "" {
-		mentions, texts := f.Mention.condition()
-		conditions = append(conditions, mentions)
-		args = append(args, texts...)
+	for _, mention := range []*Mention{f.PayerMention(), f.Mention} {
+		if mention != nil {
+			condition, its := mention.condition()
+			conditions = append(conditions, condition)
+			args = append(args, its...)
+		}
 	}
 
 	if f.Indexed() {

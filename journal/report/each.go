@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
-	"github.com/caddyagentcommerce/caddy-agent-commerce/journal/internal/db"
 )
 
 // latestArrival is how long after its id was made a transaction may still reach the journal.
@@ -42,14 +41,13 @@ func Each(ctx context.Context, j *journal.Journal, f journal.Filter) iter.Seq2[*
 // payerRanges returns, in the filter's order, the ids among which its payer may be.
 func payerRanges(ctx context.Context, j *journal.Journal, f journal.Filter) ([]journal.IDRange, error) {
 	var ranges []journal.IDRange
-	payer := payerTerm(db.Text(f.Payer))
 	rest := f.Range()
 	for b, err := range outlines(ctx, j, rest) {
 		if err != nil {
 			return nil, err
 		}
 		mayYetGrow := b.counted.Sub(journal.IDTime(b.last)) < latestArrival
-		if b.terms.has(payer, "") || mayYetGrow {
+		if len(b.mayMatch(&journal.Filter{}, f.PayerMention().AnyOf)) > 0 || mayYetGrow {
 			continue
 		}
 		if rest.Below != justAbove(b.last) {

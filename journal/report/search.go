@@ -6,6 +6,7 @@ import (
 	"database/sql"
 	"errors"
 	"iter"
+	"slices"
 	"strings"
 	"time"
 
@@ -16,19 +17,21 @@ import (
 // blocksPerRead bounds how long a search keeps a connection from sales.
 const blocksPerRead = 64
 
-// Search returns, newest first, the transactions that the filter selects and that have the text,
-// if there is any, as their id or as a journal.Mention. The filter must have a Site, a Mode and a
+// Search returns, newest first, the transactions that the filter selects and that match
+// the text, if there is any, as patternsOf reads it. The filter must have a Site, a Mode and a
 // Limit. The summary tells it which blocks it need not read.
 func (s *Summary) Search(ctx context.Context, f journal.Filter, text string) ([]*journal.Transaction, error) {
 	if f.Site == "" || f.Mode == "" || f.Limit <= 0 {
 		return nil, errors.New("a search needs a site, a mode and a limit")
 	}
 	f.NewestFirst = true
-	if named, err := s.journal.Transaction(ctx, strings.ToLower(text)); err == nil {
-		f.ID = named.ID
-		return s.journal.Transactions(ctx, f)
+	if text != "" {
+		if named, err := s.journal.Transaction(ctx, strings.ToLower(text)); err == nil {
+			f.ID = named.ID
+			return s.journal.Transactions(ctx, f)
+		}
+		f.Mention = &journal.Mention{AnyOf: patternsOf(text)}
 	}
-	f.Mention.Text = db.Text(text)
 	if f.Indexed() {
 		return s.journal.Transactions(ctx, f)
 	}
@@ -54,16 +57,11 @@ func (s *Summary) searchBlocks(ctx context.Context, f journal.Filter, found []*j
 		if err != nil || len(found) >= f.Limit {
 			return found, err
 		}
-		columns := b.columnsThatMayMatch(f)
-		if len(columns) == 0 {
+		part, possible := b.narrow(f)
+		if !possible {
 			continue
 		}
-		part := f
-		part.IDs = f.IDs.Intersect(journal.IDRange{Above: b.after, Below: justAbove(b.last)})
 		part.Limit = f.Limit - len(found)
-		if len(columns) == 1 {
-			part.Mention.Column = columns[0]
-		}
 		matches, err := s.journal.Transactions(ctx, part)
 		if err != nil {
 			return found, err
@@ -86,23 +84,48 @@ type outline struct {
 	counted time.Time
 }
 
-// columnsThatMayMatch lists the columns in which the block may have the filter's text.
-// With no text, that is the empty column, which every transaction has.
-func (b outline) columnsThatMayMatch(f journal.Filter) []string {
-	if b.changed {
-		return db.SearchColumns[:]
+// narrow returns the filter for this block alone, and whether the block may have anything that it selects.
+func (b outline) narrow(f journal.Filter) (part journal.Filter, possible bool) {
+	f.IDs = f.IDs.Intersect(journal.IDRange{Above: b.after, Below: justAbove(b.last)})
+	switch {
+	case b.changed:
+		return f, true
+	case !b.hasAny(&f):
+		return f, false
+	case f.Mention == nil:
+		return f, true
 	}
-	candidates := db.SearchColumns[:]
-	if f.Mention.Text == "" {
-		candidates = []string{""}
+	f.Mention = &journal.Mention{AnyOf: b.mayMatch(&f, f.Mention.AnyOf)}
+	return f, len(f.Mention.AnyOf) > 0
+}
+
+// hasAny reports whether the block had a transaction of the filter's site, mode and status.
+func (b outline) hasAny(f *journal.Filter) bool {
+	for range b.terms.groups(f) {
+		return true
 	}
-	var columns []string
-	for _, column := range candidates {
-		if b.terms.has(term(f.Site, string(f.Mode), column, f.Mention.Text), f.Status) {
-			columns = append(columns, column)
+	return false
+}
+
+// mayMatch returns those of the patterns that such a transaction may have matched.
+func (b outline) mayMatch(f *journal.Filter, patterns []journal.Pattern) (possible []journal.Pattern) {
+	for g := range b.terms.groups(f) {
+		for _, p := range patterns {
+			if g.mayHave(p) && !slices.Contains(possible, p) {
+				possible = append(possible, p)
+			}
 		}
 	}
-	return columns
+	for _, p := range patterns {
+		if p.Column == "id" && b.mayHaveID(strings.ToLower(p.Beginning)) {
+			possible = append(possible, p)
+		}
+	}
+	return possible
+}
+
+func (b outline) mayHaveID(beginning string) bool {
+	return b.last >= beginning && b.after < beginning+aboveAll
 }
 
 const selectOutlines = `SELECT after_id, last_id, terms, built_at + (recount_at - built_at) / ` + recountGrowth + `,
@@ -111,7 +134,7 @@ const selectOutlines = `SELECT after_id, last_id, terms, built_at + (recount_at 
 
 func scanOutline(rows *sql.Rows) (b outline, err error) {
 	var countedMs int64
-	err = rows.Scan(&b.after, &b.last, (*[]byte)(&b.terms), &countedMs, &b.changed)
+	err = rows.Scan(&b.after, &b.last, (*string)(&b.terms), &countedMs, &b.changed)
 	b.counted = time.UnixMilli(countedMs)
 	return b, err
 }

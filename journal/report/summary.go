@@ -215,18 +215,18 @@ func (s *Summary) recount(ctx context.Context) (more bool, err error) {
 type summarized struct {
 	revision
 	site, mode, payment, currency string
-	reusedFrom                    string
+	reusedFrom, network           string
 	amount, prepaid, open         int64
 	searchable                    [len(db.SearchColumns)]string
 }
 
-var selectSummarized = "SELECT id, version, site, mode, payment, currency, reused_from, amount, prepaid, length(owner), " +
+var selectSummarized = "SELECT id, version, site, mode, payment, currency, reused_from, network, amount, prepaid, length(owner), " +
 	strings.Join(db.SearchColumns[:], ", ") + " FROM transactions "
 
 func scanSummarized(rows *sql.Rows) (*summarized, error) {
 	s := new(summarized)
-	into := append(make([]any, 0, 10+len(db.SearchColumns)),
-		&s.id, &s.version, &s.site, &s.mode, &s.payment, &s.currency, &s.reusedFrom, &s.amount, &s.prepaid, &s.open)
+	into := append(make([]any, 0, 11+len(db.SearchColumns)),
+		&s.id, &s.version, &s.site, &s.mode, &s.payment, &s.currency, &s.reusedFrom, &s.network, &s.amount, &s.prepaid, &s.open)
 	for i := range s.searchable {
 		into = append(into, &s.searchable[i])
 	}

@@ -175,7 +175,8 @@ func (w *summaryWorld) checkSearch(f journal.Filter, text string) {
 	var want, got []string
 	for _, tx := range w.all {
 		p := tx.Payment
-		named := text == "" || slices.ContainsFunc([]string{tx.ID, tx.Capability, p.Payer, p.Reference}, func(s string) bool { return strings.EqualFold(s, text) })
+		begins := func(s string) bool { return strings.HasPrefix(strings.ToLower(s), strings.ToLower(text)) }
+		named := strings.EqualFold(tx.Capability, text) || slices.ContainsFunc([]string{tx.ID, p.Payer, p.Reference}, begins)
 		if named && tx.Site == f.Site && tx.Mode == f.Mode && (f.Status == "" || p.Status == f.Status) && (!f.Owed || tx.Owed()) {
 			want = append(want, tx.ID)
 		}

@@ -2,77 +2,159 @@ package report
 
 import (
 	"encoding/binary"
+	"iter"
 	"slices"
 	"sort"
+	"strings"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal/internal/db"
 )
 
-var payerColumn = slices.Index(db.SearchColumns[:], "payer")
+// terms is what a block keeps for searches: a digest of each value in a search column, in groups.
+// A digest that matches by chance costs a needless look at the block, and never a wrong result.
+//
+// It is encoded as one group after another. A group is the fields of its heading and then its
+// sorted digests, each behind its length.
+type terms string
 
-// searchStatuses gives each payment status its place in the low bits of a term.
-var searchStatuses = []journal.PaymentStatus{
-	journal.Reserved, journal.Unknown, journal.Settled, journal.Released, journal.Refused, journal.Refunded, journal.Reused,
+// heading is what the values of a group have in common.
+type heading struct {
+	site, mode, status, column string
+	// tag is how the values begin, such as 0x or pi_. Their digests are of what follows it.
+	tag string
+	// letters is caseCounts or empty.
+	letters string
 }
 
-const statusBits = 3
+const caseCounts = "exact"
 
-// terms is a block's sorted list of 32-bit hashes, one for each value in a
-// search column with each status that it has. A collision costs a needless look
-// at the block, and never a wrong result.
-type terms []byte
+func (h *heading) fields() [6]*string {
+	return [...]*string{&h.site, &h.mode, &h.status, &h.column, &h.tag, &h.letters}
+}
 
-// term hashes a column's value with FNV-1a, whatever its letter case. Every
-// transaction has the term with an empty column and value.
-func term(site, mode, column, value string) uint32 {
-	hash := uint32(2166136261)
-	for _, part := range [...]string{site, mode, column, value} {
-		for i := range len(part) {
-			hash = (hash ^ uint32(part[i]|0x20)) * 16777619
-		}
+type group struct {
+	heading
+	digests string
+}
+
+// longestTag includes the underscore.
+const longestTag = 9
+
+// tagOf returns the tag of a value in lower case, if it has one.
+func tagOf(value string) string {
+	if strings.HasPrefix(value, hexTag) {
+		return hexTag
 	}
-	return hash >> statusBits << statusBits
+	end := strings.IndexByte(value[:min(len(value), longestTag)], '_') + 1
+	return value[:end]
 }
-
-// payerTerm is the payer's at any site, and in either kind of money.
-func payerTerm(payer string) uint32 { return term("", "", "payer", payer) }
 
 func termsOf(rows []*summarized) terms {
-	hashes := make([]uint32, 0, 4*len(rows))
-	previous := new(summarized)
+	groups := map[heading][]digest{}
 	for _, row := range rows {
-		status := uint32(max(0, slices.Index(searchStatuses, journal.PaymentStatus(row.payment))))
-		alike := row.site == previous.site && row.mode == previous.mode && row.payment == previous.payment
-		if !alike {
-			hashes = append(hashes, term(row.site, row.mode, "", "")|status)
-		}
+		base58 := strings.HasPrefix(row.network, db.Base58Networks)
 		for i, value := range row.searchable {
-			if value != "" && (!alike || value != previous.searchable[i]) {
-				hashes = append(hashes, term(row.site, row.mode, db.SearchColumns[i], value)|status)
+			h := heading{site: row.site, mode: row.mode, status: row.payment, column: db.SearchColumns[i]}
+			var d digest
+			switch {
+			case slices.Contains(nameColumns, h.column):
+				d = nameDigest(value)
+			case value == "":
+				continue
+			case base58 && slices.Contains(db.ChainColumns, h.column):
+				h.letters = caseCounts
+				d = identifierDigest("", value)
+			default:
+				value = strings.ToLower(value)
+				h.tag = tagOf(value)
+				d = identifierDigest(h.tag, value)
 			}
+			groups[h] = append(groups[h], d)
 		}
-		if payer := row.searchable[payerColumn]; payer != previous.searchable[payerColumn] {
-			hashes = append(hashes, payerTerm(payer))
+	}
+
+	var encoded []byte
+	for h, digests := range groups {
+		for _, field := range h.fields() {
+			encoded = binary.AppendUvarint(encoded, uint64(len(*field)))
+			encoded = append(encoded, *field...)
 		}
-		previous = row
+		slices.Sort(digests)
+		digests = slices.Compact(digests)
+		encoded = binary.AppendUvarint(encoded, uint64(len(digests)*digestBytes))
+		for _, d := range digests {
+			encoded = d.append(encoded)
+		}
 	}
-	slices.Sort(hashes)
-	var list terms
-	for _, hash := range slices.Compact(hashes) {
-		list = binary.BigEndian.AppendUint32(list, hash)
-	}
-	return list
+	return terms(encoded)
 }
 
-// has reports whether the block may hold the term with a status, or with any if that is empty.
-func (t terms) has(term uint32, status journal.PaymentStatus) bool {
-	low, high := term, term|(1<<statusBits-1)
-	if status != "" {
-		low |= uint32(max(0, slices.Index(searchStatuses, status)))
-		high = low
+// groups yields the groups of the filter's site, mode and status. Those that it leaves empty may be any.
+func (t terms) groups(f *journal.Filter) iter.Seq[group] {
+	rest := string(t)
+	next := func() (field string) {
+		length, n := binary.Uvarint([]byte(rest[:min(len(rest), binary.MaxVarintLen64)]))
+		if n <= 0 || length > uint64(len(rest)-n) { // damaged
+			rest = ""
+			return ""
+		}
+		field = rest[n : n+int(length)]
+		rest = rest[n+int(length):]
+		return field
 	}
-	at := func(i int) uint32 { return binary.BigEndian.Uint32(t[4*i:]) }
-	i := sort.Search(len(t)/4, func(i int) bool { return at(i) >= low })
-	return i < len(t)/4 && at(i) <= high
+	allows := func(wanted, value string) bool { return wanted == "" || wanted == value }
+	return func(yield func(group) bool) {
+		for rest != "" {
+			var g group
+			for _, field := range g.fields() {
+				*field = next()
+			}
+			g.digests = next()
+			wanted := allows(db.Text(f.Site), g.site) && allows(string(f.Mode), g.mode) && allows(string(f.Status), g.status)
+			if wanted && !yield(g) {
+				return
+			}
+		}
+	}
+}
+
+// mayHave reports whether a value in the group may match the pattern.
+func (g group) mayHave(p journal.Pattern) bool {
+	if p.Column != g.column {
+		return false
+	}
+	if slices.Contains(nameColumns, p.Column) {
+		return !p.Whole || g.has(nameDigest(p.Beginning), allBits)
+	}
+	beginning, ending := p.Beginning, p.Ending
+	if g.letters != caseCounts {
+		beginning = strings.ToLower(beginning)
+		ending = strings.ToLower(ending)
+	}
+	rest, tagged := strings.CutPrefix(beginning, g.tag)
+	switch {
+	case tagged && p.Whole:
+		return g.has(identifierDigest(g.tag, beginning), allBits)
+	case tagged:
+		return g.has(partialDigest(rest, ending))
+	case !p.Whole && strings.HasPrefix(g.tag, beginning):
+		return g.has(partialDigest("", ending))
+	}
+	return false
+}
+
+// has reports whether one of the group's digests equals the wanted one in the known bits.
+func (g group) has(wanted, known digest) bool {
+	count := len(g.digests) / digestBytes
+	at := func(i int) digest { return readDigest(g.digests[i*digestBytes:]) }
+	// The known bits of a beginning come first, so the digests that share them are neighbours.
+	leading := known &^ endingMask
+	first := sort.Search(count, func(i int) bool { return at(i) >= wanted&leading })
+	for i := first; i < count && at(i)&leading == wanted&leading; i++ {
+		if at(i)&known == wanted {
+			return true
+		}
+	}
+	return false
 }

@@ -83,5 +83,11 @@ var SearchColumns = [...]string{
 	"capability", "rail", "channel", "payer", "funds", "reference", "refund_reference", "request_id", "subject",
 }
 
+// ChainColumns are those of the SearchColumns that a chain's own notation is written in.
+var ChainColumns = []string{"payer", "reference", "refund_reference"}
+
+// Base58Networks begins the CAIP-2 ids of the networks in whose notation letter case counts.
+const Base58Networks = "solana:"
+
 // NoteRevision tells whoever derives data from transactions to read one again. Its arguments are the id and the version.
 const NoteRevision = "INSERT INTO summary_changes (transaction_id, version) VALUES (?, ?) ON CONFLICT DO NOTHING"

@@ -1,0 +1,64 @@
+package journal
+
+import (
+	"slices"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/caddyagentcommerce/caddy-agent-commerce/journal/internal/db"
+)
+
+// Mention is something to look for, in each of the ways in which a transaction may have it.
+type Mention struct{ AnyOf []Pattern }
+
+func (m *Mention) condition() (clause string, args []any) {
+	either := []string{"1 = 0"}
+	for _, pattern := range m.AnyOf {
+		condition, its := pattern.condition()
+		either = append(either, condition)
+		args = append(args, its...)
+	}
+	return "(" + strings.Join(either, " OR ") + ")", args
+}
+
+// Pattern describes a value in one of a transaction's columns. Letter case does not count,
+// except in the addresses and signatures of a chain that writes them in base58.
+type Pattern struct {
+	// Column is id, capability, rail, channel, payer, funds, reference, refund_reference, request_id or subject.
+	Column string
+	// Beginning is how the value begins, or all of it if Whole is set.
+	Beginning string
+	Whole     bool
+	// Ending, if there is one, is how the value ends.
+	Ending string
+}
+
+// condition returns the pattern in SQL. It has no LIKE on the value, since the stores differ on letter case there.
+func (p Pattern) condition() (clause string, args []any) {
+	column := p.Column
+	if column != "id" && !slices.Contains(db.SearchColumns[:], column) {
+		return "1 = 0", nil
+	}
+	conditions := []string{column + " <> ''"} // spares the work on the many that are empty
+	equal := func(part string, text string, partArgs ...any) {
+		conditions = append(conditions, "lower("+part+") = lower(?)")
+		args = append(append(args, partArgs...), text)
+		if slices.Contains(db.ChainColumns, column) {
+			conditions = append(conditions, "(network NOT LIKE '"+db.Base58Networks+"%' OR "+part+" = ?)")
+			args = append(append(args, partArgs...), text)
+		}
+	}
+
+	beginning, ending := db.Text(p.Beginning), db.Text(p.Ending)
+	if p.Whole {
+		equal(column, beginning)
+	} else {
+		equal("substr("+column+", 1, CAST(? AS INTEGER))", beginning, characters(beginning))
+	}
+	if ending != "" {
+		equal("substr("+column+", length("+column+") + 1 - CAST(? AS INTEGER))", ending, characters(ending))
+	}
+	return "(" + strings.Join(conditions, " AND ") + ")", args
+}
+
+func characters(text string) int64 { return int64(utf8.RuneCountInString(text)) }
