@@ -251,6 +251,20 @@ type Linker interface {
 	Link(tx *journal.Transaction) string
 }
 
+// AssetNamer is a rail that can say what a payment was made in, so that the merchant sends back the same.
+type AssetNamer interface {
+	// Asset returns the zero Asset for a payment that it does not know.
+	Asset(*journal.Payment) Asset
+}
+
+// Asset is a token on a network.
+type Asset struct {
+	// Network is the network's name for people, such as base-sepolia.
+	Network string `json:"network"`
+	// Token is the address of the token's contract or mint.
+	Token string `json:"token"`
+}
+
 // Payee is a rail that can say where its payments go, for consent to name.
 type Payee interface {
 	Destinations(currency string) []Destination

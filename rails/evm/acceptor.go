@@ -128,6 +128,16 @@ func (a *Acceptor) network(id string) *Network {
 	return nil
 }
 
+// Asset implements pipeline.AssetNamer.
+func (a *Acceptor) Asset(payment *journal.Payment) pipeline.Asset {
+	for _, network := range a.Networks {
+		if network.ID == payment.Network && network.Token.Currency == payment.Price.Currency {
+			return pipeline.Asset{Network: network.Name, Token: network.Token.Address.Hex()}
+		}
+	}
+	return pipeline.Asset{}
+}
+
 // Link implements pipeline.Linker.
 func (a *Acceptor) Link(tx *journal.Transaction) string {
 	network := a.network(tx.Payment.Network)

@@ -147,6 +147,15 @@ func (s Set[M]) Link(tx *journal.Transaction) string {
 	return m.Link(tx)
 }
 
+// Asset implements pipeline.AssetNamer, for the mechanisms that do.
+func (s Set[M]) Asset(payment *journal.Payment) pipeline.Asset {
+	m, _ := s.taker(payment) // nil if it has left the configuration
+	if namer, ok := m.(pipeline.AssetNamer); ok {
+		return namer.Asset(payment)
+	}
+	return pipeline.Asset{}
+}
+
 // Interface guards.
 var (
 	_ pipeline.Payee         = Set[Mechanism]{}
@@ -158,5 +167,6 @@ var (
 	_ pipeline.Resender      = Set[Mechanism]{}
 	_ pipeline.Auditor       = Set[Mechanism]{}
 	_ pipeline.Runner        = Set[Mechanism]{}
+	_ pipeline.AssetNamer    = Set[Mechanism]{}
 	_ pipeline.Linker        = Set[Mechanism]{}
 )
