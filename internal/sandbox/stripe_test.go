@@ -57,4 +57,25 @@ func TestStripe(t *testing.T) {
 	expect(refund, 200, "status", "succeeded")
 	expect(refund, 400, "error.code", "charge_already_refunded")
 	expect(request(http.MethodGet, "/v1/balance", ""), 200, "available.0.amount", "0")
+
+	doomed := expect(charge(stripe.CardRefundFails, 100, 100, "doomed"), 200, "status", "succeeded").Body.Get("id")
+	expect(request(http.MethodPost, "/v1/refunds", "amount=40&payment_intent="+doomed), 200, "status", "succeeded")
+	s.Stripe.Finish()
+	expect(request(http.MethodGet, "/v1/refunds?payment_intent="+doomed, ""), 200, "data.0.status", "failed")
+	expect(request(http.MethodGet, "/v1/events?types[]=refund.created", ""), 200, "data.0.data.object.status", "succeeded")
+	expect(request(http.MethodGet, "/v1/events", ""), 200, "data.0.type", "refund.failed")
+
+	disputed := expect(charge(stripe.CardDisputed, 100, 100, "disputed"), 200, "status", "succeeded").Body.Get("id")
+	expect(request(http.MethodPost, "/v1/refunds", "payment_intent="+disputed), 400, "error.code", "charge_disputed")
+	expect(request(http.MethodGet, "/v1/balance", ""), 200, "available.0.amount", "100")
+	disputes := expect(request(http.MethodGet, "/v1/disputes", ""), 200, "data.0.status", "needs_response")
+	evidence := request(http.MethodPost, "/v1/disputes/"+disputes.Body.Get("data.0.id"), "evidence[uncategorized_text]=winning_evidence")
+	expect(evidence, 200, "status", "won")
+	expect(request(http.MethodGet, "/v1/balance", ""), 200, "available.0.amount", "200")
+
+	s.Stripe.AgeEvents(31 * 24 * time.Hour)
+	events := request(http.MethodGet, "/v1/events", "")
+	expect(events, 200, "data", "[]")
+	s.Stripe.Deny("events")
+	expect(events.WithHeader("Authorization", "Bearer "+stripe.RestrictedKey), 403, "error.type", "invalid_request_error")
 }

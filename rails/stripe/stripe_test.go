@@ -272,7 +272,7 @@ func TestRefundHappensOnce(t *testing.T) {
 		"request lost": {"", fault.Drop, pipeline.Unknown, pipeline.Settled, 0},
 		"pending":      {standin.CardRefundPending, nil, pipeline.Unknown, pipeline.Settled, 0},
 		"busy":         {"", fault.Status(429), pipeline.NotSent, pipeline.Settled, 0},
-		"failing":      {standin.CardRefundFails, nil, pipeline.Refused, pipeline.Refused, 100},
+		"disputed":     {standin.CardDisputed, nil, pipeline.Refused, pipeline.Refused, 0},
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := newShop(t)
@@ -282,7 +282,7 @@ func TestRefundHappensOnce(t *testing.T) {
 			s.Refund(t.Context(), tx)
 			s.stripe.Finish()
 			then := s.Refund(t.Context(), tx)
-			if first.Verdict != c.first || then.Verdict != c.then || s.stripe.Balance("usd") != c.balance || c.balance == 0 && len(s.stripe.Refunds()) != 1 {
+			if first.Verdict != c.first || then.Verdict != c.then || s.stripe.Balance("usd") != c.balance || c.then == pipeline.Settled && len(s.stripe.Refunds()) != 1 {
 				t.Errorf("got %+v, then %+v, with refunds %+v", first, then, s.stripe.Refunds())
 			}
 		})

@@ -1,8 +1,8 @@
 package stripe
 
 import (
+	"maps"
 	"net/http"
-	"time"
 )
 
 // PaymentIntent is an attempt to charge a card.
@@ -21,8 +21,8 @@ func (s *Stripe) Charges() []PaymentIntent {
 	return snapshot(s.intents, func(p *PaymentIntent) bool { return p.Status == "succeeded" })
 }
 
-// Finish lets every processing payment and pending refund succeed. Cardholders also confirm every
-// payment that still waits for them.
+// Finish lets every processing payment and pending refund succeed, and the refunds of CardRefundFails
+// fail. Cardholders also confirm every payment that still waits for them.
 func (s *Stripe) Finish() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -32,9 +32,7 @@ func (s *Stripe) Finish() {
 		}
 	}
 	for _, refund := range s.refunds {
-		if refund.Status == "pending" {
-			refund.Status = "succeeded"
-		}
+		s.finishRefund(refund)
 	}
 }
 
@@ -59,7 +57,7 @@ func (s *Stripe) createIntent(r *http.Request) (any, *failure) {
 	}
 
 	intent := &PaymentIntent{card: token.card, Header: Header{
-		ID: newID("pi"), Object: "payment_intent", Created: time.Now().Unix(), Amount: amount, Currency: currency, Metadata: metadata(r),
+		Identity: newIdentity("pi", "payment_intent"), Amount: amount, Currency: currency, Metadata: metadata(r),
 	}}
 	s.intents = append(s.intents, intent)
 	switch {
@@ -73,6 +71,8 @@ func (s *Stripe) createIntent(r *http.Request) (any, *failure) {
 		intent.Status = "requires_capture"
 	default:
 		intent.succeed()
+		s.emit(intent, "payment_intent.succeeded")
+		s.disputeTestCharge(intent)
 	}
 	token.spend(amount)
 	return intent, nil
@@ -97,7 +97,27 @@ func (s *Stripe) intent(r *http.Request) (*PaymentIntent, *failure) {
 
 func (s *Stripe) getIntent(r *http.Request) (any, *failure) { return s.intent(r) }
 
-func (s *Stripe) listIntents(r *http.Request) (any, *failure) { return list(r, s.intents), nil }
+func (s *Stripe) listIntents(r *http.Request) (any, *failure) {
+	return list(r, s.intents, func(*PaymentIntent) bool { return true })
+}
+
+// updateIntent merges metadata, within its limits: https://docs.stripe.com/api/metadata
+func (s *Stripe) updateIntent(r *http.Request) (any, *failure) {
+	const maxKeyLength, maxValueLength = 40, 500
+	intent, f := s.intent(r)
+	if f != nil {
+		return nil, f
+	}
+	merged := maps.Clone(intent.Metadata) // snapshots share the old map
+	for key, value := range metadata(r) {
+		if len(key) > maxKeyLength || len([]rune(value)) > maxValueLength {
+			return nil, invalid("", "metadata", "A metadata key has at most 40 characters, and a value 500.")
+		}
+		merged[key] = value
+	}
+	intent.Metadata = merged
+	return intent, nil
+}
 
 func (s *Stripe) cancelIntent(r *http.Request) (any, *failure) {
 	intent, f := s.intent(r)

@@ -4,26 +4,36 @@ import (
 	"math"
 	"net/http"
 	"slices"
+	"time"
 )
 
-// Header is what every listed object has.
+// Identity is what every object has.
+type Identity struct {
+	ID      string `json:"id"`
+	Object  string `json:"object"`
+	Created int64  `json:"created"`
+	Live    bool   `json:"livemode"`
+}
+
+func newIdentity(prefix, kind string) Identity {
+	return Identity{ID: newID(prefix), Object: kind, Created: time.Now().Unix()}
+}
+
+func (i *Identity) identity() *Identity { return i }
+
+type object interface{ identity() *Identity }
+
+// Header is what payments, refunds and disputes have in common.
 type Header struct {
-	ID       string            `json:"id"`
-	Object   string            `json:"object"`
-	Created  int64             `json:"created"`
-	Live     bool              `json:"livemode"`
+	Identity
 	Amount   int64             `json:"amount"`
 	Currency string            `json:"currency"`
 	Status   string            `json:"status"`
 	Metadata map[string]string `json:"metadata"`
 }
 
-func (h *Header) header() *Header { return h }
-
-type object interface{ header() *Header }
-
 func find[T object](all []T, kind, id string) (found T, _ *failure) {
-	i := slices.IndexFunc(all, func(o T) bool { return o.header().ID == id })
+	i := slices.IndexFunc(all, func(o T) bool { return o.identity().ID == id })
 	if i < 0 {
 		return found, missing(kind, id)
 	}
@@ -36,28 +46,30 @@ type page[T object] struct {
 	HasMore bool   `json:"has_more"`
 }
 
-// list returns the page of objects, newest first, that a request's created, limit and starting_after select.
-func list[T object](r *http.Request, all []T) page[T] {
+// list returns the page of wanted objects, newest first, that a request's created, limit and starting_after select.
+func list[T object](r *http.Request, all []T, wanted func(T) bool) (any, *failure) {
 	from := max(integer(r, "created[gte]", 0), integer(r, "created[gt]", -1)+1)
 	to := min(integer(r, "created[lte]", math.MaxInt64), integer(r, "created[lt]", math.MaxInt64)-1)
 	limit := min(integer(r, "limit", 10), 100)
-	cursor := r.Form.Get("starting_after")
+	if cursor := r.Form.Get("starting_after"); cursor != "" {
+		i := slices.IndexFunc(all, func(o T) bool { return o.identity().ID == cursor })
+		if i < 0 {
+			return nil, invalid("resource_missing", "starting_after", "No such object: '"+cursor+"'")
+		}
+		all = all[:i]
+	}
 	p := page[T]{Object: "list", Data: []T{}}
 	for _, o := range slices.Backward(all) {
-		switch h := o.header(); {
-		case cursor != "":
-			if h.ID == cursor {
-				cursor = ""
-			}
-		case h.Created < from || h.Created > to:
-		case int64(len(p.Data)) >= limit:
-			p.HasMore = true
-			return p
-		default:
-			p.Data = append(p.Data, o)
+		if created := o.identity().Created; created < from || created > to || !wanted(o) {
+			continue
 		}
+		if int64(len(p.Data)) >= limit {
+			p.HasMore = true
+			break
+		}
+		p.Data = append(p.Data, o)
 	}
-	return p
+	return p, nil
 }
 
 func snapshot[T any](all []*T, keep func(*T) bool) (copies []T) {

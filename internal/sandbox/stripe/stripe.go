@@ -6,6 +6,7 @@ import (
 	"crypto/rand"
 	"encoding/json"
 	"net/http"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -17,22 +18,28 @@ import (
 // The stand-in's one account. Any other key gets 401.
 const (
 	SecretKey = "sk_test_sandbox"
-	Profile   = "profile_sandbox"
+	// RestrictedKey may do all that Deny has not named.
+	RestrictedKey = "rk_test_sandbox"
+	Profile       = "profile_sandbox"
 )
 
 // Stripe is a running stand-in.
 type Stripe struct {
 	*loopback.Server
 
-	// Charge is POST /v1/payment_intents, Cancel cancels one, Refund is POST /v1/refunds,
-	// and Read is every GET. Each counts and keeps its requests, and takes faults.
-	Charge, Cancel, Refund, Read fault.Point
+	// Charge is POST /v1/payment_intents, Cancel cancels one, and Update changes its metadata.
+	// Refund is POST /v1/refunds. Poll lists the whole account's events, refunds or disputes, and Read
+	// is every other GET. Each counts and keeps its requests, and takes faults.
+	Charge, Cancel, Update, Refund, Poll, Read fault.Point
 
 	mu             sync.Mutex
 	payoutCurrency string
 	tokens         map[string]*grantedToken
 	intents        []*PaymentIntent
 	refunds        []*Refund
+	disputes       []*Dispute
+	events         []*event
+	denied         []string
 	answers        map[string]answer // by idempotency key
 }
 
@@ -42,8 +49,10 @@ func Start(port int) (_ *Stripe, err error) {
 	mux := http.NewServeMux()
 	mux.Handle("POST /v1/payment_intents", s.Charge.Wrap(s.serve(s.createIntent)))
 	mux.Handle("POST /v1/payment_intents/{id}/cancel", s.Cancel.Wrap(s.serve(s.cancelIntent)))
+	mux.Handle("POST /v1/payment_intents/{id}", s.Update.Wrap(s.serve(s.updateIntent)))
 	mux.Handle("POST /v1/refunds", s.Refund.Wrap(s.serve(s.createRefund)))
 	for path, act := range map[string]endpoint{
+		"/v1/disputes/{id}":                                          s.answerDispute,
 		"/v1/payment_intents/{id}/capture":                           s.captureIntent,
 		"/v1/test_helpers/shared_payment/granted_tokens":             s.grantToken,
 		"/v1/test_helpers/shared_payment/granted_tokens/{id}/revoke": s.revokeToken,
@@ -55,11 +64,23 @@ func Start(port int) (_ *Stripe, err error) {
 		"/v1/balance":                            s.balance,
 		"/v1/payment_intents":                    s.listIntents,
 		"/v1/payment_intents/{id}":               s.getIntent,
-		"/v1/refunds":                            s.listRefunds,
 		"/v1/refunds/{id}":                       s.getRefund,
 		"/v1/shared_payment/granted_tokens/{id}": s.getToken,
 	} {
 		mux.Handle("GET "+path, s.Read.Wrap(s.serve(read)))
+	}
+	for path, list := range map[string]endpoint{
+		"/v1/disputes": s.listDisputes,
+		"/v1/events":   s.listEvents,
+		"/v1/refunds":  s.listRefunds,
+	} {
+		mux.HandleFunc("GET "+path, func(w http.ResponseWriter, r *http.Request) {
+			point := &s.Poll
+			if r.URL.Query().Has("payment_intent") {
+				point = &s.Read
+			}
+			point.Wrap(s.serve(list)).ServeHTTP(w, r)
+		})
 	}
 	mux.Handle("/", s.serve(func(r *http.Request) (any, *failure) { return nil, missing("URL", r.URL.Path) }))
 	s.Server, err = loopback.Serve(port, mux)
@@ -87,8 +108,8 @@ func (s *Stripe) serve(handle endpoint) http.HandlerFunc {
 }
 
 func (s *Stripe) answer(r *http.Request, handle endpoint) (_ answer, replayed bool) {
-	if user, _, _ := r.BasicAuth(); user != SecretKey && r.Header.Get("Authorization") != "Bearer "+SecretKey {
-		return encode(nil, &failure{status: http.StatusUnauthorized, Type: "invalid_request_error", Message: "Invalid API Key provided."}), false
+	if f := s.authorize(r); f != nil {
+		return encode(nil, f), false
 	}
 	key := r.Header.Get("Idempotency-Key")
 	if r.ParseForm() != nil || len(key) > 255 {
@@ -114,6 +135,30 @@ func (s *Stripe) answer(r *http.Request, handle endpoint) (_ answer, replayed bo
 	return a, false
 }
 
+// Deny takes resources, such as "events" and "disputes", from RestrictedKey. It gives back any others.
+func (s *Stripe) Deny(resources ...string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.denied = resources
+}
+
+func (s *Stripe) authorize(r *http.Request) *failure {
+	key, _, isBasic := r.BasicAuth()
+	if !isBasic {
+		key = strings.TrimPrefix(r.Header.Get("Authorization"), "Bearer ")
+	}
+	resource, _, _ := strings.Cut(strings.TrimPrefix(r.URL.Path, "/v1/"), "/")
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	switch {
+	case key != SecretKey && key != RestrictedKey:
+		return &failure{status: http.StatusUnauthorized, Type: "invalid_request_error", Message: "Invalid API Key provided."}
+	case key == RestrictedKey && slices.Contains(s.denied, resource):
+		return &failure{status: http.StatusForbidden, Type: "invalid_request_error", Message: "The key lacks the required permissions."}
+	}
+	return nil
+}
+
 func encode(object any, f *failure) answer {
 	status := http.StatusOK
 	if f != nil {
@@ -136,6 +181,8 @@ type failure struct {
 	Message     string         `json:"message"`
 	Intent      *PaymentIntent `json:"payment_intent,omitempty"`
 }
+
+func (f *failure) Error() string { return f.Message }
 
 func invalid(code, param, message string) *failure {
 	return &failure{status: http.StatusBadRequest, Type: "invalid_request_error", Code: code, Param: param, Message: message}
@@ -187,7 +234,7 @@ func (s *Stripe) balance(*http.Request) (any, *failure) {
 	}{Object: "balance", Available: []funds{{s.held("usd"), "usd"}}}, nil
 }
 
-// Balance returns what has been charged and not refunded, in a currency's minor units.
+// Balance returns what has been charged, and neither refunded nor charged back, in a currency's minor units.
 func (s *Stripe) Balance(currency string) int64 {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -197,7 +244,7 @@ func (s *Stripe) Balance(currency string) int64 {
 func (s *Stripe) held(currency string) (total int64) {
 	for _, intent := range s.intents {
 		if intent.Currency == currency {
-			total += intent.Received - s.refunded(intent)
+			total += intent.Received - s.refunded(intent) - s.withdrawn(intent)
 		}
 	}
 	return total

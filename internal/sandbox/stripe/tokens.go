@@ -13,10 +13,16 @@ const (
 	CardNeedsAction   = "pm_card_authenticationRequired"
 	CardProcessing    = "pm_card_processing"    // stays processing until Finish
 	CardRefundPending = "pm_card_pendingRefund" // its refunds stay pending until Finish
-	CardRefundFails   = "pm_card_refundFail"
+	CardRefundFails   = "pm_card_refundFail"    // its refunds succeed, and then fail at Finish
+	CardDisputed      = "pm_card_createDispute" // is charged back at once
+	CardNotReceived   = "pm_card_createDisputeProductNotReceived"
+	CardInquiry       = "pm_card_createDisputeInquiry" // is questioned at once, which moves no money
 )
 
-var cards = []string{CardVisa, CardDeclined, CardNeedsAction, CardProcessing, CardRefundPending, CardRefundFails}
+var cards = []string{
+	CardVisa, CardDeclined, CardNeedsAction, CardProcessing, CardRefundPending, CardRefundFails,
+	CardDisputed, CardNotReceived, CardInquiry,
+}
 
 type grantedToken struct {
 	ID                string  `json:"id"`
