@@ -268,11 +268,14 @@ func (c *call) runFree() Outcome {
 
 func (c *call) freeHeader(proxied bool) http.Header {
 	req, entitlement := c.req, c.req.Entitlement
-	var header http.Header
+	var sent, header http.Header
+	if req.Caller != nil {
+		sent = c.site.Scrub(req.Caller.HTTP.Header)
+	}
 	if proxied && entitlement == nil {
-		header = maps.Clone(c.site.Scrub(req.Caller.HTTP.Header))
+		header = maps.Clone(sent)
 	} else {
-		header = c.site.forwarded(req)
+		header = forwarded(req, sent)
 	}
 	if proxied && entitlement != nil {
 		maps.Copy(header, entitlement.Header)

@@ -124,7 +124,7 @@ func (s *sale) resumes(tx *journal.Transaction) bool {
 }
 
 func (s *sale) backendHeader(tx *journal.Transaction) http.Header {
-	header := s.site.forwarded(s.req)
+	header := forwarded(s.req, s.sent)
 	if s.resumes(tx) {
 		for _, name := range []string{"Range", "If-Range"} {
 			if values, ok := s.req.Caller.HTTP.Header[name]; ok {

@@ -16,15 +16,20 @@ func (p *Pipeline) Fingerprint(req *Request, inputDigest []byte) []byte {
 	return p.digestRequest(req, req.Capability.ID, inputDigest, p.Scrub(req.Caller.HTTP.Header))
 }
 
-// looseFingerprint is Fingerprint less what may change between a purchase and its retry.
-func (p *Pipeline) looseFingerprint(req *Request, inputDigest []byte) []byte {
-	return p.digestRequest(req, req.Capability.goods, inputDigest, p.lastingHeaders(req))
+// identify scrubs the caller's headers, once for the whole sale, and digests the request. The loose
+// fingerprint is the Fingerprint less what may change between a purchase and its retry.
+func (s *sale) identify() {
+	req := s.req
+	s.sent = s.site.Scrub(req.Caller.HTTP.Header)
+	s.fingerprint = s.site.digestRequest(req, req.Capability.ID, req.Input.Digest(), s.sent)
+	s.looseFingerprint = s.site.digestRequest(req, req.Capability.goods, req.Input.Digest(), s.lastingHeaders())
 }
 
 // callerDigest names who is buying what kind of thing, whatever the input and the channel.
-func (p *Pipeline) callerDigest(req *Request) []byte {
-	parts := []string{"caller", p.scope, req.Capability.goods, req.Caller.User}
-	return journal.Key(appendHeaders(parts, p.lastingHeaders(req), req.Capability.IdentityHeaders())...)
+func (s *sale) callerDigest() []byte {
+	req := s.req
+	parts := []string{"caller", s.site.scope, req.Capability.goods, req.Caller.User}
+	return journal.Key(appendHeaders(parts, s.lastingHeaders(), req.Capability.IdentityHeaders())...)
 }
 
 // noPreference has the values that mean the same as no header. HTTP libraries send them unasked.
@@ -32,8 +37,9 @@ var noPreference = map[string]string{"Accept": "*/*", "Accept-Language": "*"}
 
 // lastingHeaders are the caller's headers, less those that a retry may change. The caller's
 // credentials keep tenants apart, so they stay unless Caddy has authenticated the user.
-func (p *Pipeline) lastingHeaders(req *Request) http.Header {
-	sent := maps.Clone(p.Scrub(req.Caller.HTTP.Header))
+func (s *sale) lastingHeaders() http.Header {
+	req := s.req
+	sent := maps.Clone(s.sent)
 	for name, anything := range noPreference {
 		if slices.Equal(sent[name], []string{anything}) {
 			delete(sent, name)

@@ -73,21 +73,17 @@ func (c *Capability) IdentityHeaders() []string {
 
 // decisiveHeaders names the caller's headers that can change the request's result.
 func decisiveHeaders(req *Request) []string {
-	names := req.Capability.IdentityHeaders()
-	if req.Input.Verbatim != nil {
-		names = append(names, verbatimHeaders...)
+	if req.Input.Verbatim == nil {
+		return req.Capability.IdentityHeaders()
 	}
-	return names
+	return slices.Concat(identityHeaders, req.Capability.ForwardHeaders, verbatimHeaders)
 }
 
-// forwarded picks the caller's headers for a call that is not a plain proxy request.
-func (p *Pipeline) forwarded(req *Request) http.Header {
+// forwarded picks among the caller's scrubbed headers, for a call that is not a plain proxy request.
+func forwarded(req *Request, sent http.Header) http.Header {
 	header := http.Header{}
-	if req.Caller == nil {
-		return header
-	}
 	decisive := decisiveHeaders(req)
-	for name, values := range p.Scrub(req.Caller.HTTP.Header) {
+	for name, values := range sent {
 		if slices.Contains(decisive, name) || slices.Contains(transitHeaders, name) {
 			header[name] = values
 		}

@@ -2,6 +2,7 @@ package pipeline
 
 import (
 	"context"
+	"net/http"
 	"time"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
@@ -74,6 +75,8 @@ type sale struct {
 	// identity is the proof's. It is zero when the gateway resumes a purchase by itself.
 	identity                      Identity
 	fingerprint, looseFingerprint []byte
+	// sent are the caller's headers, scrubbed. They must not be changed.
+	sent http.Header
 
 	// limits are told how far the sale has come.
 	limits *limits
@@ -87,8 +90,7 @@ func (p *Pipeline) newSale(req *Request, offers []railOffer, report *Report) *sa
 	s := &sale{site: p, req: req, ctx: context.WithoutCancel(req.Context()), offers: offers, report: report}
 	s.limits = &limits{site: p, req: req}
 	if req.Caller != nil {
-		s.fingerprint = p.Fingerprint(req, req.Input.Digest())
-		s.looseFingerprint = p.looseFingerprint(req, req.Input.Digest())
+		s.identify()
 	}
 	if req.Proof != nil {
 		s.identity = req.Proof.Identity()
