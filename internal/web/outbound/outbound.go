@@ -6,6 +6,7 @@
 package outbound
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -91,17 +92,22 @@ func (call Request) build(ctx context.Context, progress *progress) *http.Request
 		password, _ := user.Password()
 		req.SetBasicAuth(user.Username(), password)
 	}
-	if call.Method != http.MethodGet {
+	switch {
+	case call.Method == http.MethodGet:
+	case call.Repeatable:
+		// net/http sends a body in one write with its headers only from a reader that it knows to be in memory.
+		plain := func() io.ReadCloser { return io.NopCloser(bytes.NewReader(call.Body)) }
+		req.Body = plain()
+		req.GetBody = func() (io.ReadCloser, error) { return plain(), nil }
+		req.ContentLength = int64(len(call.Body))
+		// This tells net/http that the request is safe to repeat. Having no value, it is not sent.
+		req.Header["X-Idempotency-Key"] = nil
+	default:
 		// net/http may resend a request that has GetBody or no body, so even an empty body gets a reader.
 		req.Body = progress.watch(call.Body)
 		req.ContentLength = int64(len(call.Body))
 	}
-	if call.Repeatable && req.Body != nil {
-		req.GetBody = func() (io.ReadCloser, error) { return progress.watch(call.Body), nil }
-		// This tells net/http that the request is safe to repeat. Having no value, it is not sent.
-		req.Header["X-Idempotency-Key"] = nil
-	}
-	return req.WithContext(httptrace.WithClientTrace(ctx, progress.trace(call.Body)))
+	return req.WithContext(httptrace.WithClientTrace(ctx, progress.trace()))
 }
 
 // safeToLog returns the cause of a failed exchange, without anything that the service said.

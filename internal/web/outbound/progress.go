@@ -11,20 +11,23 @@ import (
 //
 // A call counts as sent once net/http has read any of its body, since no service can act on a
 // payment that it has not been given. Having a connection is not enough: it may turn out to be
-// full or closing. A call without a body counts as sent once it has a connection.
+// full or closing. A call whose body is empty or is not watched counts as sent once it has a connection.
 type progress struct {
+	// watching says that the call has a body whose reading is reported here. It is set before the call begins.
+	watching bool
+
 	mu        sync.Mutex
 	connected bool
 	sent      bool
 	abandoned bool
 }
 
-func (p *progress) trace(body []byte) *httptrace.ClientTrace {
+func (p *progress) trace() *httptrace.ClientTrace {
 	return &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) {
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		p.connected = true
-		if len(body) == 0 {
+		if !p.watching {
 			p.sent = true
 		}
 	}}
@@ -41,6 +44,7 @@ func (p *progress) abandon() (connected, sent bool) {
 
 // watch returns a reader of the body that reports to p.
 func (p *progress) watch(body []byte) io.ReadCloser {
+	p.watching = len(body) > 0
 	return io.NopCloser(watchedBody{progress: p, rest: bytes.NewReader(body)})
 }
 
