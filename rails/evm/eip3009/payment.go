@@ -109,9 +109,12 @@ func (p *payment) verify(ctx context.Context, c *charge, details facilitator.Det
 	p.body = body
 
 	// A repeat of the settlement needs no listing, which can be many times the size of the payment.
-	repeat, err := facilitator.Body(c.requirements, p.payload, facilitator.Details{Resource: details.Resource})
-	if err != nil {
-		return journal.Payment{}, err
+	repeat := body
+	if len(details.Extensions) > 0 {
+		repeat, err = facilitator.Body(c.requirements, p.payload, facilitator.Details{Resource: details.Resource})
+		if err != nil {
+			return journal.Payment{}, err
+		}
 	}
 
 	a := &p.Authorization
