@@ -167,11 +167,19 @@ func shortReason(problem *pipeline.Problem) string {
 }
 
 // fits reports whether a text takes at most size bytes as JSON.
-func fits(text string, size int) bool { return len(text) < size && len(encode(text)) <= size }
+func fits(text string, size int) bool {
+	const longestEscape = len(`\u0000`)
+	if longestEscape*len(text)+len(`""`) <= size {
+		return true
+	}
+	return len(text) < size && len(encode(text)) <= size
+}
 
 // encode cannot fail: it is given only strings, numbers and JSON that has been parsed. Invalid
 // UTF-8 becomes U+FFFD.
 func encode(value any) jsontext.Value {
-	raw, _ := json.Marshal(value, json.Deterministic(true), jsontext.AllowInvalidUTF8(true))
+	raw, _ := json.Marshal(value, encoding)
 	return raw
 }
+
+var encoding = json.JoinOptions(json.Deterministic(true), jsontext.AllowInvalidUTF8(true))
