@@ -36,6 +36,7 @@ func init() {
 //		max_challenge <size>
 //		max_memory    <size>
 //		journal       <store> ...
+//		loss_budget   <amount> <currency>
 //		pass          <matcher>...
 //		exempt        <matcher>...
 //		rail          <name> { ... }
@@ -60,6 +61,7 @@ func parseDirective(helper httpcaddyfile.Helper) ([]httpcaddyfile.ConfigValue, e
 		"max_in_flight": settings.Int(&h.MaxInFlight, 1),
 		"max_challenge": settings.Size(&h.MaxChallenge),
 		"max_memory":    settings.Size(&h.MaxMemory),
+		"loss_budget":   amounts(&h.LossBudget),
 		"pass":          p.matchers(&h.PassRaw),
 		"exempt":        p.matchers(&h.ExemptRaw),
 		"adapter":       p.namedGuest(&h.AdaptersRaw),

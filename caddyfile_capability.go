@@ -80,7 +80,8 @@ func (p parser) capability() (*Capability, error) {
 //	price           <amount> <currency> | free | granted
 //	expose          <channel>...
 //	payments        <rail>...
-//	flow            authorization | upfront
+//	flow            authorization | upfront | deferred
+//	exposure        <amount> <currency>
 //	timeout         <duration>
 //	idle_timeout    <duration>
 //	max_body        <size>
@@ -94,6 +95,7 @@ func (p parser) shared(s *Settings, kinds string, guests *caddy.ModuleMap) setti
 		"expose":          settings.List(&s.Expose),
 		"payments":        settings.List(&s.Payments),
 		"flow":            settings.Strings((*string)(&s.Flow)),
+		"exposure":        amounts(&s.Exposure),
 		"timeout":         settings.Duration(&s.Timeout),
 		"idle_timeout":    settings.Duration(&s.IdleTimeout),
 		"forward_headers": settings.List(&s.ForwardHeaders),
@@ -146,6 +148,22 @@ func (p parser) price(s *Settings) error {
 	}
 	s.Prices = append(s.Prices, price)
 	return nil
+}
+
+// amounts is a setting that is given once for each currency.
+func amounts(into *[]money.Price) settings.Setting {
+	return settings.Repeated(func(d *caddyfile.Dispenser) error {
+		key, args := d.Val(), d.RemainingArgs()
+		if len(args) != 2 {
+			return d.Errf(`write: %[1]s AMOUNT CURRENCY, such as "%[1]s 5.00 USDC"`, key)
+		}
+		price, err := money.ParsePrice(args[0], args[1])
+		if err != nil {
+			return d.Errf("%s: %v", key, err)
+		}
+		*into = append(*into, price)
+		return nil
+	})
 }
 
 func routeSetting(into *route.Route) settings.Setting {

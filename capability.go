@@ -74,6 +74,8 @@ type Settings struct {
 	Payments []string `json:"payments,omitempty"`
 	// Flow is authorization, upfront or deferred. The default is each rail's own.
 	Flow pipeline.Flow `json:"flow,omitempty"`
+	// Exposure is the most that one payer may have unsettled under the deferred flow, by currency. The default is 1 USDC.
+	Exposure []money.Price `json:"exposure,omitempty"`
 	// Timeout bounds the backend's answer, or its first byte if it streams. The default is 30s.
 	Timeout caddy.Duration `json:"timeout,omitempty"`
 	// IdleTimeout bounds each pause in a stream. The default is 1m.
@@ -178,6 +180,7 @@ func (config *Capability) fill(c *pipeline.Capability, site *Settings) (err erro
 func (s *Settings) resolve(c *pipeline.Capability, site *Settings) {
 	c.Payments = firstSet(s.Payments, site.Payments)
 	c.Flow = cmp.Or(s.Flow, site.Flow)
+	c.Exposure = firstSet(s.Exposure, site.Exposure)
 	c.Timeout = time.Duration(cmp.Or(s.Timeout, site.Timeout))
 	c.IdleTimeout = time.Duration(cmp.Or(s.IdleTimeout, site.IdleTimeout))
 	c.KeepResults = time.Duration(cmp.Or(s.KeepResults, site.KeepResults))
@@ -186,7 +189,7 @@ func (s *Settings) resolve(c *pipeline.Capability, site *Settings) {
 	c.IgnoreCookies = slices.Concat(site.IgnoreCookies, s.IgnoreCookies)
 }
 
-func firstSet(lists ...[]string) []string {
+func firstSet[T any](lists ...[]T) []T {
 	for _, list := range lists {
 		if len(list) > 0 {
 			return list

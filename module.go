@@ -27,6 +27,7 @@ import (
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/host/siteheader"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/memory"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/money"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/route"
 )
@@ -50,6 +51,9 @@ type Handler struct {
 	// PublicURL is the site's address as buyers see it. By default it is taken
 	// from each request, and from the headers of trusted proxies.
 	PublicURL string `json:"public_url,omitempty"`
+	// LossBudget stops the deferred flow when the unsettled amounts and a day's losses
+	// reach it, by currency. The default is 10 USDC.
+	LossBudget []money.Price `json:"loss_budget,omitempty"`
 	// MaxInFlight is how many paid calls the site works on at once; more get 503
 	// before payment. The default is 10000.
 	MaxInFlight int64 `json:"max_in_flight,omitempty"`
@@ -218,7 +222,7 @@ func (h *Handler) pipelineConfig(ctx caddy.Context, server *caddyhttp.Server) (c
 	config = pipeline.Config{
 		Site: site, Merchant: cmp.Or(h.Merchant, site), PublicURL: public.String(), MaxInFlight: h.MaxInFlight,
 		Backend: &backend.Backend{Server: server, Gateway: h, Host: cmp.Or(public.Host, site), Exempt: h.exemptMatchers},
-		Logger:  ctx.Logger(), Memory: app.Memory, MaxChallenge: int(h.MaxChallenge),
+		Logger:  ctx.Logger(), Memory: app.Memory, MaxChallenge: int(h.MaxChallenge), LossBudget: h.LossBudget,
 	}
 	config.Defaults.Prices = h.Prices
 	new(Settings).resolve(&config.Defaults, &h.Settings)

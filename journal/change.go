@@ -20,7 +20,7 @@ var (
 )
 
 func isRefusal(err error) bool {
-	return slices.Contains([]error{ErrStale, ErrClaimed, ErrMarked, ErrStaleDocument, ErrInsufficient, ErrInvariant, ErrLapsed, ErrDuplicate}, err)
+	return slices.Contains([]error{ErrStale, ErrClaimed, ErrMarked, ErrStaleDocument, ErrInsufficient, ErrInvariant, ErrLapsed, ErrDuplicate, ErrNoAllowance}, err)
 }
 
 // ErrNotFound is a read's answer when there is no such record.
@@ -39,6 +39,8 @@ type Change struct {
 	// NoDuplicate makes a change that takes Transaction fail with ErrDuplicate while the
 	// payer's identical purchase is open at another node, which may be dead.
 	NoDuplicate bool
+	// Allowance, in the change that defers Transaction, must cover it. Otherwise the change fails with ErrNoAllowance.
+	Allowance *Allowance
 	// Result is stored for Transaction, replacing any earlier one. If there
 	// is no room for it, the rest of the change commits all the same.
 	Result *Result

@@ -88,6 +88,9 @@ func (c *Change) appendRefusable(all []Statement, now time.Time) []Statement {
 	if len(c.Unmarked) > 0 {
 		all = append(all, expectUnmarked(c.Unmarked, now))
 	}
+	if c.Allowance != nil {
+		all = append(all, c.Allowance.checks(c.Transaction, now)...)
+	}
 	for _, claim := range c.Claims {
 		all = append(all, claim.statements()...)
 	}
@@ -122,6 +125,7 @@ func (c *Change) appendUnconditional(all []Statement, now time.Time) []Statement
 		if t.revised() {
 			all = append(all, t.noteRevision())
 		}
+		all = append(all, t.standingChanges(now)...)
 	}
 	for i, e := range c.Events {
 		all = append(all, Statement{

@@ -21,6 +21,8 @@ type Filter struct {
 	// Open, Owed, Unresolved and Unconfirmed are as Transaction's methods. Watched ones
 	// ended unpaid, with a proof that may yet be paid. Several select either.
 	Open, Owed, Unresolved, Unconfirmed, Watched bool
+	// Deferred selects those whose result was allowed to leave before their payment was settled.
+	Deferred bool
 	// NotReusableAt leaves out the payments that can be reused at that time.
 	NotReusableAt time.Time
 	// DueBy selects those that the reconciler should have looked at by then.
@@ -94,6 +96,7 @@ func (f Filter) where() (clause string, args []any) {
 	when(f.Status != "", "payment = ?", db.Text(string(f.Status)))
 	when(f.Paid, "(payment = ? OR payment IN ('settled', 'reused') AND reused_from = '')", string(Refunded))
 	when(f.Cash, "prepaid = ? AND reused_from = ''", flag(false))
+	when(f.Deferred, "is_deferred = ?", flag(true))
 	when(!f.NotReusableAt.IsZero(), "reusable_until <= ?", millis(f.NotReusableAt))
 	ids := f.Range()
 	when(ids.Above != "", "id > ?", ids.Above)

@@ -120,8 +120,8 @@ func (j *Journal) write(ctx context.Context, c *Change, statements []Statement) 
 	return j.store.Write(ctx, statements)
 }
 
-// isDuplicate selects a payer's identical purchases that are open at other nodes.
-const isDuplicate = "payer = ? AND fingerprint = ? AND owner <> '' AND owner <> ?"
+// isDuplicate selects a payer's identical purchases that are open at other nodes, and have yet to be delivered.
+const isDuplicate = "payer = ? AND fingerprint = ? AND owner <> '' AND owner <> ? AND delivery <> 'delivered'"
 
 func (j *Journal) duplicateArgs(t *Transaction) []any {
 	return []any{t.Payment.Payer, t.Fingerprint, j.node}

@@ -56,13 +56,30 @@ type ReceiptPayment struct {
 	FromEarlierCall bool `json:"fromEarlierCall,omitzero"`
 }
 
+// What people are told of a deferred payment that is unknown, and of one that is refused.
+const (
+	Collecting PaymentStatus = "collecting"
+	Lost       PaymentStatus = "lost"
+)
+
+// PaymentAsShown is the payment's status, with the deferred flow's own words.
+func (t *Transaction) PaymentAsShown() PaymentStatus {
+	switch {
+	case t.Collecting():
+		return Collecting
+	case t.Lost():
+		return Lost
+	}
+	return t.Payment.Status
+}
+
 // Receipt returns the transaction's receipt.
 func (t *Transaction) Receipt() Receipt {
 	p := &t.Payment
 	return Receipt{
 		ID: t.ID, RequestID: t.RequestID, ResourceID: t.Capability, Protocol: t.Channel, Site: t.Site, CreatedAt: t.CreatedAt,
 		Payment: ReceiptPayment{
-			Status: p.Status, Provider: p.Rail, ExternalReference: p.Reference, RefundReference: p.RefundReference,
+			Status: t.PaymentAsShown(), Provider: p.Rail, ExternalReference: p.Reference, RefundReference: p.RefundReference,
 			Amount: p.Price.Amount, Currency: p.Price.Currency, Network: p.Network, Payer: p.Payer, Mode: t.Mode,
 			ReusableUntil: p.ReusableUntil, FromEarlierCall: p.ReusedFrom != "",
 		},

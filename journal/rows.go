@@ -15,7 +15,7 @@ import (
 var (
 	fixedColumns = strings.Fields(`
 		id site mode capability channel request_id fingerprint input_digest created_at
-		loose_fingerprint session keyed
+		loose_fingerprint session keyed earns
 		rail prepaid payer funds currency network proof_key evidence payable_until`)
 	changingColumns = strings.Fields(`
 		version owner updated_at unfinished
@@ -25,7 +25,7 @@ var (
 	seldomColumns = strings.Fields(`
 		subject continued_by check_at delivery_begun metered_usage
 		uncaptured refunding refund_reference payment_key
-		reusable_until reuse_barred reused_from reused_by`)
+		reusable_until reuse_barred reused_from reused_by is_deferred`)
 
 	allColumns = strings.Join(slices.Concat(fixedColumns, changingColumns, seldomColumns), ", ")
 
@@ -81,7 +81,7 @@ func (t *Transaction) appendFixed(values []any) []any {
 		t.ID, t.Site, string(t.Mode), t.Capability, t.Channel, t.RequestID, t.Fingerprint, t.InputDigest,
 		millis(t.CreatedAt),
 
-		t.LooseFingerprint, t.Session, flag(t.Keyed),
+		t.LooseFingerprint, t.Session, flag(t.Keyed), flag(p.Earns),
 
 		p.Rail, flag(p.Prepaid), p.Payer, p.Funds, p.Price.Currency, p.Network, p.ProofKey, p.Evidence,
 		millis(p.PayableUntil),
@@ -115,7 +115,7 @@ func (t *Transaction) seldomValues() []any {
 
 		int64(uncaptured), flag(p.Refunding), p.RefundReference, p.Key,
 
-		millis(p.ReusableUntil), flag(p.ReuseBarred), p.ReusedFrom, p.ReusedBy,
+		millis(p.ReusableUntil), flag(p.ReuseBarred), p.ReusedFrom, p.ReusedBy, flag(p.Deferred),
 	}
 }
 
@@ -132,7 +132,7 @@ func scanTransaction(rows *sql.Rows) (*Transaction, error) {
 		&t.ID, &t.Site, &t.Mode, &t.Capability, &t.Channel, &t.RequestID, &t.Fingerprint, &t.InputDigest,
 		instant{&t.CreatedAt},
 
-		&t.LooseFingerprint, &t.Session, &t.Keyed,
+		&t.LooseFingerprint, &t.Session, &t.Keyed, &p.Earns,
 
 		&p.Rail, &p.Prepaid, &p.Payer, &p.Funds, &p.Price.Currency, &p.Network, &p.ProofKey, &p.Evidence,
 		instant{&p.PayableUntil},
@@ -150,7 +150,7 @@ func scanTransaction(rows *sql.Rows) (*Transaction, error) {
 
 		&uncaptured, &p.Refunding, &p.RefundReference, &p.Key,
 
-		instant{&p.ReusableUntil}, &p.ReuseBarred, &p.ReusedFrom, &p.ReusedBy,
+		instant{&p.ReusableUntil}, &p.ReuseBarred, &p.ReusedFrom, &p.ReusedBy, &p.Deferred,
 	)
 	p.Authorized = p.Price.Amount + uncaptured
 	e.Duration = time.Duration(durationMs) * time.Millisecond
@@ -162,6 +162,7 @@ func scanTransaction(rows *sql.Rows) (*Transaction, error) {
 func (t *Transaction) synced() {
 	t.stored = t.Payment.Status
 	t.funded = t.Payment.kept()
+	t.stood = t.standing()
 	t.final = t.outcome()
 	t.storedOrdinary = t.ordinary()
 }

@@ -60,6 +60,7 @@ type Transaction struct {
 	// These describe the row as it was last read or written.
 	stored PaymentStatus // its status, to check transitions
 	funded bool          // whether the payment was kept
+	stood  standing      // its part in its payer's totals
 	final  outcome       // how it had ended, to tell reports when that changes
 	// storedOrdinary says that the row's seldom columns have their defaults.
 	storedOrdinary bool
@@ -111,6 +112,8 @@ type Payment struct {
 	ReusedFrom, ReusedBy string
 	// Deferred says that the result may leave, or may have left, before the payment is settled.
 	Deferred bool
+	// Earns says that the payment adds to its payer's Allowance, while it is kept for a delivered call.
+	Earns bool
 }
 
 // Captured is the amount that was taken from the payer, which may since have been refunded or reused.
@@ -186,13 +189,16 @@ func (t *Transaction) Unpaid() bool {
 // NewlySettled reports whether the next commit is the one that records the payment as settled.
 func (t *Transaction) NewlySettled() bool { return t.Payment.Status == Settled && t.stored != Settled }
 
+// NewlyLost reports whether the next commit is the one that records the payment as lost.
+func (t *Transaction) NewlyLost() bool { return t.Lost() && t.stored != Refused }
+
 // KeepsClaims reports whether a transaction, if there is one, keeps its proof and its consent from
 // another purchase. A refund frees neither, unless it only undid the debit for a call that failed.
 func (t *Transaction) KeepsClaims() bool {
 	if t == nil {
 		return false
 	}
-	if !t.Unpaid() {
+	if !t.Unpaid() || t.Lost() {
 		return true
 	}
 	debitUndone := t.Payment.Prepaid && !t.Delivery.Written()

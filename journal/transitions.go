@@ -22,6 +22,7 @@ import (
 // An unknown payment is released only if its settlement is known not to have been sent.
 // A released or refused proof can be reserved again. Someone else can also submit it, so either may
 // turn out to be settled after all. A debit from a balance is settled from its first commit.
+// A deferred payment is unknown while its result leaves, and is lost if it is then refused.
 // A settled payment whose call was declined becomes reused when it passes to a later transaction.
 
 // PaymentStatus is the state of the money.
@@ -75,6 +76,16 @@ func (t *Transaction) Reserve() {
 	t.Payment.Price.Amount = t.Payment.Authorized
 }
 
+// Defer lets the result of a reserved payment leave before it is settled. The commit must have an Allowance.
+func (t *Transaction) Defer() {
+	t.Payment.Deferred = true
+}
+
+// Undefer takes that back, before any of the result has left.
+func (t *Transaction) Undefer() {
+	t.Payment.Deferred = false
+}
+
 // BeginCapture is the intent to ask the provider for an amount, which may be less than was authorized.
 func (t *Transaction) BeginCapture(amount money.Amount) {
 	t.Payment.Status = Unknown
@@ -102,6 +113,7 @@ func (t *Transaction) Refuse(reference string) {
 // Release lets go of a payment that was never sent to settle.
 func (t *Transaction) Release() {
 	t.Payment.Status = Released
+	t.Undefer()
 }
 
 // OfferReuse lets the payment pay for its payer's next purchase, until a time.
@@ -231,7 +243,8 @@ func (t *Transaction) Doubt() {
 // returns the change that records it. Live calls and crash recovery both end here.
 func (t *Transaction) Conclude(now time.Time) Change {
 	t.Owner = ""
-	if t.Payment.Status == Reserved {
+	usedNothing := t.Collecting() && t.Payment.Price.Amount == 0 && !t.Delivery.Written()
+	if t.Payment.Status == Reserved || usedNothing {
 		t.Release()
 	}
 	if t.Execution.Status == Running {
@@ -291,7 +304,7 @@ func (t *Transaction) check() error {
 	switch {
 	case status != t.stored && !slices.Contains(successors[t.stored], status):
 		return fmt.Errorf("%w: payment cannot go from %q to %q", ErrInvariant, t.stored, status)
-	case t.Delivery.Written() && status != Settled && status != Refunded:
+	case t.Delivery.Written() && status != Settled && status != Refunded && !t.Payment.Deferred:
 		return fmt.Errorf("%w: delivered while the payment is %s", ErrInvariant, status)
 	case t.Payment.Funds != "" && t.Payment.ReusedFrom != "":
 		return fmt.Errorf("%w: a reused payment would fund a balance twice", ErrInvariant)

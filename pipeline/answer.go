@@ -21,9 +21,14 @@ import (
 // MaxHeldResult is the largest answer that is held whole until settlement.
 const MaxHeldResult = 8 << 20
 
+// maxWithheld is the largest metered answer that is held, because it cannot be settled before its end.
+// It is not quoted, so it takes the memory that the largest of those does.
+const maxWithheld = MaxHeldResult * quotedCopies
+
 var (
-	errTooLarge  = fmt.Errorf("the answer is over %d MiB, which only the HTTP channel can carry", MaxHeldResult>>20)
-	errBuyerLeft = errors.New("the buyer left")
+	errTooLargeToWithhold = fmt.Errorf("the answer is over %d MiB, which is too much to hold until a wallet has paid for its usage", maxWithheld>>20)
+	errTooLarge           = fmt.Errorf("the answer is over %d MiB, which only the HTTP channel can carry", MaxHeldResult>>20)
+	errBuyerLeft          = errors.New("the buyer left")
 )
 
 // answerRules say when an Executor's answer may go to the buyer as it comes.
@@ -31,6 +36,8 @@ type answerRules struct {
 	// proxied lets any answer through at once. Otherwise only a successful
 	// one flows, and only if it is a stream or is too large to hold.
 	proxied bool
+	// withholds keeps a stream or a large answer from flowing.
+	withholds bool
 	// beforeStream, if set, must agree first. It returns the outcome whose headers go with the answer.
 	beforeStream func(head *Result) (*Outcome, *Problem)
 	// captureNow, if set, serves Run.CaptureNow.
@@ -121,7 +128,11 @@ func (a *answer) classify(err error) work {
 		return failed(journal.Succeeded, err, NewProblem(BackendFailed, "The connection closed."))
 	case errors.Is(err, ErrTimeout):
 		return failed(journal.Interrupted, err, NewProblem(BackendTimeout, "The backend did not answer in time."))
-	case errors.Is(err, errTooLarge):
+	case errors.Is(err, errExpiring) && done.streamed:
+		return failed(journal.Succeeded, err, NewProblem(BackendTimeout, "The stream was ended: %v.", err))
+	case errors.Is(err, errExpiring):
+		return failed(journal.Interrupted, err, NewProblem(BackendTimeout, "The backend had not finished when %v.", err))
+	case errors.Is(err, errTooLarge), errors.Is(err, errTooLargeToWithhold):
 		return failed(journal.Interrupted, err, NewProblem(BackendFailed, "The result cannot be sent: %v.", err))
 	case errors.Is(err, memory.ErrNoRoom):
 		return failed(journal.Interrupted, err, noRoom())
@@ -239,6 +250,8 @@ func (a *answer) holdOrFlow(data []byte) {
 	large := max(a.size, a.declaredSize()) > MaxHeldResult
 	mayFlow := a.req.Stream != nil && !a.head.Declined
 	switch {
+	case mayFlow && a.rules.withholds:
+		a.withhold(data)
 	case mayFlow && (large || IsStream(a.head.Header.Get("Content-Type"))):
 		a.flow()
 	case large:
@@ -250,10 +263,30 @@ func (a *answer) holdOrFlow(data []byte) {
 	}
 }
 
+// withhold keeps the data of an answer that could have flowed. A stream still has an idle time-out for each pause.
+func (a *answer) withhold(data []byte) {
+	if max(a.size, a.declaredSize()) > maxWithheld {
+		a.cancel(errTooLargeToWithhold)
+		return
+	}
+	if err := a.hold(data); err != nil {
+		a.cancel(err)
+		return
+	}
+	if !a.finite() && a.timer.Stop() {
+		a.deadline = time.Now().Add(a.req.Capability.IdleTimeout)
+		a.timer.Reset(a.req.Capability.IdleTimeout)
+	}
+}
+
 // hold keeps the data in memory, and may have to wait for room.
 func (a *answer) hold(data []byte) error {
 	if a.held == nil {
 		a.held = a.site.resultBuffer(a.req)
+		if a.rules.withholds && a.req.Stream != nil {
+			a.held.Limit = maxWithheld
+			a.held.Copies = 1
+		}
 	}
 	declared := a.declaredSize()
 	if max(a.size, declared) <= memory.Negligible/2 { // so the buffer will take no room

@@ -71,6 +71,13 @@ func (b *breaker) admit(proof string, now time.Time) error {
 	return nil
 }
 
+// failing reports whether the last settlement met an outage, a short while ago.
+func (b *breaker) failing(now time.Time) bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.outages > 0 && now.Sub(b.lastOutage) <= outageMemory
+}
+
 // observe counts a settlement. One that failed for a reason of its own says nothing about the provider.
 func (b *breaker) observe(settlement Settlement, now time.Time) {
 	b.mu.Lock()

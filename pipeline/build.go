@@ -29,6 +29,9 @@ func New(config Config) (*Pipeline, error) {
 	if config.Memory == nil {
 		config.Memory = memory.NewBudget(memory.DefaultLimit)
 	}
+	if err := checkOnePerCurrency(config.LossBudget, "loss budgets"); err != nil {
+		return nil, err
+	}
 	p := &Pipeline{config: config, byID: map[string]*Capability{}, adapters: map[string]Adapter{}}
 	for _, r := range config.Rails {
 		p.rails = append(p.rails, &rail{r, r.Info()})
@@ -142,6 +145,9 @@ func (p *Pipeline) Seal() error {
 	byCall := map[string][]*Capability{}
 	for _, c := range p.capabilities {
 		if err := p.chooseRails(c); err != nil {
+			errs = append(errs, c.Errorf("%w", err))
+		}
+		if err := p.prepareDeferral(c); err != nil {
 			errs = append(errs, c.Errorf("%w", err))
 		}
 		if !c.Free() && !c.Route.IsZero() {

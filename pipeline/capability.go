@@ -68,7 +68,9 @@ type Capability struct {
 	// ExceptPayments names rails to leave out of that default.
 	ExceptPayments []string
 	// Flow is empty for each rail's own.
-	Flow       Flow
+	Flow Flow
+	// Exposure bounds, by currency, what one payer may have unsettled under the deferred flow.
+	Exposure   []money.Price
 	Authorizer Authorizer
 	Guards     []Guard
 
@@ -100,6 +102,8 @@ type Capability struct {
 	goods  string
 	schema *schema.Schema
 	offers []railOffer // at Prices
+	// allowances are by currency. They are nil unless its sales may be deferred.
+	allowances map[string]journal.Allowance
 	// sameEncoding says that the backend takes its input where the route does,
 	// so that an HTTP caller's bytes can be forwarded.
 	sameEncoding bool
@@ -247,13 +251,11 @@ func (c *Capability) check() error {
 	case c.BodyType != "" && !mediaTypeSyntax.MatchString(c.BodyType):
 		return fmt.Errorf("body_type %s: write a media type in lower case and without parameters, such as %s", c.BodyType, MultipartBody)
 	}
-	for i, price := range c.Prices {
-		if err := price.Validate(); err != nil {
-			return err
-		}
-		if slices.ContainsFunc(c.Prices[:i], func(p money.Price) bool { return p.Currency == price.Currency }) {
-			return fmt.Errorf("two prices in %s: keep one", price.Currency)
-		}
+	if err := checkOnePerCurrency(c.Prices, "prices"); err != nil {
+		return err
+	}
+	if err := checkOnePerCurrency(c.Exposure, "exposures"); err != nil {
+		return err
 	}
 	for _, status := range c.ChargeOn {
 		if status < 300 || status > 499 {
@@ -267,6 +269,19 @@ func (c *Capability) check() error {
 		}
 	}
 	return c.compile()
+}
+
+// checkOnePerCurrency checks a setting's amounts. what names them, in the plural.
+func checkOnePerCurrency(prices []money.Price, what string) error {
+	for i, price := range prices {
+		if err := price.Validate(); err != nil {
+			return err
+		}
+		if _, repeated := money.In(prices[:i], price.Currency); repeated {
+			return fmt.Errorf("two %s in %s: keep one", what, price.Currency)
+		}
+	}
+	return nil
 }
 
 func (c *Capability) compile() (err error) {

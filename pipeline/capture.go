@@ -16,6 +16,10 @@ import (
 // The outcome stays pending, for the next commit.
 func (s *sale) capture(p purchase, amount money.Amount) *Problem {
 	tx, record := p.tx, p.record
+	if tx.Collecting() { // a stream has flowed, and only now is its cost known
+		tx.BeginCapture(amount)
+		return record.commit()
+	}
 	held := tx.Payment.Status == journal.Reserved
 	record.pending.Add(s.site.tenderOf(tx).Capture(s.req, tx, amount))
 	if tx.Payment.Status != journal.Unknown {
@@ -26,9 +30,12 @@ func (s *sale) capture(p purchase, amount money.Amount) *Problem {
 			return problem
 		}
 	}
+	if tx.Collecting() {
+		return nil
+	}
 
 	start := time.Now()
-	settlement := s.settle(record)
+	settlement := record.settle(s.req.Proof)
 	s.report.Settle = time.Since(start)
 	s.limits.settled(settlement.Verdict)
 	s.site.breakerOf(&tx.Payment).observe(settlement, s.site.Now())
@@ -64,15 +71,15 @@ func (s *sale) applySettlement(record *record, settlement Settlement) *Problem {
 
 // settle asks the provider for the money. When its answer is slow, settle
 // looks for evidence of the payment too, and takes whichever comes first.
-func (s *sale) settle(record *record) Settlement {
-	rail := s.site.railOf(record.tx)
-	ctx, cancel := context.WithTimeout(s.ctx, rail.SettleTimeout)
+func (r *record) settle(proof Proof) Settlement {
+	rail := r.site.railOf(r.tx)
+	ctx, cancel := context.WithTimeout(r.ctx, rail.SettleTimeout)
 	defer cancel()
 
 	var found atomic.Pointer[Settlement]
 	if investigator, ok := rail.Rail.(Investigator); ok {
-		snapshot := *record.tx // the search may outlast this step
-		patience := s.site.config.Patience
+		snapshot := *r.tx // the search may outlast this step
+		patience := r.site.config.Patience
 		search := time.AfterFunc(patience, func() {
 			if payment := awaitEvidence(withBuyerWaiting(ctx), investigator, &snapshot, patience/2); payment != nil {
 				found.Store(payment)
@@ -82,9 +89,9 @@ func (s *sale) settle(record *record) Settlement {
 		defer search.Stop()
 	}
 
-	settlement := s.req.Proof.Settle(ctx, record.tx)
+	settlement := proof.Settle(ctx, r.tx)
 	if payment := found.Load(); payment != nil && settlement.Verdict != Settled {
-		record.note("evidence", "the payment was found while the provider had not answered")
+		r.note("evidence", "the payment was found while the provider had not answered")
 		return *payment
 	}
 	return settlement

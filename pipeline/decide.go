@@ -55,8 +55,8 @@ import (
 //	is a fresh proof       all; the evidence has not been asked for      checkEvidence
 //	                     the evidence shows a payment on its way         refuseUnconfirmed
 //	                     otherwise                                       payWithNewProof
-//	unpaid, and this     it was refunded or reused, or is signed again
-//	is its own proof       on other terms                                refuseReplayed
+//	unpaid, and this     it was refunded, reused or lost, or is signed
+//	is its own proof       again on other terms                          refuseReplayed
 //	                     the proof no longer verifies, and the evidence
 //	                       has not been asked for                        checkEvidence
 //	                       leaves open that it was paid                  refuseUnconfirmed
@@ -279,7 +279,7 @@ func (f facts) retryNewProof(tx *journal.Transaction) action {
 
 func (f facts) retryOwnProof(tx *journal.Transaction) action {
 	switch {
-	case tx.Payment.Status == journal.Refunded, tx.Payment.Status == journal.Reused:
+	case tx.Payment.Status == journal.Refunded, tx.Payment.Status == journal.Reused, tx.Lost():
 		return refuseReplayed
 	case f.payment == nil:
 		return f.retrySpentProof(tx)

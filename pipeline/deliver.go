@@ -56,8 +56,12 @@ func (s *sale) endStream(out Outcome, done work) Outcome {
 }
 
 // beginStream does capture and deliver for a result that is about to flow, since it cannot be held until its end.
-func (s *sale) beginStream(p purchase, head *Result) (*Outcome, *Problem) {
-	if problem := s.capture(p, p.tx.Payment.Price.Amount); problem != nil {
+func (s *sale) beginStream(p purchase, run *Run, head *Result) (*Outcome, *Problem) {
+	amount := p.tx.Payment.Price.Amount
+	if p.tx.Payment.Status == journal.Reserved && p.tx.Payment.Deferred {
+		amount = p.costSoFar(run)
+	}
+	if problem := s.capture(p, amount); problem != nil {
 		return nil, problem
 	}
 	if problem := p.record.commitBeforeDelivery(); problem != nil {
@@ -108,7 +112,16 @@ func (s *sale) addReceipts(out *Outcome, withRails bool) {
 // fail ends a sale that delivers nothing. problem is nil if the backend has declined. The transaction
 // is concluded before the buyer is answered, so that an immediate retry finds it.
 func (s *sale) fail(p purchase, problem *Problem) Outcome {
-	if p.record.owned() {
+	switch {
+	case !p.record.owned():
+	case p.tx.Collecting(): // it stays open, and finish has it collected
+		if !p.tx.Delivery.Written() {
+			p.record.markForRetry()
+			if unrecorded := p.record.commit(); unrecorded != nil {
+				problem = unrecorded
+			}
+		}
+	default:
 		if unrecorded := p.record.conclude(); unrecorded != nil {
 			problem = unrecorded
 		} else if p.tx.Payment.Refunding {
@@ -130,7 +143,7 @@ func (s *sale) fail(p purchase, problem *Problem) Outcome {
 // moneyNote tells a buyer who has no result where their money is.
 func moneyNote(tx *journal.Transaction) string {
 	switch {
-	case tx.Owed():
+	case tx.Owed(), tx.Collecting():
 		return " The payment stands, and the merchant owes the result or a refund."
 	case tx.Unpaid():
 		return " Nothing was charged."
@@ -152,6 +165,10 @@ func (s *sale) finish(delivered bool) {
 	record := s.record
 	if !record.owned() {
 		s.site.observe(s.report)
+		return
+	}
+	if record.tx.Collecting() {
+		s.collectLater(delivered)
 		return
 	}
 	if !delivered {

@@ -1,6 +1,7 @@
 package pipeline
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"maps"
@@ -56,10 +57,7 @@ func (s *sale) execute(p purchase) work {
 	}
 
 	run := &Run{Request: s.req, Transaction: tx, Header: s.backendHeader(tx), Again: tx.Execution.ResultDigest != nil}
-	done := s.site.runExecutor(s.ctx, run, s.report, answerRules{
-		beforeStream: func(head *Result) (*Outcome, *Problem) { return s.beginStream(p, head) },
-		captureNow:   func() *Problem { return s.captureEarly(p) },
-	})
+	done := s.runPaid(p, run)
 	if record.abandoned {
 		return done
 	}
@@ -72,6 +70,42 @@ func (s *sale) execute(p purchase) work {
 	record.pending.Add(run.Effects)
 	s.recordRun(record, done)
 	return done
+}
+
+// runPaid runs the executor, under the rules that the payment sets for a result that flows.
+func (s *sale) runPaid(p purchase, run *Run) work {
+	rules := answerRules{
+		beforeStream: func(head *Result) (*Outcome, *Problem) { return s.beginStream(p, run, head) },
+		captureNow:   func() *Problem { return s.captureEarly(p) },
+	}
+	ctx, payment := s.ctx, &p.tx.Payment
+	unsettled := payment.Status == journal.Reserved
+	if unsettled && p.way.PartialCapture {
+		// It cannot be settled before its usage is known, so nothing of it may flow unless it is deferred.
+		rules.withholds = !payment.Deferred
+		if !payment.PayableUntil.IsZero() {
+			var cancel context.CancelFunc
+			ctx, cancel = s.whilePayable(ctx, p.tx)
+			defer cancel()
+		}
+	}
+	if !unsettled || !payment.Deferred {
+		return s.site.runExecutor(ctx, run, s.report, rules)
+	}
+
+	ctx, cut := context.WithCancelCause(ctx)
+	defer cut(nil)
+	stopAttending := func() {}
+	defer func() { stopAttending() }()
+	run.Transaction = snapshot(p.tx) // the original changes beside a stream
+	rules.beforeStream = func(head *Result) (*Outcome, *Problem) {
+		out, problem := s.beginStream(p, run, head)
+		if problem == nil {
+			stopAttending = s.attendStream(p, run, cut)
+		}
+		return out, problem
+	}
+	return s.site.runExecutor(ctx, run, s.report, rules)
 }
 
 // checkResult fails a run whose result the buyer's protocol would have to reject.
@@ -110,6 +144,9 @@ func (s *sale) recordRun(record *record, done work) {
 func (s *sale) captureEarly(p purchase) *Problem {
 	if p.tx.Delivery.Begun {
 		return nil
+	}
+	if p.tx.Payment.Status == journal.Reserved {
+		p.tx.Undefer() // the exchange with the buyer could outlast the authorization
 	}
 	if problem := s.capture(p, p.tx.Payment.Price.Amount); problem != nil {
 		return problem
@@ -162,7 +199,7 @@ func costOf(run *Run, way Way) money.Amount {
 func (s *sale) keepResult(record *record, done work) {
 	record.tx.Execution.ResultDigest = done.digest
 	keep := s.req.Capability.KeepResults
-	if keep <= 0 || done.streamed {
+	if keep <= 0 || done.streamed || len(done.result.Body) > MaxHeldResult {
 		return
 	}
 	record.pending.Result = &journal.Result{

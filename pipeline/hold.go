@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"crypto/rand"
 	"encoding/hex"
+	"errors"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
 )
@@ -36,6 +37,9 @@ func (s *sale) hold(verified verification, found finding, consent *Consent, look
 	record.pending.Add(consent.Effects)
 
 	way := verified.offer.way(s.req.Proof)
+	if found.action != payAgain {
+		tx.Payment.Earns = s.site.earns(&tx.Payment)
+	}
 	if found.action == reusePayment {
 		s.reuse(record, found.reusable)
 	} else {
@@ -44,6 +48,12 @@ func (s *sale) hold(verified verification, found finding, consent *Consent, look
 		if way.Flow == Upfront {
 			record.pending.Add(tender.Capture(s.req, tx, tx.Payment.Authorized))
 		}
+		record.pending.Allowance = s.allowance(way, &tx.Payment)
+	}
+	if record.pending.Allowance != nil {
+		tx.Defer()
+	} else if verified.local {
+		return purchase{}, errLookAgain
 	}
 	if tx.Payment.Status != journal.Unknown { // otherwise the settlement comes first
 		record.beginRun()
@@ -52,13 +62,17 @@ func (s *sale) hold(verified verification, found finding, consent *Consent, look
 	if err := s.claimAll(record, found, consent, look); err != nil {
 		return purchase{}, err
 	}
-	if tx.Payment.Status == journal.Reserved {
+	if tx.Payment.Status == journal.Reserved && !verified.local { // an earned allowance is a tighter bound
 		if problem := s.limits.takeUnpaidRun(&tx.Payment); problem != nil {
 			return purchase{}, problem
 		}
 	}
 	if err := s.own(record); err != nil {
+		s.noAllowance = s.noAllowance || errors.Is(err, journal.ErrNoAllowance)
 		return purchase{}, err
+	}
+	if tx.Payment.Deferred {
+		s.collector = &collector{record: record, proof: s.req.Proof}
 	}
 	if found.action == reusePayment {
 		s.site.observe(&Report{Transaction: found.reusable, Change: string(journal.Reused)})

@@ -23,7 +23,9 @@ type Report struct {
 	// Transaction is the one that was changed, if any.
 	Transaction *journal.Transaction
 	// Charged is true in the one report in which the payment became settled.
-	Charged  bool
+	Charged bool
+	// Lost is true in the one report in which a deferred payment was refused.
+	Lost     bool
 	Replayed bool
 	// Declined says that the buyer got an error of the backend's.
 	Declined bool

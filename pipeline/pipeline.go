@@ -17,6 +17,7 @@ import (
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/memory"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/money"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/route"
 )
 
@@ -38,6 +39,8 @@ type Config struct {
 	// Defaults holds the site's prices and settings, for a guest to copy into a capability of the merchant's.
 	Defaults    Capability
 	MaxInFlight int64
+	// LossBudget bounds, by currency, what deferred sales have unsettled together with a day's losses.
+	LossBudget []money.Price
 	// MaxChallenge bounds the headers of a 402, in bytes.
 	MaxChallenge int
 	// Memory bounds bodies and held results. The sites of one process share it.
@@ -59,6 +62,8 @@ type Pipeline struct {
 	config Config
 	mode   journal.Mode
 	scope  string
+	// defers says that some capability has the deferred flow.
+	defers bool
 
 	rails        []*rail
 	capabilities []*Capability
@@ -86,12 +91,14 @@ type Pipeline struct {
 	secretHeaders   []string
 	unloggedHeaders []string
 
-	journal   *journal.Journal
-	waiting   atomic.Bool
-	inFlight  atomic.Int64
-	quotes    quotes
-	resending singleflight.Group
-	unpaid    unpaidRuns
+	journal  *journal.Journal
+	waiting  atomic.Bool
+	inFlight atomic.Int64
+	// collecting counts the deferred payments that are being settled in the background.
+	collecting atomic.Int64
+	quotes     quotes
+	resending  singleflight.Group
+	unpaid     unpaidRuns
 }
 
 // rail is a Rail with its Info at hand.

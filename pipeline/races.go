@@ -92,7 +92,7 @@ func (s *sale) tryWithHistory(verified verification, try func(lookup) (purchase,
 // lostRace reports whether the journal held something that the try had not seen.
 func lostRace(err error) bool {
 	return errors.Is(err, errLookAgain) || errors.Is(err, journal.ErrClaimed) ||
-		errors.Is(err, journal.ErrMarked) || errors.Is(err, journal.ErrStale)
+		errors.Is(err, journal.ErrMarked) || errors.Is(err, journal.ErrStale) || errors.Is(err, journal.ErrNoAllowance)
 }
 
 // awaitDuplicates holds a request that may be the retry of a purchase whose node

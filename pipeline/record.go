@@ -97,6 +97,13 @@ func (r *record) note(kind, detail string) {
 	r.pending.Events = append(r.pending.Events, journal.Event{Kind: kind, Detail: detail})
 }
 
+// markForRetry lets the payer's retry find the transaction while it is still open, from the next commit.
+func (r *record) markForRetry() {
+	if key := r.tx.RetryKey(); key != nil {
+		r.pending.Marks = append(r.pending.Marks, journal.Mark{Key: key, TransactionID: r.tx.ID})
+	}
+}
+
 func (r *record) beginRun() { r.firstOfKey = r.tx.BeginRun() }
 
 // write commits the transaction with whatever is pending.
@@ -153,7 +160,8 @@ func (r *record) abandon(cause error) *Problem {
 	r.abandoned = true
 	r.report.Transaction = nil
 	r.report.Charged = false
-	if r.tx.Payment.Status == journal.Settled {
+	r.report.Lost = false
+	if r.tx.Payment.Status == journal.Settled || r.tx.Collecting() {
 		return paymentUnknown()
 	}
 	return NewProblem(Unavailable, "The gateway cannot record payments at the moment. Send the same request again shortly.")

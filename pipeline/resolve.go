@@ -116,34 +116,44 @@ func (p *Pipeline) Decide(ctx context.Context, tx *journal.Transaction, d Decisi
 // commitDecision commits a change that no call has made, and tells the observers.
 func (p *Pipeline) commitDecision(ctx context.Context, change journal.Change, event journal.Event) error {
 	charged := change.Transaction.NewlySettled()
+	lost := change.Transaction.NewlyLost()
 	change.Events = []journal.Event{event}
 	if err := p.journal.Commit(ctx, change); err != nil {
 		return err
 	}
-	p.observe(&Report{Transaction: change.Transaction, Charged: charged, Change: event.Kind})
+	p.observe(&Report{Transaction: change.Transaction, Charged: charged, Lost: lost, Change: event.Kind})
 	return nil
 }
 
 // SettleAgain sends a payment whose outcome is unknown to its provider once more, and records the
 // verdict if there is one. instrument is one that the buyer has brought back, if the rail keeps no authorization.
 func (p *Pipeline) SettleAgain(ctx context.Context, tx *journal.Transaction, instrument Instrument) (Verdict, error) {
-	resender, ok := railAs[Resender](p, tx)
-	if !ok || tx.Open() || tx.Payment.Status != journal.Unknown {
+	if tx.Open() || tx.Payment.Status != journal.Unknown {
 		return Unknown, nil
+	}
+	settlement := p.resend(ctx, tx, instrument)
+	if settlement.Verdict != Settled && settlement.Verdict != Refused {
+		return Unknown, nil
+	}
+	settlement.Reason = "the same payment was sent again"
+	return settlement.Verdict, p.Decide(context.WithoutCancel(ctx), tx, Decision{Settlement: settlement})
+}
+
+// resend has the rail repeat a settlement, if it can.
+func (p *Pipeline) resend(ctx context.Context, tx *journal.Transaction, instrument Instrument) Settlement {
+	resender, ok := railAs[Resender](p, tx)
+	if !ok {
+		return Settlement{}
 	}
 	ctx, cancel := context.WithTimeout(ctx, p.railOf(tx).SettleTimeout)
 	defer cancel()
 	settlement := resender.Resend(ctx, tx, instrument.Token)
-	if settlement.Verdict != Settled && settlement.Verdict != Refused {
-		return Unknown, nil
-	}
 	// A repeat can end an outage. One that fails is not counted: it has cost no run, and a
 	// single buyer's retries could otherwise pause all sales and put off every trial.
 	if settlement.Verdict == Settled {
 		p.breakerOf(&tx.Payment).observe(settlement, p.Now())
 	}
-	settlement.Reason = "the buyer's retry sent the same payment again"
-	return settlement.Verdict, p.Decide(context.WithoutCancel(ctx), tx, Decision{Settlement: settlement})
+	return settlement
 }
 
 // Refundable says why Refund would refuse, so that the merchant can know before sending any money.

@@ -52,7 +52,8 @@ func (p *Pipeline) Resume(tx *journal.Transaction) (*Outcome, error) {
 // The capability's Decorators run only if req is the purchase's own, down to its forwarded headers.
 func (p *Pipeline) Collect(req *Request, tx *journal.Transaction) (*Outcome, error) {
 	out := &Outcome{Transaction: tx}
-	if !tx.Open() && !tx.Unresolved() && !tx.Unpaid() {
+	paid := !tx.Open() && !tx.Unresolved() && !tx.Unpaid()
+	if paid || tx.Collecting() && tx.Delivery.Written() {
 		var err error
 		if out.Result, err = p.storedResult(req, tx); err != nil {
 			return nil, err

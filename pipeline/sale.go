@@ -14,9 +14,7 @@ import (
 //
 // The flow decides only where capture comes. Each step's intent is on disk before the step.
 func (s *sale) run() Outcome {
-	verified := s.verify() // a proof that fails may still name an earlier purchase, so reserve judges it
-
-	purchase, problem := s.reserve(verified)
+	purchase, problem := s.reserve()
 	if problem != nil {
 		return s.fail(purchase, problem)
 	}
@@ -36,32 +34,39 @@ func (s *sale) run() Outcome {
 	}
 
 	// This takes nothing more from a payment that has been captured already.
+	// For a deferred one it records only the intent, and finish has it collected.
 	if problem := s.capture(purchase, work.cost); problem != nil {
 		return s.fail(purchase, problem)
 	}
 	return s.deliver(purchase, work)
 }
 
-// reserve is the three steps that give a call its purchase. It serves the request from an
-// earlier purchase, or else authorizes a new attempt to pay and holds its payment.
-func (s *sale) reserve(verified verification) (purchase, *Problem) {
-	return s.untilCommitted(verified, func(look lookup) (purchase, error) {
-		found, err := s.findEarlier(verified, look)
-		if err != nil {
-			return purchase{}, err
-		}
-		if !found.action.pays() {
-			return s.repeat(verified, found)
-		}
-		if problem := s.checkBreaker(verified.payment); problem != nil {
-			return purchase{}, problem
-		}
-		consent, refusal, err := s.authorize(verified)
-		if err != nil {
-			return purchase{refusal: refusal}, err
-		}
-		return s.hold(verified, found, consent, look)
-	})
+// reserve is the four steps that give a call its purchase.
+func (s *sale) reserve() (purchase, *Problem) {
+	if deferred, ok := s.reserveLocally(); ok {
+		return deferred, nil
+	}
+	verified := s.verify() // a proof that fails may still name an earlier purchase
+	return s.untilCommitted(verified, func(look lookup) (purchase, error) { return s.tryReserving(verified, look) })
+}
+
+// tryReserving serves the request from an earlier purchase, or else authorizes a new attempt to pay and holds its payment.
+func (s *sale) tryReserving(verified verification, look lookup) (purchase, error) {
+	found, err := s.findEarlier(verified, look)
+	if err != nil {
+		return purchase{}, err
+	}
+	if !found.action.pays() {
+		return s.repeat(verified, found)
+	}
+	if problem := s.checkBreaker(verified.payment); problem != nil {
+		return purchase{}, problem
+	}
+	consent, refusal, err := s.authorize(verified)
+	if err != nil {
+		return purchase{refusal: refusal}, err
+	}
+	return s.hold(verified, found, consent, look)
 }
 
 // sale is what stays the same through the steps: the request and where it is being served.
@@ -84,6 +89,10 @@ type sale struct {
 	report *Report
 	// record is kept here as well as in the purchase, so that a panic can let go of it.
 	record *record
+
+	// collector is set once the sale is deferred, and noAllowance once it is known that it cannot be.
+	collector   *collector
+	noAllowance bool
 }
 
 func (p *Pipeline) newSale(req *Request, offers []railOffer, report *Report) *sale {

@@ -18,6 +18,8 @@ type verification struct {
 	// payment is nil if the proof cannot pay, and problem then says why.
 	payment *journal.Payment
 	problem *Problem
+	// local says that no provider was asked, so the payment is good only for a deferred sale.
+	local bool
 }
 
 // verify has the proof's rail check it against this call's offer.
@@ -34,13 +36,18 @@ func (s *sale) verify() verification {
 	s.report.Verify += time.Since(start)
 	switch {
 	case err == nil:
-		payment.Rail = s.req.Rail
-		payment.Authorized = payment.Price.Amount
-		return verification{offer: offer, payment: &payment}
+		return s.accept(offer, payment)
 	case errors.Is(err, ErrUnavailable) || ctx.Err() != nil:
 		return verification{offer: offer, problem: s.site.unavailable(s.req, "verifying a payment", err)}
 	}
 	return verification{offer: offer, problem: invalidPayment(err)}
+}
+
+// accept completes the payment that an offer has verified.
+func (s *sale) accept(offer *railOffer, payment journal.Payment) verification {
+	payment.Rail = s.req.Rail
+	payment.Authorized = payment.Price.Amount
+	return verification{offer: offer, payment: &payment}
 }
 
 // authorize checks the buyer's consent, if the capability demands it. A refusal may come with the Authorizer's own answer.

@@ -71,6 +71,7 @@ func (x *exchange) standing(ctx context.Context, t *task, tx *journal.Transactio
 	x.afterwards = append(x.afterwards, out.Finish)
 
 	switch {
+	case tx.Collecting() && out.Result != nil:
 	case tx.Open():
 		out.Problem = pipeline.NewProblem(pipeline.PaymentInFlight, "The payment is being processed.")
 	case tx.Unresolved():

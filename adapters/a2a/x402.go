@@ -73,7 +73,7 @@ func (x *exchange) translateX402(t *task, metadata map[string]any, out *pipeline
 	}
 
 	switch tx, problem := out.Transaction, out.Problem; {
-	case tx != nil && tx.Payment.Status == journal.Settled:
+	case tx != nil && (tx.Payment.Status == journal.Settled || tx.Collecting() && problem == nil):
 		metadata[x402StatusKey] = paymentCompleted
 	case mayBePaid(tx): // "failed" would make a client pay again
 		metadata[x402StatusKey] = paymentVerified

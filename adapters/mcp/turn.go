@@ -100,7 +100,8 @@ func (t *turn) hasRecent(ctx context.Context) (bool, error) {
 			return false, err
 		}
 		justAnswered := tx.Delivery.Status == journal.Delivered && p.Now().Sub(tx.UpdatedAt) < overtakeTime
-		if tx.Open() || justAnswered {
+		running := tx.Open() && !tx.Delivery.Written()
+		if running || justAnswered {
 			return true, nil
 		}
 		entry.Delete = true

@@ -51,3 +51,13 @@ func (s Signature) IsBy(account common.Address, domain, message common.Hash) boo
 	key, err := crypto.SigToPub(signedDigest(domain, message), signature)
 	return err == nil && crypto.PubkeyToAddress(*key) == account
 }
+
+// IsCanonical reports whether the signature has the one spelling that contracts accept. Anybody
+// can respell another's signature so that IsBy still holds, and its payment would then be refused.
+func (s Signature) IsCanonical() bool {
+	if len(s) != crypto.SignatureLength {
+		return false
+	}
+	recoveryID := s[crypto.RecoveryIDOffset] - recoveryIDBase
+	return crypto.ValidateSignatureValues(recoveryID, new(big.Int).SetBytes(s[:32]), new(big.Int).SetBytes(s[32:64]), true)
+}

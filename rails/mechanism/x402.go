@@ -31,6 +31,12 @@ type X402Offer interface {
 	Verify(ctx context.Context, proof X402Proof, details facilitator.Details) (journal.Payment, error)
 }
 
+// X402LocalVerifier is an X402Offer that can check an ordinary wallet's proof without the facilitator.
+type X402LocalVerifier interface {
+	// VerifyLocally is as in pipeline.LocalVerifier.
+	VerifyLocally(proof X402Proof, details facilitator.Details) (journal.Payment, bool)
+}
+
 // X402Option is one entry of a challenge's "accepts".
 type X402Option struct {
 	facilitator.Requirements

@@ -125,6 +125,16 @@ func (o *offer) Verify(ctx context.Context, req *pipeline.Request, decoded pipel
 	return o.parts[p.mechanism].Verify(ctx, p.decoded, o.details(req, p.sent.Extensions.Others))
 }
 
+// VerifyLocally implements pipeline.LocalVerifier.
+func (o *offer) VerifyLocally(req *pipeline.Request, decoded pipeline.Proof) (journal.Payment, bool) {
+	p := decoded.(*proof)
+	verifier, ok := o.parts[p.mechanism].(mechanism.X402LocalVerifier)
+	if !ok {
+		return journal.Payment{}, false
+	}
+	return verifier.VerifyLocally(p.decoded, o.details(req, p.sent.Extensions.Others))
+}
+
 // TestPayments implements pipeline.TestPayer.
 func (o *offer) TestPayments(ctx context.Context, req *pipeline.Request) iter.Seq[pipeline.TestPayment] {
 	return mechanism.TestPayments(ctx, o.parts, o.details(req, nil))

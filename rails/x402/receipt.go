@@ -10,19 +10,30 @@ import (
 
 // settleResponse is the protocol's receipt.
 type settleResponse struct {
-	Success     bool   `json:"success"`
-	ErrorReason string `json:"errorReason,omitempty"`
-	Transaction string `json:"transaction"`
-	Network     string `json:"network"`
-	Payer       string `json:"payer"`
+	Success     bool         `json:"success"`
+	ErrorReason string       `json:"errorReason,omitempty"`
+	Transaction string       `json:"transaction"`
+	Network     string       `json:"network"`
+	Payer       string       `json:"payer"`
+	Extra       receiptExtra `json:"extra,omitzero"`
 }
 
-func newSettleResponse(payment *journal.Payment, refusal string) settleResponse {
+// receiptExtra tells a buyer why a receipt names no transaction yet.
+type receiptExtra struct {
+	Status journal.PaymentStatus `json:"status,omitzero"`
+}
+
+func newSettleResponse(tx *journal.Transaction, refusal string) settleResponse {
+	payment := &tx.Payment
 	response := settleResponse{
 		Success:     payment.Status.WasSettled(),
 		Transaction: payment.Reference,
 		Network:     payment.Network,
 		Payer:       payment.Payer,
+	}
+	if tx.Collecting() { // clients take anything but success for a reason to pay again
+		response.Success = true
+		response.Extra.Status = journal.Collecting
 	}
 	if !response.Success {
 		response.ErrorReason = cmp.Or(refusal, "settlement_failed")
@@ -32,7 +43,7 @@ func newSettleResponse(payment *journal.Payment, refusal string) settleResponse 
 
 // Receipt implements pipeline.Proof.
 func (p *proof) Receipt(req *pipeline.Request, tx *journal.Transaction, to *pipeline.Wire) {
-	response := newSettleResponse(&tx.Payment, p.refusal)
+	response := newSettleResponse(tx, p.refusal)
 	header := receiptHeader
 	if p.sent.Version == 1 {
 		header = receiptHeaderV1
@@ -56,8 +67,8 @@ func ReceiptOf(tx *journal.Transaction) []byte {
 	if tx == nil || tx.Payment.Rail != name {
 		return nil
 	}
-	if tx.Payment.SettledAt.IsZero() && tx.Payment.Status != journal.Refused {
+	if tx.Payment.SettledAt.IsZero() && tx.Payment.Status != journal.Refused && !tx.Collecting() {
 		return nil
 	}
-	return encode(newSettleResponse(&tx.Payment, ""))
+	return encode(newSettleResponse(tx, ""))
 }

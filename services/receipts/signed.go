@@ -25,7 +25,7 @@ func (s *Service) writeSigned(w http.ResponseWriter, tx *journal.Transaction) er
 		Issuer: tx.Site, IssuedAt: s.pipeline.Now().Unix(), Receipt: tx.Receipt(),
 		InputDigest: base64.RawURLEncoding.EncodeToString(tx.InputDigest),
 	}
-	if tx.Payment.Status == journal.Settled || tx.Payment.Status == journal.Refunded {
+	if tx.Payment.Status == journal.Settled || tx.Payment.Status == journal.Refunded || tx.Delivery.Written() {
 		// The digest of a withheld result would give a short one away.
 		claims.ResultDigest = base64.RawURLEncoding.EncodeToString(tx.Execution.ResultDigest)
 	}

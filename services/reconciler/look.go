@@ -40,6 +40,11 @@ func Look(ctx context.Context, p *pipeline.Pipeline, tx *journal.Transaction, dr
 	if tx.Payment.Refunding {
 		return finishRefund(ctx, p, tx, dryRun)
 	}
+	if isUrgent(tx, p.Now()) && !dryRun {
+		if f, sent := collect(ctx, p, tx); sent {
+			return f
+		}
+	}
 	f, evidence := investigate(ctx, p, tx)
 	f.Attention = f.Failed || tx.Unresolved()
 	if f.Failed || evidence.Verdict != pipeline.Settled && evidence.Verdict != pipeline.Refused {
@@ -59,6 +64,24 @@ func Look(ctx context.Context, p *pipeline.Pipeline, tx *journal.Transaction, dr
 		f.Now = journal.Refused
 	}
 	return f
+}
+
+// collect sends a deferred payment to its provider again, and reports whether that has brought a verdict.
+func collect(ctx context.Context, p *pipeline.Pipeline, tx *journal.Transaction) (Finding, bool) {
+	f := newFinding(tx)
+	// A reload must not cut the answer off: without a node to ask, nothing else could show that it was paid.
+	verdict, err := p.SettleAgain(context.WithoutCancel(ctx), tx, pipeline.Instrument{})
+	if verdict == pipeline.Unknown {
+		return f, false
+	}
+	if err != nil {
+		return f.overtaken(ctx, p, err), true
+	}
+	f.Decided = true
+	f.Now = tx.Payment.Status
+	f.Reference = tx.Payment.Reference
+	f.Reason = "the deferred payment was sent again"
+	return f, true
 }
 
 func newFinding(tx *journal.Transaction) Finding {

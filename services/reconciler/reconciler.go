@@ -1,7 +1,7 @@
 // Package reconciler finishes what calls leave behind: it recovers the work of
 // dead processes, decides unknown payments on evidence, watches proofs that can
 // still be paid, completes refunds, and prunes and summarizes the journal. It
-// moves no money, except for a refund whose intent is on disk.
+// moves no money, except for a refund or a deferred payment whose intent is on disk.
 package reconciler
 
 import (
@@ -27,8 +27,11 @@ const (
 	// seldom land, so they get a smaller share of a provider's rate limit.
 	unresolvedLooks = 16
 	watchingLooks   = 2
+	// Deferred payments must all be sent again before their authorizations expire.
+	collectingLooks = 256
 
 	minPause           = 2 * time.Second
+	maxCollectingPause = 10 * time.Second
 	maxUnresolvedPause = 5 * time.Minute
 	maxWatchingPause   = time.Hour
 )
@@ -56,6 +59,7 @@ func (s *Service) Run(ctx context.Context) {
 	var work sync.WaitGroup
 	work.Go(func() { s.keepJournal(ctx) })
 	work.Go(func() { s.keepSweeping(ctx, journal.Filter{Unresolved: true}, unresolvedLooks) })
+	work.Go(func() { s.keepSweeping(ctx, journal.Filter{Unresolved: true, Deferred: true}, collectingLooks) })
 	work.Go(func() { s.keepSweeping(ctx, journal.Filter{Watched: true}, watchingLooks) })
 	work.Go(func() {
 		s.repeat(ctx, tick, "ending the reuse of payments", func() error { return s.expireReuse(ctx) })
@@ -103,6 +107,9 @@ func (s *Service) Sweep(ctx context.Context, kind journal.Filter, start func(loo
 		if err != nil || ctx.Err() != nil {
 			return err
 		}
+		if isUrgent(tx, due.DueBy) != kind.Deferred {
+			continue
+		}
 		start(func() {
 			if s.take(ctx, tx) {
 				s.look(ctx, tx)
@@ -112,10 +119,20 @@ func (s *Service) Sweep(ctx context.Context, kind journal.Filter, start func(loo
 	return nil
 }
 
+// isUrgent reports whether a deferred payment can still be collected. Such payments have a sweep of their own.
+func isUrgent(tx *journal.Transaction, now time.Time) bool {
+	return tx.Collecting() && now.Before(tx.Payment.PayableUntil)
+}
+
 // take reports whether this node gets to look at the transaction. Only one
 // node can commit the later time, and the transaction is then its own.
 func (s *Service) take(ctx context.Context, tx *journal.Transaction) bool {
-	err := s.schedule(ctx, tx, s.pipeline.Now().Add(lease))
+	now := s.pipeline.Now()
+	until := now.Add(lease)
+	if isUrgent(tx, now) { // should this node die too, another still has time
+		until = now.Add(min(lease, max(tx.Payment.PayableUntil.Sub(now)/4, minPause)))
+	}
+	err := s.schedule(ctx, tx, until)
 	if err != nil && !errors.Is(err, journal.ErrStale) {
 		s.pipeline.Logger().Error("reconciling", zap.String("request_id", tx.RequestID), zap.Error(err))
 	}
@@ -164,6 +181,9 @@ func (s *Service) look(ctx context.Context, tx *journal.Transaction) {
 // nextLook backs off in proportion to the transaction's age.
 func nextLook(tx *journal.Transaction, now time.Time) time.Time {
 	age := now.Sub(tx.CreatedAt)
+	if isUrgent(tx, now) {
+		return now.Add(min(max(age/4, minPause), maxCollectingPause))
+	}
 	if tx.Unresolved() {
 		return now.Add(min(max(age/4, minPause), maxUnresolvedPause))
 	}

@@ -116,6 +116,8 @@ func attention(report *pipeline.Report) string {
 	switch tx := report.Transaction; {
 	case report.Change == pipeline.RefundBegun:
 		return "" // its outcome is reported in a moment
+	case report.Lost:
+		return string(journal.Lost)
 	case tx.Unresolved() && tx.Payment.Refunding:
 		return pipeline.RefundUnknown
 	case tx.Unresolved():

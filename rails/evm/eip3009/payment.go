@@ -54,7 +54,7 @@ type payment struct {
 	// accepted are the rail's networks.
 	accepted []*evm.Network
 
-	// These are set by verify, for Settle.
+	// These are set by prepare, for Settle.
 	facilitator *facilitator.Client
 	body        []byte
 }
@@ -95,14 +95,20 @@ func (p *payment) Sender(context.Context) (payer string, authentic bool) {
 
 // verify checks the payment's terms against the charge, and leaves its signature and funds to the facilitator.
 func (p *payment) verify(ctx context.Context, c *charge, details facilitator.Details) (journal.Payment, error) {
+	payment, err := p.prepare(c, details)
+	if err != nil {
+		return journal.Payment{}, err
+	}
+	return payment, p.facilitator.Verify(ctx, p.body)
+}
+
+// prepare checks the payment's terms against the charge, and readies it to be sent to the facilitator.
+func (p *payment) prepare(c *charge, details facilitator.Details) (journal.Payment, error) {
 	if err := p.checkTerms(c, time.Now()); err != nil {
 		return journal.Payment{}, err
 	}
 	body, err := facilitator.Body(c.requirements, p.payload, details)
 	if err != nil {
-		return journal.Payment{}, err
-	}
-	if err := c.Network.Facilitator.Verify(ctx, body); err != nil {
 		return journal.Payment{}, err
 	}
 	p.facilitator = c.Network.Facilitator

@@ -3,6 +3,7 @@ package eip3009
 import (
 	"context"
 	"errors"
+	"slices"
 	"strings"
 
 	"github.com/go-json-experiment/json/jsontext"
@@ -32,7 +33,7 @@ func (m x402Mechanism) Offer(terms pipeline.Terms) (mechanism.X402Offer, error) 
 		stated.Flow = terms.Flow
 	}
 	charges, err := m.charges(terms, stated)
-	return x402Offer{charges: charges, flow: terms.Flow}, err
+	return x402Offer{charges: charges, flow: terms.DeferrableFlow()}, err
 }
 
 // Way implements mechanism.X402Offer.
@@ -113,12 +114,26 @@ func (m x402Mechanism) chosenBy(sent *mechanism.X402Payment) facilitator.Require
 // Verify implements mechanism.X402Offer.
 func (o x402Offer) Verify(ctx context.Context, proof mechanism.X402Proof, details facilitator.Details) (journal.Payment, error) {
 	p := proof.(*x402Proof)
-	for _, c := range o.charges {
-		if p.chose(c) {
-			return p.verify(ctx, c, details)
-		}
+	chosen := slices.IndexFunc(o.charges, p.chose)
+	if chosen < 0 {
+		return journal.Payment{}, mechanism.ErrNotOffered
 	}
-	return journal.Payment{}, mechanism.ErrNotOffered
+	return p.verify(ctx, o.charges[chosen], details)
+}
+
+// VerifyLocally implements mechanism.X402LocalVerifier.
+func (o x402Offer) VerifyLocally(proof mechanism.X402Proof, details facilitator.Details) (journal.Payment, bool) {
+	p := proof.(*x402Proof)
+	chosen := slices.IndexFunc(o.charges, p.chose)
+	if chosen < 0 {
+		return journal.Payment{}, false
+	}
+	c := o.charges[chosen]
+	payment, err := p.prepare(c, details)
+	if err != nil || !p.Signature.IsCanonical() {
+		return journal.Payment{}, false
+	}
+	return payment, p.Signature.IsBy(p.Authorization.payer(), c.Network.TokenDomain(), p.Authorization.hash())
 }
 
 // chose reports whether the proof is for the charge. It ignores maxTimeoutSeconds, so that a reload

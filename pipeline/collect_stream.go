@@ -1,0 +1,76 @@
+package pipeline
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/money"
+)
+
+// A stream can outlast both its payment's authorization and this process. So while a deferred one flows, a fixed
+// price is settled beside it, and a metered one has its cost so far written down.
+
+const (
+	// streamTick is how long a stream flows before that begins, and how much usage a crash can leave uncharged.
+	streamTick = time.Second
+	// resendPause is the wait before a settlement with no outcome is sent again.
+	resendPause = 5 * time.Second
+)
+
+var errPaymentFailed = errors.New("the stream's payment was refused, or could not be recorded")
+
+// attendStream works on a deferred stream's payment until stop is called, and has the sale's
+// record to itself until then. It cuts the stream if it can no longer be paid for.
+func (s *sale) attendStream(p purchase, run *Run, cut context.CancelCauseFunc) (stop func()) {
+	s.report.Transaction = snapshot(p.tx) // Caddy's other handlers may read it
+	ended := make(chan struct{})
+	stopped := make(chan struct{})
+	go func() {
+		defer close(stopped)
+		for wait := streamTick; p.tx.Collecting(); {
+			select {
+			case <-ended:
+				return
+			case <-time.After(wait):
+			}
+			if p.way.PartialCapture {
+				p.recordProgress(run)
+			} else {
+				s.settleBesideStream(p)
+				wait = resendPause
+			}
+			if p.record.abandoned || p.tx.Lost() {
+				cut(errPaymentFailed)
+				return
+			}
+		}
+	}()
+	return func() {
+		close(ended)
+		<-stopped
+		if !p.record.abandoned {
+			s.report.Transaction = p.tx
+		}
+	}
+}
+
+// costSoFar is what to capture for a run that ends now.
+func (p purchase) costSoFar(run *Run) money.Amount {
+	return p.way.capturable(money.Amount(run.progress.Load()), p.tx.Payment.Authorized)
+}
+
+func (p purchase) recordProgress(run *Run) {
+	if cost := p.costSoFar(run); cost != p.tx.Payment.Price.Amount {
+		p.tx.BeginCapture(cost)
+		_ = p.record.commit() // a failure abandons the record
+	}
+}
+
+func (s *sale) settleBesideStream(p purchase) {
+	s.collector.apply(s.collector.ask())
+	s.report.Charged = p.tx.Payment.Status == journal.Settled
+	s.report.Lost = p.tx.Lost()
+	_ = p.record.commit() // a failure abandons the record
+}
