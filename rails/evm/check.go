@@ -9,6 +9,7 @@ import (
 	"github.com/ethereum/go-ethereum/common"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/rails/noderpc"
 )
 
 // TokenCheck is a mechanism's own check of a token, given a node that works and its newest block.
@@ -43,7 +44,7 @@ func (n *Network) checkNode(ctx context.Context, checkToken TokenCheck) []pipeli
 	if err != nil {
 		return []pipeline.Check{chain}
 	}
-	clock := checkClock(head, time.Now())
+	clock := noderpc.CheckClock(time.Unix(int64(head.Time), 0))
 	_, err = n.Node.Block(ctx, Finalized)
 	return []pipeline.Check{
 		chain,
@@ -72,19 +73,4 @@ func (n *Network) checkDecimals(ctx context.Context, head Block) error {
 		return fmt.Errorf("the token has %s decimals, not %d, so every price is wrong", decimals.Big(), n.Token.Decimals)
 	}
 	return err
-}
-
-func checkClock(head Block, now time.Time) pipeline.Check {
-	// Slow chains leave the newest block several seconds old on a perfect clock.
-	const noticeable = 30 * time.Second
-	skew := now.Sub(time.Unix(int64(head.Time), 0)).Abs().Round(time.Second)
-	check := pipeline.Check{Name: "clock", Result: pipeline.Pass, Detail: fmt.Sprintf("%s from the newest block's time", skew)}
-	if skew > noticeable {
-		check.Result = pipeline.Warn
-		check.Remedy = "synchronize this machine's clock, and check that the node is not behind the chain"
-	}
-	if skew > clockSlack {
-		check.Result = pipeline.Fail
-	}
-	return check
 }

@@ -1,7 +1,6 @@
 package evm
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"strings"
@@ -132,7 +131,7 @@ func openNetwork(n mechanism.NetworkConfig, access mechanism.Access, live bool) 
 	if err != nil {
 		return nil, err
 	}
-	network.Node = newNode(rpc, chain.id, cmp.Or(access.RPCRate, defaultRPCRate))
+	network.Node = newNode(rpc, chain.id, access.RPCRate)
 	return network, nil
 }
 

@@ -146,7 +146,7 @@ func TestSecretFileSavedOnWindows(t *testing.T) {
 		t.Fatal(err)
 	}
 	acceptor, err := open(testRail + "rpc {file." + path + "}")
-	if err != nil || acceptor.Networks[0].Node.url.String() != "http://127.0.0.1:1/key" {
+	if err != nil || acceptor.Networks[0].Node.rpc.URL().String() != "http://127.0.0.1:1/key" {
 		t.Fatal(err)
 	}
 }

@@ -12,9 +12,6 @@ import (
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
 )
 
-// clockSlack is how far our clock may be from the chain's before doctor fails it.
-const clockSlack = 2 * time.Minute
-
 // TransferEvent is the first topic of an ERC-20 transfer's event.
 var TransferEvent = Keccak("Transfer(address,address,uint256)")
 

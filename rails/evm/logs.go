@@ -11,6 +11,8 @@ import (
 	"github.com/ethereum/go-ethereum/common"
 	"github.com/ethereum/go-ethereum/common/hexutil"
 	"github.com/go-json-experiment/json"
+
+	"github.com/caddyagentcommerce/caddy-agent-commerce/rails/noderpc"
 )
 
 // logSpans are the numbers of blocks that one eth_getLogs may ask for, the widest first. They are
@@ -99,7 +101,7 @@ func (q *Inquiry) Search(ctx context.Context, contract common.Address, topics []
 	key := fmt.Sprint(contract, topics)
 	place, resumed := q.Node.bookmarks.get(key)
 	if !resumed {
-		start, err := q.Node.blockBefore(ctx, q.Tx.CreatedAt.Add(-clockSlack), q.Head)
+		start, err := q.Node.blockBefore(ctx, q.Tx.CreatedAt.Add(-noderpc.ClockSlack), q.Head)
 		if err != nil {
 			return nil, err
 		}
@@ -113,7 +115,7 @@ func (q *Inquiry) Search(ctx context.Context, contract common.Address, topics []
 		found, err = search.backward(ctx)
 	}
 	// A node that has pruned the oldest blocks refuses them, which ends the search too.
-	ended := err == nil || errors.As(err, new(*rpcError)) && search.low < search.start
+	ended := err == nil || errors.As(err, new(*noderpc.Error)) && search.low < search.start
 	if found == nil && ended {
 		// The node may have left the event out, so the next search starts over.
 		q.Node.bookmarks.remove(key)
@@ -195,9 +197,9 @@ func (s *logSearch) events(ctx context.Context, from, to uint64) ([]Event, error
 	filter.From = hexutil.Uint64(from)
 	filter.To = hexutil.Uint64(to)
 	var events []Event
-	err := s.node.call(ctx, &events, "eth_getLogs", filter)
+	err := s.node.rpc.Call(ctx, &events, "eth_getLogs", filter)
 	// Providers agree on neither a code nor a wording for "too wide", so any refusal narrows the range.
-	if errors.As(err, new(*rpcError)) && from < to {
+	if errors.As(err, new(*noderpc.Error)) && from < to {
 		for logSpans[s.step] > to-from {
 			s.step++
 		}

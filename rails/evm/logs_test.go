@@ -13,6 +13,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/rails/noderpc"
 )
 
 // narrowNode serves a chain of four blocks a second, as Arbitrum's, with one event. It takes five blocks to a query.
@@ -35,8 +36,8 @@ func (n *narrowNode) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 	_ = json.UnmarshalRead(r.Body, &call)
 	var reply struct {
-		Result any       `json:"result"`
-		Error  *rpcError `json:"error"`
+		Result any            `json:"result"`
+		Error  *noderpc.Error `json:"error"`
 	}
 	n.allowance--
 	switch {
@@ -51,14 +52,14 @@ func (n *narrowNode) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		reply.Result = Block{Number: number, Time: number / blocksPerSecond}
 	case n.throttled > 0:
 		n.throttled--
-		reply.Error = &rpcError{Code: codeQuickNodeRate, Message: "15/second request limit reached"}
+		reply.Error = &noderpc.Error{Code: -32007, Message: "15/second request limit reached"}
 	default:
 		var filter logFilter
 		_ = json.Unmarshal(call.Params[0], &filter)
 		reply.Result = []Event{}
 		known := n.indexed == 0 || n.event <= n.indexed
 		if filter.To-filter.From >= 5 {
-			reply.Error = &rpcError{Code: -32615, Message: "eth_getLogs is limited to a 5 range"}
+			reply.Error = &noderpc.Error{Code: -32615, Message: "eth_getLogs is limited to a 5 range"}
 		} else if known && filter.From <= n.event && n.event <= filter.To {
 			reply.Result = []Event{{Transaction: common.Hash{1}}}
 		}

@@ -3,15 +3,15 @@ package evm
 import (
 	"crypto/ecdsa"
 	"fmt"
-	"os"
-	"strings"
 
 	"github.com/ethereum/go-ethereum/common"
 	"github.com/ethereum/go-ethereum/crypto"
+
+	"github.com/caddyagentcommerce/caddy-agent-commerce/rails/mechanism"
 )
 
 // TestKeyVariable names the environment variable that holds the key with which "doctor --buy" pays.
-const TestKeyVariable = "AGENT_COMMERCE_TEST_KEY"
+const TestKeyVariable = mechanism.TestKeyVariable
 
 // TestWallet is a throwaway account with test tokens. Only the doctor command opens it, never a server.
 type TestWallet struct {
@@ -21,13 +21,13 @@ type TestWallet struct {
 
 // OpenTestWallet reads the key from the environment.
 func OpenTestWallet() (*TestWallet, error) {
-	text := strings.TrimSpace(os.Getenv(TestKeyVariable))
-	if text == "" {
-		return nil, fmt.Errorf("there is no wallet to pay from: %s is not set", TestKeyVariable)
+	raw, err := mechanism.TestKey()
+	if err != nil {
+		return nil, err
 	}
-	key, err := crypto.HexToECDSA(strings.TrimPrefix(text, "0x"))
-	if err != nil { // its message quotes the key
-		return nil, fmt.Errorf("%s is not a private key of 64 hexadecimal digits", TestKeyVariable)
+	key, err := crypto.ToECDSA(raw)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", TestKeyVariable, err)
 	}
 	return &TestWallet{Address: crypto.PubkeyToAddress(key.PublicKey), key: key}, nil
 }
