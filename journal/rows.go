@@ -16,7 +16,7 @@ var (
 	fixedColumns = strings.Fields(`
 		id site mode capability channel request_id fingerprint input_digest created_at
 		loose_fingerprint session keyed earns
-		rail prepaid payer funds currency network proof_key evidence payable_until`)
+		rail prepaid payer signer funds currency network proof_key evidence payable_until`)
 	changingColumns = strings.Fields(`
 		version owner updated_at unfinished
 		payment amount reference settled_at signed_authorization
@@ -83,7 +83,7 @@ func (t *Transaction) appendFixed(values []any) []any {
 
 		t.LooseFingerprint, t.Session, flag(t.Keyed), flag(p.Earns),
 
-		p.Rail, flag(p.Prepaid), p.Payer, p.Funds, p.Price.Currency, p.Network, p.ProofKey, p.Evidence,
+		p.Rail, flag(p.Prepaid), p.Payer, p.Signer, p.Funds, p.Price.Currency, p.Network, p.ProofKey, p.Evidence,
 		millis(p.PayableUntil),
 	)
 }
@@ -134,7 +134,7 @@ func scanTransaction(rows *sql.Rows) (*Transaction, error) {
 
 		&t.LooseFingerprint, &t.Session, &t.Keyed, &p.Earns,
 
-		&p.Rail, &p.Prepaid, &p.Payer, &p.Funds, &p.Price.Currency, &p.Network, &p.ProofKey, &p.Evidence,
+		&p.Rail, &p.Prepaid, &p.Payer, &p.Signer, &p.Funds, &p.Price.Currency, &p.Network, &p.ProofKey, &p.Evidence,
 		instant{&p.PayableUntil},
 
 		&t.Version, &t.Owner, instant{&t.UpdatedAt}, &unfinished,

@@ -77,6 +77,9 @@ type Payment struct {
 	Prepaid bool
 	// Payer is the identity that the rail proved. A card token names nobody.
 	Payer string
+	// Signer is the key that signed for Payer, if that is not Payer's own. Anybody can make such a
+	// key, and only the provider knows whether it may spend.
+	Signer string
 	// Funds names the Balance that the payment buys credit for, if any. The balance
 	// gains the price in the commit that settles it, and loses it in the first that refunds it.
 	Funds string
@@ -217,7 +220,7 @@ func (t *Transaction) RetryKey() []byte {
 	case t.Payment.Payer == "" || t.Keyed:
 		return nil
 	case len(t.LooseFingerprint) == 0:
-		return Key("retry", t.Payment.Payer, string(t.Fingerprint))
+		return Key("retry", t.Payment.Sender(), string(t.Fingerprint))
 	}
-	return Key("retry", t.Payment.Payer, string(t.LooseFingerprint), t.Session)
+	return Key("retry", t.Payment.Sender(), string(t.LooseFingerprint), t.Session)
 }

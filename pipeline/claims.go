@@ -136,7 +136,7 @@ func (s *sale) claimProbation(record *record, look lookup) error {
 	if payment.Payer == "" || payment.Status == journal.Settled {
 		return nil
 	}
-	key := s.probationKey(payment.Payer)
+	key := s.probationKey(payment.Sender())
 	if look.optimistic {
 		record.pending.Unmarked = append(record.pending.Unmarked, key)
 		return nil
@@ -166,6 +166,6 @@ func (s *sale) putOnProbation(record *record) {
 	if tx.Payment.Payer == "" {
 		return
 	}
-	mark := journal.Mark{Key: s.probationKey(tx.Payment.Payer), TransactionID: tx.ID, ExpiresAt: s.site.Now().Add(probation)}
+	mark := journal.Mark{Key: s.probationKey(tx.Payment.Sender()), TransactionID: tx.ID, ExpiresAt: s.site.Now().Add(probation)}
 	record.pending.Marks = append(record.pending.Marks, mark)
 }

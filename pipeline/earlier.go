@@ -52,7 +52,7 @@ func (s *sale) findEarlier(verified verification, look lookup) (finding, error) 
 // purchase took the wallet's last funds, still shows that by its signature.
 func (s *sale) payer(verified verification) string {
 	if verified.payment != nil {
-		return verified.payment.Payer
+		return verified.payment.Sender()
 	}
 	if s.proofKey() == nil || s.identity.Sender == nil {
 		return ""

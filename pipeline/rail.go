@@ -167,7 +167,7 @@ type Identity struct {
 	Ticket Ticket
 	// IdempotencyKey is the protocol's own name for a purchase, if the buyer gave one. It counts as a Request.Identifier.
 	IdempotencyKey string
-	// Sender, if set, names the payer that the proof claims to come from, as Verify would, without
+	// Sender, if set, names who the proof claims to come from, as journal.Payment.Sender would, without
 	// asking a provider. authentic says that the gateway has checked the claim itself, by a signature
 	// or a secret. It can cost a signature check or a read, so it is called only when it matters.
 	Sender func(ctx context.Context) (payer string, authentic bool)

@@ -24,7 +24,7 @@ func (s *sale) reuseKey(payment *journal.Payment) []byte {
 	if !chargedFirst || payment.Payer == "" || s.proofKey() == nil {
 		return nil
 	}
-	return journal.Key("reuse", payment.Payer, payment.Network, payment.Price.String(), string(s.callerDigest()))
+	return journal.Key("reuse", payment.Sender(), payment.Network, payment.Price.String(), string(s.callerDigest()))
 }
 
 // offerReuse makes a declined call's payment available, if it has runs left. One

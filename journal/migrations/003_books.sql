@@ -24,3 +24,5 @@ CREATE TABLE at_risk (
     amount       BIGINT NOT NULL,
     PRIMARY KEY (budget, counts_until)
 ) {clustered};
+-- The key that signed for the payer, if it is not the payer's own.
+ALTER TABLE transactions ADD COLUMN signer TEXT NOT NULL DEFAULT '';

@@ -94,7 +94,7 @@ func cost(rate *Rate, req *pipeline.Request, problem *pipeline.Problem) time.Dur
 func (s *Service) Observe(report *pipeline.Report) {
 	// A standing credential has no proof key, and is known without being remembered.
 	if tx := report.Transaction; report.Charged && tx != nil && tx.Payment.Payer != "" && tx.Payment.ProofKey != nil {
-		s.notes.add(payerNote(tx.Payment.Payer))
+		s.notes.add(payerNote(tx.Payment.Sender()))
 	}
 	req := report.Request
 	if req == nil || req.Caller == nil || report.Problem == nil || report.Problem.Code != pipeline.PaymentRefused {
@@ -108,7 +108,7 @@ func (s *Service) Observe(report *pipeline.Report) {
 	s.buckets.take(addressKey(rate, req.Caller))
 	sender := vouchedFor(req.Caller)
 	if sender == "" && report.Transaction != nil {
-		sender = report.Transaction.Payment.Payer
+		sender = report.Transaction.Payment.Sender()
 	}
 	if sender != "" {
 		s.buckets.take(key{rate: rate, sender: sender})

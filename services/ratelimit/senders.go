@@ -68,7 +68,7 @@ func (s *Service) senderOf(ctx context.Context, identity pipeline.Identity) (pay
 	if err != nil {
 		return "", false
 	}
-	return tx.Payment.Payer, true
+	return tx.Payment.Sender(), true
 }
 
 // payerNote says that a payer has paid at this site.
