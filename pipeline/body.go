@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io"
 	"net/http"
+	"slices"
 	"time"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/memory"
@@ -163,7 +164,8 @@ func (c *Caller) claimsToPay() bool {
 			return true
 		}
 	}
-	return len(c.site.Scrub(sent)["Authorization"]) < len(sent["Authorization"])
+	scrubbed := c.site.Scrub(sent)
+	return slices.ContainsFunc(SharedHeaders, func(name string) bool { return len(scrubbed[name]) < len(sent[name]) })
 }
 
 // takeRoom waits for room that the request keeps until it ends. A Caller has no budget until Begin.

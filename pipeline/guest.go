@@ -84,8 +84,8 @@ type SecretKeeper interface {
 
 // Scrubber is a guest whose credentials share a header with the backend's, such as one scheme of Authorization.
 type Scrubber interface {
-	// Scrub deletes them. It runs on a copy of the headers, for each request that has an
-	// Authorization header, and on each backend answer to a paid call that has WWW-Authenticate.
+	// Scrub deletes them. It runs on a copy of the headers, for each request that has one
+	// of the SharedHeaders, and on each backend answer to a paid call that has WWW-Authenticate.
 	Scrub(http.Header)
 }
 

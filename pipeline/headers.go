@@ -20,6 +20,12 @@ var (
 	}
 )
 
+// SharedHeaders are where clients put an API key, which may be the gateway's or the backend's.
+var SharedHeaders = []string{"Authorization", APIKeyHeader}
+
+// APIKeyHeader is the one of them that Caddy does not keep out of its logs by itself.
+const APIKeyHeader = "X-Api-Key"
+
 // overrideHeaders make some frameworks serve another method or path than the
 // one that the gateway judged.
 var overrideHeaders = []string{"X-Http-Method-Override", "X-Http-Method", "X-Method-Override", "X-Original-Url", "X-Rewrite-Url"}
@@ -42,7 +48,7 @@ func (p *Pipeline) Scrub(h http.Header) http.Header {
 		return isGatewayHeader(name) || slices.Contains(p.secretHeaders, name) || slices.Contains(overrideHeaders, name)
 	}
 	for name := range h {
-		if name == "Authorization" || unwanted(name) {
+		if slices.Contains(SharedHeaders, name) || unwanted(name) {
 			return p.without(h, unwanted)
 		}
 	}
@@ -56,11 +62,13 @@ func (p *Pipeline) without(h http.Header, unwanted func(string) bool) http.Heade
 			clean[name] = values
 		}
 	}
-	if values, ok := clean["Authorization"]; ok {
-		clean["Authorization"] = slices.Clone(values)
-		for _, guest := range p.scrubbers {
-			guest.Scrub(clean)
+	for _, name := range SharedHeaders {
+		if values, ok := clean[name]; ok {
+			clean[name] = slices.Clone(values)
 		}
+	}
+	for _, guest := range p.scrubbers {
+		guest.Scrub(clean)
 	}
 	return clean
 }

@@ -82,6 +82,7 @@ func (m *Modifier) Modify(p *pipeline.Pipeline, c *pipeline.Capability) error {
 	if m.pipeline = p; pipeline.Guests[secrets](p) != nil {
 		return nil
 	}
+	p.KeepOutOfLogs(pipeline.APIKeyHeader)
 	return p.Bind(tokens)
 }
 

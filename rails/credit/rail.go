@@ -93,6 +93,7 @@ func (r *Rail) Bind(p *pipeline.Pipeline) error {
 		return errors.New(`it has nothing to sell: add a line such as "pack starter 1.00 USDC"`)
 	}
 	r.pipeline, r.known = p, new(knownTokens)
+	p.KeepOutOfLogs(pipeline.APIKeyHeader)
 	for _, pack := range r.Packs {
 		if err := r.registerPack(pack); err != nil {
 			return fmt.Errorf("pack %s: %w", pack.Name, err)

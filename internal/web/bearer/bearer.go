@@ -59,8 +59,8 @@ func (k Kind[T]) Find(wire pipeline.Wire) string {
 	if values := wire.Header[k.Header]; len(values) > 0 && values[0] != "" {
 		return values[0]
 	}
-	for _, line := range wire.Header["Authorization"] {
-		for credential := range strings.SplitSeq(line, ",") {
+	for _, name := range pipeline.SharedHeaders {
+		for credential := range strings.SplitSeq(strings.Join(wire.Header[name], ","), ",") {
 			if start := strings.Index(credential, k.Prefix); start >= 0 {
 				return strings.TrimSpace(credential[start:])
 			}
@@ -72,15 +72,21 @@ func (k Kind[T]) Find(wire pipeline.Wire) string {
 // Scrub implements pipeline.Scrubber. Clients that append to Authorization put
 // several credentials on one line, and the others stay.
 func (k Kind[T]) Scrub(header http.Header) {
+	for _, name := range pipeline.SharedHeaders {
+		k.scrubField(header, name)
+	}
+}
+
+func (k Kind[T]) scrubField(header http.Header, name string) {
 	isOurs := func(credential string) bool { return strings.Contains(credential, k.Prefix) }
-	if !slices.ContainsFunc(header["Authorization"], isOurs) {
+	if !slices.ContainsFunc(header[name], isOurs) {
 		return
 	}
-	lines := header["Authorization"]
-	delete(header, "Authorization")
+	lines := header[name]
+	delete(header, name)
 	for _, line := range lines {
 		if rest := strings.TrimSpace(strings.Join(slices.DeleteFunc(strings.Split(line, ","), isOurs), ",")); rest != "" {
-			header.Add("Authorization", rest)
+			header.Add(name, rest)
 		}
 	}
 }
