@@ -33,12 +33,20 @@ type BackendRequest struct {
 	contentType string // of an encoded input, until the run's headers are known
 }
 
+// BackendBody returns the valid input as the body of the backend's call, and its Content-Type. It must not be changed.
+func (r *Request) BackendBody() (body []byte, contentType string) {
+	return r.backend.Body, r.backend.contentType
+}
+
 // backendExecutor is the default Executor.
 type backendExecutor struct{ backend Backend }
 
 func (e backendExecutor) Execute(ctx context.Context, run *Run, w http.ResponseWriter) error {
 	req := run.Request.backend
 	req.Header = run.Header
+	if run.Body != nil {
+		req.Body = run.Body
+	}
 	req.KeepEncoding = keepsEncoding(run.Request)
 	if req.contentType != "" {
 		req.Header["Content-Type"] = []string{req.contentType}

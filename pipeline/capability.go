@@ -77,6 +77,8 @@ type Capability struct {
 	// Executor does the work. By default it calls Backend.
 	Executor   Executor
 	Decorators []Decorator
+	// Explainer, if set, words the gateway's problems for the clients of the capability's own HTTP API.
+	Explainer Explainer
 	// Timeout bounds a run until its answer is complete or begins to flow;
 	// IdleTimeout bounds each pause after that.
 	Timeout, IdleTimeout time.Duration
@@ -121,6 +123,11 @@ type Decorator interface {
 	Decorate(req *Request, tx *journal.Transaction, result *Result, to *Wire) error
 }
 
+// Explainer adds to a problem's document what an API's own clients look for in an error.
+type Explainer interface {
+	Explain(*Request, *Problem) []Member
+}
+
 // Executor does a capability's work.
 type Executor interface {
 	// Execute writes the answer to w, whose status decides about the money. It
@@ -154,6 +161,11 @@ type Run struct {
 	Charge *money.Amount
 	// Usage, which the Executor may set, is what the Charge is for. It goes on the record.
 	Usage *journal.Usage
+	// Partial, which the Executor may set beside Charge, says that the charge is for as much of a stream
+	// as came. It then stands even if the stream broke off, and nothing more is owed.
+	Partial bool
+	// Body, which an Executor may set before it calls the one that it wraps, replaces Request.BackendBody.
+	Body []byte
 	// Refund, which the Executor may set when it declines, gives back a payment that has settled already.
 	Refund bool
 

@@ -11,8 +11,8 @@ import (
 
 // deliver releases a paid result to the adapter. The delivery is recorded by finish, once the adapter has sent it.
 func (s *sale) deliver(p purchase, done work) Outcome {
-	if done.problem != nil { // the buyer has left a stream
-		if done.reached && !done.finite { // which is how an open-ended one ends
+	if done.problem != nil { // a stream has ended early
+		if done.partial || done.reached && !done.finite { // leaving is how an open-ended one ends
 			p.tx.Deliver(s.site.Now())
 		}
 		return s.endStream(s.fail(p, done.problem), done)

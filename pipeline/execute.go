@@ -37,6 +37,8 @@ type work struct {
 	streamed, reached bool
 	// finite says that a streamed result has an end, as a download has and a feed of events has not.
 	finite bool
+	// partial says that a stream ended early, and is sold as far as it came.
+	partial bool
 
 	// cost is how much of the payment to capture.
 	cost money.Amount
@@ -44,7 +46,7 @@ type work struct {
 	refund bool
 }
 
-func (w work) succeeded() bool { return w.status == journal.Succeeded }
+func (w work) succeeded() bool { return w.status == journal.Succeeded || w.partial }
 
 // execute runs the capability for a held payment. What it did stays pending, for the next commit.
 func (s *sale) execute(p purchase) work {
@@ -64,6 +66,9 @@ func (s *sale) execute(p purchase) work {
 	done = s.checkResult(done)
 	done.cost = costOf(run, p.way)
 	done.refund = run.Refund
+	if run.Partial && p.way.PartialCapture {
+		done = s.sellAsFarAsItCame(record, done)
+	}
 	if done.succeeded() && !run.Again {
 		tx.Usage = run.Usage
 	}
@@ -106,6 +111,19 @@ func (s *sale) runPaid(p purchase, run *Run) work {
 		return out, problem
 	}
 	return s.site.runExecutor(ctx, run, s.report, rules)
+}
+
+// sellAsFarAsItCame ends the sale of a metered stream that its buyer has left, or that broke off after some of
+// it had flowed. Were it owed instead, its retry would get the whole stream for the cost of this part.
+func (s *sale) sellAsFarAsItCame(record *record, done work) work {
+	switch {
+	case errors.Is(done.cause, errBuyerLeft):
+		done.partial = true
+	case done.status == journal.Interrupted && done.reached && done.cost > 0:
+		done.partial = true
+		s.noteFailure(record, done)
+	}
+	return done
 }
 
 // checkResult fails a run whose result the buyer's protocol would have to reject.

@@ -114,7 +114,7 @@ func (a *Adapter) serve(w http.ResponseWriter, caller *pipeline.Caller, c *pipel
 		a.writePage(w, req)
 	case out.Problem != nil:
 		a.setHeaders(w, r, out)
-		out.Problem.Write(w, out.Wire.Body...)
+		writeProblem(w, req, out)
 	default:
 		a.setHeaders(w, r, out)
 		err = writeResult(w, r, out)

@@ -35,6 +35,14 @@ func writeResult(w http.ResponseWriter, r *http.Request, out *pipeline.Outcome) 
 	return http.NewResponseController(w).Flush()
 }
 
+func writeProblem(w http.ResponseWriter, req *pipeline.Request, out *pipeline.Outcome) {
+	members := out.Wire.Body
+	if explainer := req.Capability.Explainer; explainer != nil {
+		members = append(members, explainer.Explain(req, out.Problem)...)
+	}
+	out.Problem.Write(w, members...)
+}
+
 // wantsRange reports whether the request asks for one part of the result. A server may ignore a request for several.
 func wantsRange(r *http.Request, result *pipeline.Result) bool {
 	ranges := r.Header.Get("Range")

@@ -54,6 +54,8 @@ func (m *Modifier) Modify(_ *pipeline.Pipeline, c *pipeline.Capability) (err err
 		return errors.New(`it needs the price of one unit, such as "price 0.001 USDC"`)
 	case c.Schema() == nil:
 		return errors.New(`it needs an "input" schema that declares the fields it counts`)
+	case c.Pricer != nil:
+		return errors.New(`"meter llm" prices each call by its input already: remove one of the two`)
 	case m.Max < 1:
 		return errors.New("max must be at least 1")
 	}

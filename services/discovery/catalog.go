@@ -55,10 +55,10 @@ func pricingOf(c *pipeline.Capability) pricing {
 	switch {
 	case c.Granted:
 		return granted
-	case c.Pricer != nil:
-		return dynamic
 	case c.Metered:
 		return metered
+	case c.Pricer != nil:
+		return dynamic
 	case c.Free():
 		return free
 	}

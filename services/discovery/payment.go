@@ -67,7 +67,7 @@ func (s *Service) paymentInfo(e *entry) *paymentInfo {
 		}
 		for _, ad := range advertised[rail] {
 			o := offer{kind: kind{ad.Intent, ad.Method, ad.Currency}}
-			if e.Pricing != dynamic {
+			if e.capability.Pricer == nil {
 				o.Amount = &ad.Amount
 			}
 			info.Protocols, info.Offers = append(info.Protocols, map[string]kind{protocol: o.kind}), append(info.Offers, o)
