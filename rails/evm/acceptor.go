@@ -30,6 +30,7 @@ type Network struct {
 	Token Token
 	PayTo common.Address
 
+	// Facilitator is nil on a DirectChain.
 	Facilitator *facilitator.Client
 	// Node is nil without an rpc.
 	Node *Node
@@ -62,11 +63,18 @@ func (a *Acceptor) CanCharge(price money.Price) error {
 		return err
 	}
 	for _, network := range a.Networks {
-		if err := network.Facilitator.CanSettle(price); err != nil {
+		if err := network.canSettle(price); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+func (n *Network) canSettle(price money.Price) error {
+	if n.Facilitator == nil {
+		return nil
+	}
+	return n.Facilitator.CanSettle(price)
 }
 
 // Charge is one price on one network.
@@ -82,7 +90,7 @@ func (a *Acceptor) Charges(prices []money.Price) ([]Charge, error) {
 	var charges []Charge
 	for _, price := range prices {
 		for _, network := range a.Networks {
-			if network.Token.Currency != price.Currency || network.Facilitator.CanSettle(price) != nil {
+			if network.Token.Currency != price.Currency || network.canSettle(price) != nil {
 				continue
 			}
 			units, err := price.Amount.Units(network.Token.Decimals)

@@ -19,7 +19,11 @@ type TokenCheck func(ctx context.Context, network *Network, head Block) pipeline
 func (a *Acceptor) CheckNetworks(ctx context.Context, scheme string, checkToken TokenCheck) []pipeline.Check {
 	var checks []pipeline.Check
 	for _, network := range a.Networks {
-		for _, check := range append(network.Facilitator.Check(ctx, scheme, network.ID), network.checkNode(ctx, checkToken)...) {
+		var found []pipeline.Check
+		if network.Facilitator != nil {
+			found = network.Facilitator.Check(ctx, scheme, network.ID)
+		}
+		for _, check := range append(found, network.checkNode(ctx, checkToken)...) {
 			check.Name = a.rail + " " + network.Name + " " + check.Name
 			checks = append(checks, check)
 		}

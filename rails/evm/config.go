@@ -39,9 +39,16 @@ func Family[M mechanism.Mechanism](constructors ...func(*Acceptor) M) mechanism.
 
 // Open checks the named rail's EVM networks and prepares them for use. It makes no network call.
 func Open(rail string, c mechanism.Config) (*Acceptor, error) {
+	return openChains(rail, c, findChain)
+}
+
+// chainFinder resolves a network's name.
+type chainFinder func(name string) (knownChain, error)
+
+func openChains(rail string, c mechanism.Config, find chainFinder) (*Acceptor, error) {
 	acceptor := &Acceptor{rail: rail}
 	for _, config := range c.Networks {
-		network, err := openNetwork(config, c.AccessTo(config), c.Live)
+		network, err := openNetwork(config, c.AccessTo(config), c.Live, find)
 		if err == nil {
 			err = acceptor.add(network)
 		}
@@ -67,8 +74,8 @@ func (a *Acceptor) add(network *Network) error {
 	return nil
 }
 
-func openNetwork(n mechanism.NetworkConfig, access mechanism.Access, live bool) (*Network, error) {
-	chain, err := findChain(n.Name)
+func openNetwork(n mechanism.NetworkConfig, access mechanism.Access, live bool, find chainFinder) (*Network, error) {
+	chain, err := find(n.Name)
 	if err != nil {
 		return nil, err
 	}
@@ -83,7 +90,7 @@ func openNetwork(n mechanism.NetworkConfig, access mechanism.Access, live bool) 
 		return nil, errors.New("this chain may carry real money; add `live` to the rail, or `testnet` to the network's block")
 	case !test && !live:
 		return nil, errors.New("this network carries real money; add `live` to the rail, " +
-			"or use a test network such as base-sepolia")
+			"or use a test network such as " + chain.testNetwork())
 	}
 
 	if access.Confirmations < 0 || access.RPCRate < 0 {
@@ -97,7 +104,7 @@ func openNetwork(n mechanism.NetworkConfig, access mechanism.Access, live bool) 
 		explorer:      chain.explorer,
 		confirmations: uint64(max(access.Confirmations, 1)),
 	}
-	if live && access.Confirmations == 0 {
+	if live && access.Confirmations == 0 && !chain.direct {
 		network.confirmations = defaultLiveConfirmations
 	}
 	network.Token, err = openToken(n.Asset, chain)
@@ -108,9 +115,11 @@ func openNetwork(n mechanism.NetworkConfig, access mechanism.Access, live bool) 
 	if err != nil {
 		return nil, err
 	}
-	network.Facilitator, err = access.Facilitator.Open(live)
-	if err != nil {
-		return nil, err
+	if !chain.direct {
+		network.Facilitator, err = access.Facilitator.Open(live)
+		if err != nil {
+			return nil, err
+		}
 	}
 	if n.Explorer != "" {
 		explorer, err := settings.ResolveURL("explorer", n.Explorer)
@@ -121,6 +130,9 @@ func openNetwork(n mechanism.NetworkConfig, access mechanism.Access, live bool) 
 	}
 
 	if access.RPC == "" {
+		if chain.direct {
+			return nil, errors.New("no rpc; add `rpc URL` to the network's block, since payments are sent to that node")
+		}
 		if live {
 			return nil, errors.New("real money needs `rpc URL`: " +
 				"when a settlement's answer is lost, only the chain can tell whether the buyer paid")
@@ -130,6 +142,9 @@ func openNetwork(n mechanism.NetworkConfig, access mechanism.Access, live bool) 
 	rpc, err := settings.ResolveURL("rpc", access.RPC)
 	if err != nil {
 		return nil, err
+	}
+	if chain.direct && live && !isTrusted(rpc) {
+		return nil, errors.New("rpc: its word releases paid results, so real money needs an https URL, or a node on this machine")
 	}
 	network.Node = newNode(rpc, chain.id, access.RPCRate)
 	return network, nil
@@ -152,7 +167,7 @@ func openToken(a *mechanism.AssetConfig, chain knownChain) (Token, error) {
 		return Token{}, errors.New("no currency; give the name by which prices refer to the token, such as EURC")
 	case a.Decimals == nil || *a.Decimals < 0 || *a.Decimals > maxDecimals:
 		return Token{}, fmt.Errorf("`decimals` must be from 0 to %d; use what the contract's decimals() returns", maxDecimals)
-	case a.EIP712Name == "" || a.EIP712Version == "" || len(a.EIP712Name)+len(a.EIP712Version) > 64:
+	case !chain.direct && !hasDomain(a):
 		return Token{}, errors.New("`eip712 NAME VERSION` is required, in at most 64 bytes; " +
 			"use what the contract's name() and version() return")
 	case address == common.HexToAddress(chain.usdc) && *a.Decimals != 6:
@@ -162,6 +177,10 @@ func openToken(a *mechanism.AssetConfig, chain knownChain) (Token, error) {
 		Currency: strings.ToUpper(a.Currency), Address: address, Decimals: *a.Decimals,
 		Name: a.EIP712Name, Version: a.EIP712Version,
 	}, nil
+}
+
+func hasDomain(a *mechanism.AssetConfig) bool {
+	return a.EIP712Name != "" && a.EIP712Version != "" && len(a.EIP712Name)+len(a.EIP712Version) <= 64
 }
 
 func openPayTo(setting string, token Token, live bool) (common.Address, error) {

@@ -35,6 +35,10 @@ type knownChain struct {
 	usdc     string
 	usdcName string
 	explorer string
+
+	// direct marks a DirectChain, and testName is as there.
+	direct   bool
+	testName string
 }
 
 var knownChains = []knownChain{
@@ -73,4 +77,12 @@ func findChain(name string) (knownChain, error) {
 			"or an EVM chain's CAIP-2 id such as eip155:10", strings.Join(names, ", "))
 	}
 	return knownChain{name: name, id: id, test: id == anvilChainID || id == gethChainID}, nil
+}
+
+// testNetwork returns the name of one to suggest in place of a main network.
+func (c knownChain) testNetwork() string {
+	if c.direct {
+		return c.testName
+	}
+	return "base-sepolia"
 }

@@ -19,7 +19,7 @@ const (
 	Finalized = "finalized"
 )
 
-// Node reads from a chain over JSON-RPC. It can send no transaction.
+// Node talks to a chain over JSON-RPC. It holds no key, so it can send only what a buyer has signed.
 type Node struct {
 	rpc     *noderpc.Client
 	chainID uint64
@@ -39,6 +39,8 @@ func newNode(u *url.URL, chainID uint64, perSecond int) *Node {
 type Block struct {
 	Number hexutil.Uint64 `json:"number"`
 	Time   hexutil.Uint64 `json:"timestamp"`
+	// BaseFee is nil on a chain that has none.
+	BaseFee *hexutil.Big `json:"baseFeePerGas,omitzero"`
 }
 
 // Event is a log entry of a contract.

@@ -34,7 +34,12 @@ func OpenTestWallet() (*TestWallet, error) {
 
 // Sign signs an EIP-712 message.
 func (w *TestWallet) Sign(domain, message common.Hash) (Signature, error) {
-	signature, err := crypto.Sign(signedDigest(domain, message), w.key)
+	return w.SignHash(common.Hash(signedDigest(domain, message)))
+}
+
+// SignHash signs a digest as it is.
+func (w *TestWallet) SignHash(digest common.Hash) ([]byte, error) {
+	signature, err := crypto.Sign(digest[:], w.key)
 	if err != nil {
 		return nil, err
 	}

@@ -32,7 +32,7 @@ type Access struct {
 	PayTo string `json:"pay_to,omitempty"`
 	// Facilitator verifies payments and submits them to the chain. There is no default.
 	Facilitator *facilitator.Config `json:"facilitator,omitempty"`
-	// RPC is the URL of a node, which is only read from, to decide unknown outcomes.
+	// RPC is the URL of a node, which is read to decide unknown outcomes. On Tempo, payments are sent to it too.
 	RPC string `json:"rpc,omitempty"`
 	// RPCRate is the most requests a second that the node is sent. Default: 20.
 	RPCRate int `json:"rpc_rate,omitempty"`

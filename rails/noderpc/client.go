@@ -66,6 +66,18 @@ func (e *Error) throttled() bool {
 // Call decodes the result of a method into result.
 func (c *Client) Call(ctx context.Context, result any, method string, params ...any) error {
 	raw, err := c.exchange(ctx, method, params)
+	return decode(method, raw, err, result)
+}
+
+// CallOnce is Call for a step of a sale. It does not try again when it is throttled. Nor does it wait
+// for the rate that is set for evidence, which would then be a limit on sales.
+func (c *Client) CallOnce(ctx context.Context, result any, method string, params ...any) error {
+	raw, err := c.send(ctx, method, params)
+	return decode(method, raw, err, result)
+}
+
+// decode reads what a call has returned.
+func decode(method string, raw jsontext.Value, err error, result any) error {
 	if err != nil {
 		return fmt.Errorf("rpc %s: %w", method, err)
 	}
