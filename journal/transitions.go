@@ -266,6 +266,17 @@ func (t *Transaction) Conclude(now time.Time) Change {
 	return t.awaitRetry(now)
 }
 
+// Revise returns the change that records a Doubt, or its withdrawal. A deferred sale's owner goes on collecting it.
+func (t *Transaction) Revise(now time.Time) Change {
+	if !t.Open() {
+		return t.Conclude(now)
+	}
+	if t.Delivery.Status == Delivered {
+		return Change{Transaction: t}
+	}
+	return t.awaitRetry(now)
+}
+
 // mayYetBePaid reports whether the transaction ended unpaid, with a proof that anyone can still submit.
 func (t *Transaction) mayYetBePaid() bool {
 	neverSettled := t.Payment.Status == Released || t.Payment.Status == Refused

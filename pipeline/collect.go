@@ -48,7 +48,7 @@ func (c *collector) collect() error {
 		r.markForRetry()
 	}
 	// The payment must not wait for a journal that is away. The conclusion makes up for this write.
-	_ = r.write()
+	_ = c.write()
 
 	settlement := c.ask()
 	err := c.conclude(settlement)
@@ -116,18 +116,22 @@ func (c *collector) conclude(settlement Settlement) error {
 	}
 
 	r.addConclusion()
-	write := r.write
-	if tx.Delivery.Status == journal.Delivered {
-		write = r.writeDelivery
-	}
-	if err := write(); err != nil {
+	if err := c.write(); err != nil {
 		return err
 	}
 	r.site.observe(report)
 	return nil
 }
 
-// concludeAfresh starts from what is on disk, since a write may have failed, or another node may have recovered the sale.
+func (c *collector) write() error {
+	if c.record.tx.Delivery.Status == journal.Delivered {
+		return c.record.writeDelivery()
+	}
+	return c.record.write()
+}
+
+// concludeAfresh starts from what is on disk. A write may have failed, a doubt
+// may have been recorded, or another node may have recovered the sale.
 func (c *collector) concludeAfresh(delivery journal.Delivery, settlement Settlement) error {
 	r := c.record
 	tx, err := r.site.journal.Transaction(r.ctx, r.tx.ID)

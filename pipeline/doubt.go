@@ -37,7 +37,7 @@ func (p *Pipeline) Doubt(ctx context.Context, transactionID, reason string) erro
 				return nil
 			}
 			tx.Doubt()
-			return p.commitDecision(ctx, tx.Conclude(p.Now()), journal.Event{Kind: string(journal.Unconfirmed), Detail: reason})
+			return p.commitDecision(ctx, tx.Revise(p.Now()), journal.Event{Kind: string(journal.Unconfirmed), Detail: reason})
 		})
 }
 
@@ -48,11 +48,12 @@ func (p *Pipeline) Confirm(ctx context.Context, transactionID string) error {
 			return journal.Change{Unmarks: []journal.Mark{doubtMark(open.ID)}}
 		},
 		func(tx *journal.Transaction) error {
-			if !tx.Unconfirmed() {
+			doubted := tx.Unconfirmed() || tx.Collecting() && tx.Delivery.Status == journal.Unconfirmed
+			if !doubted {
 				return nil
 			}
 			tx.Deliver(p.Now())
-			change := tx.Conclude(p.Now())
+			change := tx.Revise(p.Now())
 			change.Unmark(tx)
 			return p.commitDecision(ctx, change, journal.Event{Kind: "confirmed", Detail: "the result has arrived"})
 		})
@@ -66,12 +67,15 @@ func (p *Pipeline) reviseDelivery(
 	leftWord := false
 	for range maxRaces {
 		tx, err := p.journal.Transaction(ctx, id)
-		switch {
-		case err != nil:
+		if err != nil {
 			return err
-		case tx.Open() && leftWord:
+		}
+		// A deferred sale is still open after its delivery, but its collector allows for changes.
+		inCall := tx.Open() && (!tx.Collecting() || !tx.Delivery.Written())
+		switch {
+		case inCall && leftWord:
 			return nil
-		case tx.Open():
+		case inCall:
 			leftWord = true
 			if err := p.journal.Commit(ctx, word(tx)); err != nil {
 				return err
@@ -104,7 +108,7 @@ func (p *Pipeline) Cancel(ctx context.Context, key []byte) (found bool, err erro
 	return ids != nil, nil
 }
 
-// writeDelivery commits the conclusion of a call whose result was written whole, as unconfirmed if it has been doubted.
+// writeDelivery commits the delivery of a result that was written whole, as unconfirmed if it has been doubted.
 func (r *record) writeDelivery() error {
 	doubt := doubtMark(r.tx.ID)
 	pending := r.pending
@@ -117,7 +121,7 @@ func (r *record) writeDelivery() error {
 	r.pending.Unmarks = append(r.pending.Unmarks, doubt)
 	r.tx.Doubt()
 	r.note(string(journal.Unconfirmed), "the buyer may have missed the result")
-	r.addConclusion()
+	r.pending.Marks = append(r.pending.Marks, r.tx.Revise(r.site.Now()).Marks...)
 	if err := r.write(); err != nil {
 		return err
 	}

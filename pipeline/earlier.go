@@ -177,8 +177,7 @@ func (s *sale) undelivered(keys [][]byte) (*journal.Transaction, error) {
 	var best *journal.Transaction
 	for _, key := range keys {
 		missed, err := s.marked(key, func(tx *journal.Transaction) bool {
-			mayBeMissed := tx.Open() || tx.Delivery.Status != journal.Delivered
-			return mayBeMissed && (!tx.Unpaid() || tx.ContinuedBy == "")
+			return tx.Delivery.Status != journal.Delivered && (!tx.Unpaid() || tx.ContinuedBy == "")
 		})
 		if err != nil {
 			return nil, err

@@ -229,6 +229,9 @@ func (s *sale) keepResult(record *record, done work) {
 func (s *sale) void(p purchase, done work) Outcome {
 	if !p.record.abandoned {
 		s.noteFailure(p.record, done)
+		if p.tx.Collecting() && p.way.PartialCapture { // a metered stream is sent to settle only at its end
+			p.tx.Release()
+		}
 		s.voidPayment(p.record, done)
 	}
 	out := s.fail(p, done.problem)

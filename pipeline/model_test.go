@@ -17,7 +17,6 @@ import (
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal/sqlite"
-	"github.com/caddyagentcommerce/caddy-agent-commerce/money"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/services/reconciler"
 )
@@ -35,7 +34,7 @@ func TestModel(t *testing.T) {
 			last = m.newOrder(n, last)
 			m.buy(last)
 		}
-		m.audit()
+		m.audit("payment reused")
 	})
 }
 
@@ -68,13 +67,18 @@ func newModel(t *testing.T, seed uint64, rail func(*world) pipeline.Rail) *model
 	w := &world{
 		random: rand.New(rand.NewPCG(seed, 1)), now: time.Unix(1_800_000_000, 0),
 		proofs: map[string]*proof{}, backendKeys: map[string]*order{}, faults: map[string]int{},
+		empty: map[string]bool{},
 	}
 	m := &model{world: w, t: t, store: store}
 
-	m.pipeline, err = pipeline.New(pipeline.Config{Site: "model", Rails: []pipeline.Rail{rail(w)}, Now: w.clock, Patience: time.Minute})
+	m.pipeline, err = pipeline.New(pipeline.Config{
+		Site: "model", Rails: []pipeline.Rail{rail(w)}, Now: w.clock, Patience: time.Minute, LossBudget: usdc(modelLossBudget),
+	})
 	must(t, err)
-	for _, flow := range flows {
-		must(t, m.pipeline.Register(&pipeline.Capability{ID: string(flow), Flow: flow, Executor: w, Prices: []money.Price{{Amount: money.Unit, Currency: "USDC"}}}))
+	for _, flow := range append(flows, pipeline.Deferred) {
+		must(t, m.pipeline.Register(&pipeline.Capability{
+			ID: string(flow), Flow: flow, Executor: w, Prices: usdc(1), Exposure: usdc(modelExposure),
+		}))
 	}
 	must(t, m.pipeline.Bind(&m.reconciler))
 	must(t, m.pipeline.Seal())
@@ -120,7 +124,9 @@ func (m *model) pass(d time.Duration) {
 	if !m.calm && m.random.IntN(20) > 0 {
 		return
 	}
-	must(m.t, m.reconciler.Sweep(ctx, journal.Filter{Unresolved: true, Watched: true}, func(look func()) { look() }))
+	for _, kind := range []journal.Filter{{Unresolved: true, Deferred: true}, {Unresolved: true, Watched: true}} {
+		must(m.t, m.reconciler.Sweep(ctx, kind, func(look func()) { look() }))
+	}
 	if m.dead {
 		m.restart()
 	}
@@ -200,6 +206,8 @@ type exchange struct {
 	cancelled bool
 	stream    *httptest.ResponseRecorder
 	out       *pipeline.Outcome
+	// first is the transaction as it stood when the answer began.
+	first *journal.Transaction
 }
 
 func (m *model) send(ctx context.Context, b *buyer, header http.Header) *exchange {
@@ -211,8 +219,12 @@ func (m *model) send(ctx context.Context, b *buyer, header http.Header) *exchang
 		Capability: m.pipeline.Capability(string(o.flow)), Channel: "model", Input: pipeline.JSONInput(fmt.Appendf(nil, `{"order":%q}`, o.input)),
 		Caller: &pipeline.Caller{HTTP: (&http.Request{}).WithContext(context.WithValue(ctx, buyerKey{}, b))}, Wire: pipeline.Wire{Header: header},
 		IdempotencyKey: header.Get("Idempotency-Key"), CancelKey: x.cancelKey,
-		Stream: func(*pipeline.Outcome) http.ResponseWriter { return x.stream },
+		Stream: func(head *pipeline.Outcome) http.ResponseWriter {
+			x.first = head.Transaction
+			return x.stream
+		},
 	})
+	x.first = cmp.Or(x.first, x.out.Transaction)
 	return x
 }
 
@@ -262,7 +274,9 @@ func (m *model) check(x *exchange, byBuyer bool) *pipeline.Outcome {
 	if out.Problem == nil && !out.Streamed {
 		body = string(out.Result.Body)
 	}
-	if body != "" && !slices.ContainsFunc(o.payments(), func(p *proof) bool { return p.paid && p.paysFor == o }) {
+	if body != "" && x.first.Collecting() {
+		m.checkAdvance(x.first)
+	} else if body != "" && !slices.ContainsFunc(o.payments(), func(p *proof) bool { return p.paid && p.paysFor == o }) {
 		m.violate("%s was delivered unpaid", o.name)
 	}
 	if out.Problem == nil && body != "" && body != o.name+" done" {
@@ -291,8 +305,8 @@ func (m *model) check(x *exchange, byBuyer bool) *pipeline.Outcome {
 	return out
 }
 
-// audit lets everything pending come to an end, then checks each payment.
-func (m *model) audit() {
+// audit lets everything pending come to an end, then checks each payment. The run must have met the rare events.
+func (m *model) audit(rare ...string) {
 	m.calm = true
 	m.pass(0)
 	m.pass(2 * time.Hour) // longer than the reconciler ever pauses
@@ -323,7 +337,7 @@ func (m *model) audit() {
 	for _, violation := range m.violations {
 		m.t.Error(violation)
 	}
-	rare := []string{"retry overlaps its purchase", "same input again", "buyer cancels during the run", "payment reused", "settlement repeated"}
+	rare = append(rare, "retry overlaps its purchase", "same input again", "buyer cancels during the run", "settlement repeated")
 	missed := slices.ContainsFunc(rare, func(fault string) bool { return m.faults[fault] == 0 })
 	if len(m.faults) < 25 || missed || len(delivered) < purchasesPerSeed/2 {
 		m.t.Errorf("the run proves little: %d deliveries, with faults %v", len(delivered), m.faults)

@@ -26,6 +26,8 @@ type world struct {
 	backendKeys map[string]*order
 	// late holds proofs that someone will submit later.
 	late []*proof
+	// empty has the payers whose wallets are empty for now.
+	empty map[string]bool
 	// calm turns every fault off.
 	calm bool
 	// dead says that the gateway has crashed, so nothing it still does has an effect.
@@ -64,6 +66,8 @@ type proof struct {
 	paid    bool
 	// settling says that the gateway's settlement moved the money, or will.
 	settling bool
+	// advanced says that a result has left before it was paid.
+	advanced bool
 	// declined says that the backend declined the last run that it paid for.
 	declined bool
 	// paysFor is the order of that run: its own, unless it has been reused.
@@ -177,10 +181,16 @@ func (w *world) Verify(_ context.Context, req *pipeline.Request, given pipeline.
 		return journal.Payment{}, pipeline.ErrUnavailable
 	case !w.now.Before(p.expires):
 		return journal.Payment{}, errors.New("expired")
+	case w.empty[p.payer]:
+		return journal.Payment{}, errors.New("no funds")
 	case p.paid && !w.chance("verifier lags", 20):
 		return journal.Payment{}, errors.New("spent")
 	}
-	return journal.Payment{Payer: p.payer, Price: req.Prices[0], Evidence: []byte(p.nonce), Authorization: []byte(p.nonce), PayableUntil: p.expires}, nil
+	return p.payment(req), nil
+}
+
+func (p *proof) payment(req *pipeline.Request) journal.Payment {
+	return journal.Payment{Payer: p.payer, Price: req.Prices[0], Evidence: []byte(p.nonce), Authorization: []byte(p.nonce), PayableUntil: p.expires}
 }
 
 func (w *world) Resend(_ context.Context, tx *journal.Transaction, _ string) pipeline.Settlement {
@@ -214,8 +224,12 @@ func (p presented) Identity() pipeline.Identity {
 
 func (presented) Receipt(*pipeline.Request, *journal.Transaction, *pipeline.Wire) {}
 
-func (p presented) Settle(ctx context.Context, _ *journal.Transaction) pipeline.Settlement {
-	p.world.mayGiveUp(ctx, "settlement")
+func (p presented) Settle(ctx context.Context, tx *journal.Transaction) pipeline.Settlement {
+	if !tx.Collecting() {
+		p.world.mayGiveUp(ctx, "settlement")
+	} else if b := ctx.Value(buyerKey{}).(*buyer); p.world.chance("buyer cancels during collection", 4) {
+		b.cancel()
+	}
 	return p.settle()
 }
 
@@ -226,6 +240,8 @@ func (p *proof) settle() pipeline.Settlement {
 		return pipeline.Settlement{}
 	case w.chance("settlement not sent", 2):
 		return pipeline.Settlement{Verdict: pipeline.NotSent}
+	case w.empty[p.payer], !w.now.Before(p.expires):
+		return pipeline.Settlement{Verdict: pipeline.Refused}
 	case w.chance("refusal", 4):
 		if w.chance("refused proof lands", 30) {
 			w.late = append(w.late, p)
