@@ -172,8 +172,9 @@ func TestAnEmptiedWalletIsALossAndEndsOnlyItsOwnDeferral(t *testing.T) {
 	operatorAwait(b.Bed, res, journal.Lost)
 	b.Expect(b.Buy(b.lookup(), cheat.X402), http.StatusPaymentRequired, "payment_invalid")
 	b.ExpectTotals(4, 3)
-	if !strings.Contains(b.Logs(), `"attention":"lost"`) {
-		t.Error("the log does not report the loss")
+	b.Eventually("the log to report the loss", func() bool { return strings.Contains(b.Logs(), `"attention":"lost"`) })
+	if lost := operatorList(t, b.Caddy, "--status", "lost"); len(lost) != 1 || lost[0] != res.Receipt() {
+		t.Errorf("the losses are %s", lost)
 	}
 
 	if _, err := b.Chain.Faucet(cheat.Address, 5*deferredPrice); err != nil {

@@ -62,6 +62,17 @@ const (
 	Lost       PaymentStatus = "lost"
 )
 
+// stored returns the state that a status is kept as, and whether only deferred payments are shown with it.
+func (s PaymentStatus) stored() (status PaymentStatus, deferred bool) {
+	switch s {
+	case Collecting:
+		return Unknown, true
+	case Lost:
+		return Refused, true
+	}
+	return s, false
+}
+
 // PaymentAsShown is the payment's status, with the deferred flow's own words.
 func (t *Transaction) PaymentAsShown() PaymentStatus {
 	switch {

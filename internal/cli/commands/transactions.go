@@ -43,7 +43,8 @@ func transactionsCommand() *cobra.Command {
 	addFilterFlags(cmd, &filter)
 	flags := cmd.Flags()
 	status := oneOf(&filter.Status,
-		journal.Reserved, journal.Unknown, journal.Settled, journal.Released, journal.Refused, journal.Refunded, journal.Reused)
+		journal.Reserved, journal.Unknown, journal.Settled, journal.Released, journal.Refused, journal.Refunded, journal.Reused,
+		journal.Collecting, journal.Lost)
 	flags.Var(status, "status", "Only payments in this state")
 	flags.BoolVar(&filter.Owed, "owed", false, "Only those that are paid and not delivered")
 	flags.BoolVar(&filter.Unresolved, "unresolved", false, "Only those whose payment or refund is unknown (with --owed: either)")
