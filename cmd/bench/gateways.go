@@ -3,16 +3,19 @@ package main
 import (
 	"os"
 	"path/filepath"
+	"slices"
 )
 
 // gateway is a program under test. In its command and configuration, $NAME stands for a value of the run:
-// CADDY, CONFIG, DIR, LISTEN, PORT, ADMIN, BACKEND, FACILITATOR, MERCHANT and DATABASE.
+// CADDY, MIDDLEWARE, CONFIG, DIR, LISTEN, PORT, ADMIN, BACKEND, FACILITATOR, MERCHANT and DATABASE.
 type gateway struct {
 	command []string
 	config  string
 	// files are written into DIR.
 	files map[string][]byte
-	// installed is a path that exists once a peer is installed. It is empty for Caddy.
+	// peer says that it is not Caddy.
+	peer bool
+	// installed, if set, is a path that exists once the peer is installed.
 	installed string
 }
 
@@ -55,11 +58,12 @@ func shop(rail, lines string) gateway {
 }
 
 var goMiddleware = gateway{
-	installed: "interop/bin/middleware",
-	command:   []string{"interop/bin/middleware", "-listen", "$LISTEN", "-backend", "$BACKEND", "-facilitator", "$FACILITATOR", "-pay-to", "$MERCHANT"},
+	peer:    true,
+	command: []string{"$MIDDLEWARE", "-listen", "$LISTEN", "-backend", "$BACKEND", "-facilitator", "$FACILITATOR", "-pay-to", "$MERCHANT"},
 }
 
 var typeScript = gateway{
+	peer:      true,
 	installed: "interop/peers/typescript/node_modules",
 	command:   []string{"env", "NODE_ENV=production", "LOG_LEVEL=silent", "node", "interop/peers/typescript/gateway.mjs", "$CONFIG"},
 	config: `
@@ -105,6 +109,12 @@ resources:
     pricing: {type: fixed, amount: "0.01", currency: USDC}
     payments: [x402]
 `,
+}
+
+// withGOGC is the gateway with a collector that runs a quarter as often.
+func (g gateway) withGOGC() gateway {
+	g.command = slices.Concat([]string{"env", "GOGC=400"}, g.command)
+	return g
 }
 
 // prepare writes the configuration into values["DIR"], and returns the command line.

@@ -28,12 +28,12 @@ type load struct {
 	paid   [][]byte
 }
 
-func newLoad(ctx context.Context, r row, addr string) (*load, error) {
-	l := &load{row: r, call: buyer.NewRequest(http.MethodPost, "http://"+addr+r.path, cmp.Or(r.body, query))}
+func newLoad(ctx context.Context, r row, on *stage) (*load, error) {
+	l := &load{row: r, call: buyer.NewRequest(http.MethodPost, on.url(r.path), cmp.Or(r.body, query))}
 	maps.Copy(l.call.Header, r.header)
 	var err error
 	if r.prepaid {
-		if l.call, err = withCredit(ctx, l.call, addr); err != nil {
+		if l.call, err = withCredit(ctx, l.call, on.listen); err != nil {
 			return nil, err
 		}
 	}
@@ -41,7 +41,7 @@ func newLoad(ctx context.Context, r row, addr string) (*load, error) {
 		return nil, err
 	}
 	for range cmp.Or(r.connections, 64) {
-		c, err := new(net.Dialer).DialContext(ctx, "tcp", addr)
+		c, err := on.dial(ctx)
 		if err != nil {
 			l.close()
 			return nil, err
@@ -103,6 +103,8 @@ func (l *load) send(ctx context.Context, duration time.Duration) ([]time.Duratio
 	group, ctx := errgroup.WithContext(ctx)
 	for i, c := range l.conns {
 		group.Go(func() error {
+			// Buyers who all began at once would stay in step, and share more commits than real ones do.
+			time.Sleep(l.row.delay() * time.Duration(i) / time.Duration(len(l.conns)))
 			for request := next(); request != nil && ctx.Err() == nil; request = next() {
 				began := time.Now()
 				answer, err := c.exchange(request)
@@ -124,6 +126,18 @@ func (l *load) send(ctx context.Context, duration time.Duration) ([]time.Duratio
 	all := slices.Concat(latencies...)
 	slices.Sort(all)
 	return all, err
+}
+
+// delay is how long the facilitator takes over a call.
+func (r row) delay() time.Duration { return r.verifyTime + r.settleTime }
+
+// callsFor is how many calls to sign for a run, given the warm-up's calls in each second.
+func (l *load) callsFor(duration time.Duration, rate float64) int {
+	if delay := l.row.delay(); delay > 0 {
+		return len(l.conns) * int(duration/delay+1)
+	}
+	// A warm gateway is faster, hence the margin. If the proofs run out even so, the run is just shorter.
+	return int(1.3*rate*duration.Seconds()) + len(l.conns)
 }
 
 func wire(ctx context.Context, call buyer.Request) ([]byte, error) {

@@ -1,13 +1,13 @@
 // Command bench measures the gateway beside its peers. It runs on Linux, from
 // the repository's root, and needs two cores and taskset.
 //
-// Each run starts one gateway, pinned to one core. The buyers, an instant backend
-// and an instant facilitator share the others. Proofs are really signed, unique,
+// Each run starts one gateway, pinned to one core. The buyers, a backend
+// and a facilitator share the others. Proofs are really signed, unique,
 // and made before the clock starts, and every answer is checked. The rows take
 // turns, and the table shows each figure's median.
 //
 //	interop/install peers
-//	go run ./cmd/bench
+//	go run ./cmd/bench -tables
 //	go run ./cmd/bench -rows '^x402$' -runs 1 -cpuprofile cpu.prof
 //	go run ./cmd/bench -scale . -history 5000000
 package main
@@ -32,16 +32,18 @@ import (
 
 // bench is the settings of a session.
 type bench struct {
-	rows     string
-	runs     int
-	duration time.Duration
-	profile  string
+	rows        string
+	tables      bool
+	runs        int
+	duration    time.Duration
+	profile     string
 	allocations string
-	caddy    string
-	dir      string
-	console  consoleBench
-	scale    scaleBench
+	caddy       string
+	dir         string
+	console     consoleBench
+	scale       scaleBench
 
+	middleware  string
 	gatewayCore string
 }
 
@@ -50,8 +52,9 @@ func main() {
 	log.SetOutput(os.Stderr) // importing Caddy redirects it
 	var b bench
 	flag.StringVar(&b.rows, "rows", "", "run only the rows whose name matches this `regexp`")
+	flag.BoolVar(&b.tables, "tables", false, "print the tables of the README and docs/performance.md; this sets the length of each run")
 	flag.IntVar(&b.runs, "runs", 3, "runs of each row")
-	flag.DurationVar(&b.duration, "duration", 5*time.Second, "length of a run")
+	flag.DurationVar(&b.duration, "duration", headlineRun, "length of a run; background work begins five seconds into it")
 	flag.StringVar(&b.profile, "cpuprofile", "", "write Caddy's CPU profile to this `file`; needs -rows to select one row")
 	flag.StringVar(&b.allocations, "memprofile", "", "write Caddy's allocations to this `file`; needs -rows to select one row")
 	flag.StringVar(&b.caddy, "caddy", "", "measure this Caddy `binary` instead of building ./cmd/caddy")
@@ -82,10 +85,17 @@ func (b *bench) run(ctx context.Context) error {
 		return err
 	}
 	defer func() { _ = os.RemoveAll(b.dir) }()
+	if b.dir, err = filepath.Abs(b.dir); err != nil {
+		return err
+	}
 	if b.caddy == "" {
-		b.caddy = filepath.Join(b.dir, "caddy")
-		if output, err := exec.CommandContext(ctx, "go", "build", "-o", b.caddy, "./cmd/caddy").CombinedOutput(); err != nil {
-			return fmt.Errorf("building Caddy: %w\n%s", err, output)
+		if b.caddy, err = b.build(ctx, ".", "./cmd/caddy"); err != nil {
+			return err
+		}
+	}
+	if b.needsMiddleware(selected) {
+		if b.middleware, err = b.build(ctx, "interop", "./peers/middleware"); err != nil {
+			return err
 		}
 	}
 	if b.gatewayCore, err = vacateCore(ctx); err != nil {
@@ -94,22 +104,53 @@ func (b *bench) run(ctx context.Context) error {
 	if b.scale.trials != "" {
 		return b.runTrials(ctx)
 	}
+	if b.tables {
+		return b.printTables(ctx, selected)
+	}
 
 	samples := map[string][]sample{}
+	err = b.takeTurns(ctx, selected, samples)
+	return errors.Join(err, report(os.Stdout, selected, samples), reportTrips(os.Stdout, selected, samples), b.console.report(os.Stdout))
+}
+
+// build compiles a command of the module in a folder, and returns the program's path.
+func (b *bench) build(ctx context.Context, module, command string) (string, error) {
+	program := filepath.Join(b.dir, filepath.Base(command))
+	cmd := exec.CommandContext(ctx, "go", "build", "-C", module, "-o", program, command)
+	cmd.Env = append(os.Environ(), "GOTOOLCHAIN=auto") // the x402 SDK asks for a newer one than the plugin does
+	if output, err := cmd.CombinedOutput(); err != nil {
+		return "", fmt.Errorf("building %s: %w\n%s", command, err, output)
+	}
+	return program, nil
+}
+
+func (b *bench) needsMiddleware(selected []row) bool {
+	if b.scale.trials != "" {
+		waits, _ := regexp.MatchString(b.scale.trials, "wait") // runTrials reports a bad pattern
+		return waits
+	}
+	return b.tables || slices.ContainsFunc(selected, func(r row) bool { return slices.Contains(r.gateway.command, "$MIDDLEWARE") })
+}
+
+// takeTurns runs each row once in every round, and adds to samples. A run that fails does not stop the rest.
+func (b *bench) takeTurns(ctx context.Context, rows []row, samples map[string][]sample) error {
+	var errs []error
 	for round := 1; round <= b.runs; round++ {
-		for _, r := range selected {
-			if r.sequence > 0 && round > 1 {
-				continue
-			}
+		for _, r := range rows {
 			s, err := b.measure(ctx, r)
+			if ctx.Err() != nil {
+				return ctx.Err()
+			}
 			if err != nil {
-				return fmt.Errorf("%s: %w", r.name, err)
+				log.Printf("run %d of %d, %s: failed", round, b.runs, r.name)
+				errs = append(errs, fmt.Errorf("%s: %w", r.name, err))
+				continue
 			}
 			log.Printf("run %d of %d, %s: %.0f calls/s, %.0f µs of CPU each", round, b.runs, r.name, s.callsPerSecond, s.cpuMicros)
 			samples[r.name] = append(samples[r.name], s)
 		}
 	}
-	return errors.Join(report(os.Stdout, selected, samples), reportTrips(os.Stdout, selected, samples), b.console.report(os.Stdout))
+	return errors.Join(errs...)
 }
 
 func (b *bench) selectRows() ([]row, error) {
@@ -140,8 +181,8 @@ func (b *bench) selectRows() ([]row, error) {
 		return nil, errors.New("-runs must be at least 1, and -duration at least 1s")
 	case b.console.sales < 100_000:
 		return nil, errors.New("-history must be at least 100000")
-	case b.profile != "" && b.scale.trials == "" && (len(selected) > 1 || selected[0].gateway.installed != ""):
-		return nil, errors.New("-cpuprofile needs -rows to select exactly one of Caddy's rows")
+	case b.profile+b.allocations != "" && b.scale.trials == "" && (len(selected) > 1 || selected[0].gateway.peer):
+		return nil, errors.New("a profile needs -rows to select exactly one of Caddy's rows")
 	}
 	return selected, nil
 }

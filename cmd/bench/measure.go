@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"net/http"
 	"os"
-	"path/filepath"
 	"strconv"
 	"time"
 
@@ -31,13 +30,18 @@ type sample struct {
 
 // measure runs a row once, on a new process with a journal of its own.
 func (b *bench) measure(ctx context.Context, r row) (sample, error) {
-	world := &services{settleTime: r.settleTime}
+	dir, err := os.MkdirTemp(b.dir, "run")
+	if err != nil {
+		return sample{}, err
+	}
+	defer func() { _ = os.RemoveAll(dir) }()
+	world := &services{verifyTime: r.verifyTime, settleTime: r.settleTime}
 	backend, err := loopback.Serve(0, world.handler(r, world.backend))
 	if err != nil {
 		return sample{}, err
 	}
 	defer backend.Close()
-	facilitator, err := loopback.Serve(0, world.handler(r, world.facilitator))
+	facilitator, trusting, err := serveFacilitator(r, world.handler(r, world.facilitator), dir)
 	if err != nil {
 		return sample{}, err
 	}
@@ -50,13 +54,6 @@ func (b *bench) measure(ctx context.Context, r row) (sample, error) {
 		defer ports[i].Release()
 	}
 	listen, admin := loopback.Addr(ports[0].Number), loopback.Addr(ports[1].Number)
-	dir, err := filepath.Abs(filepath.Join(b.dir, "run"))
-	if err != nil {
-		return sample{}, err
-	}
-	if err := errors.Join(os.RemoveAll(dir), os.Mkdir(dir, 0o700)); err != nil {
-		return sample{}, err
-	}
 	if r.history {
 		if err := b.console.plant(ctx, b.dir, dir); err != nil {
 			return sample{}, err
@@ -75,7 +72,8 @@ func (b *bench) measure(ctx context.Context, r row) (sample, error) {
 	}
 
 	command, err := r.gateway.prepare(map[string]string{
-		"CADDY": b.caddy, "DIR": dir, "LISTEN": listen, "PORT": strconv.Itoa(ports[0].Number), "ADMIN": admin,
+		"CADDY": b.caddy, "MIDDLEWARE": b.middleware,
+		"DIR": dir, "LISTEN": listen, "PORT": strconv.Itoa(ports[0].Number), "ADMIN": admin,
 		"BACKEND": backend.URL, "FACILITATOR": facilitator.URL, "MERCHANT": buyer.NewWallet().Address.Hex(), "DATABASE": database.URL,
 	})
 	if err != nil {
@@ -85,7 +83,10 @@ func (b *bench) measure(ctx context.Context, r row) (sample, error) {
 	if err != nil {
 		return sample{}, err
 	}
-	s, calls, err := b.drive(ctx, r, &stage{gateway, listen, admin, dir})
+	s, calls, err := b.drive(ctx, r, &stage{gateway: gateway, listen: listen, admin: admin, dir: dir, world: world, tls: trusting})
+	if err == nil {
+		world.awaitSettlements(calls * r.want.settlements)
+	}
 	if output := gateway.stop(); err != nil {
 		return sample{}, fmt.Errorf("%w\nThe gateway's last output:\n%s", err, output)
 	}
@@ -109,11 +110,8 @@ func (b *bench) drive(ctx context.Context, r row, on *stage) (sample, int64, err
 		calls, err := r.script(on)
 		return sample{}, calls, err
 	}
-	gateway, listen, admin := on.gateway, on.listen, on.admin
-	if r.sequence > 0 {
-		return driveSequence(ctx, r, gateway, listen)
-	}
-	l, err := newLoad(ctx, r, listen)
+	gateway, admin := on.gateway, on.admin
+	l, err := newLoad(ctx, r, on)
 	if err != nil {
 		return sample{}, 0, err
 	}
@@ -131,9 +129,8 @@ func (b *bench) drive(ctx context.Context, r row, on *stage) (sample, int64, err
 	if err != nil {
 		return sample{}, 0, err
 	}
-	// A warm gateway is faster, hence the margin. If the proofs run out even so, the run is just shorter.
 	rate := float64(len(warm)) / time.Since(began).Seconds()
-	if err := l.sign(ctx, int(1.3*rate*b.duration.Seconds())+len(l.conns)); err != nil {
+	if err := l.sign(ctx, l.callsFor(b.duration, rate)); err != nil {
 		return sample{}, 0, err
 	}
 
@@ -151,12 +148,16 @@ func (b *bench) drive(ctx context.Context, r row, on *stage) (sample, int64, err
 	began = time.Now()
 	latencies, err := l.send(ctx, b.duration)
 	elapsed := time.Since(began)
+	calls := int64(len(warm) + len(latencies))
+	if err == nil {
+		on.world.awaitSettlements(calls * r.want.settlements) // so that deferred ones count towards the CPU
+	}
 	cpuAfter, errAfter := gateway.cpu()
 	peak, errPeak := gateway.peakMB()
 	if err := errors.Join(err, errBefore, errAfter, errPeak, profiling.Wait()); err != nil {
 		return sample{}, 0, err
 	}
-	return newSample(latencies, elapsed, cpuAfter-cpuBefore, peak), int64(len(warm) + len(latencies)), nil
+	return newSample(latencies, elapsed, cpuAfter-cpuBefore, peak), calls, nil
 }
 
 // newSample derives a run's figures from its calls' sorted latencies.

@@ -8,6 +8,7 @@ import (
 	"net"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"regexp"
 	"runtime"
 	"strconv"
@@ -42,6 +43,7 @@ func start(ctx context.Context, core, dir, addr string, command []string) (*proc
 	p := &process{began: time.Now(), exited: make(chan struct{})}
 	p.cmd = exec.CommandContext(ctx, "taskset", append([]string{"--cpu-list", core}, command...)...)
 	p.cmd.Env = append(os.Environ(), "XDG_DATA_HOME="+dir, "XDG_CONFIG_HOME="+dir)
+	p.cmd.Env = append(p.cmd.Env, "SSL_CERT_FILE="+filepath.Join(dir, certificateFile))
 	p.cmd.Stdout, p.cmd.Stderr = &p.output, &p.output
 	if err := p.cmd.Start(); err != nil {
 		return nil, err

@@ -4,30 +4,29 @@ import (
 	"fmt"
 	"io"
 	"slices"
-	"strings"
 )
 
-// report writes the medians as a Markdown table.
+// report writes the medians of the rows that have any, as a Markdown table.
 func report(w io.Writer, rows []row, samples map[string][]sample) error {
-	var table strings.Builder
-	const layout = "| %-22s | %8s | %10s | %7s | %7s | %8s | %-28s |\n"
-	fmt.Fprintf(&table, layout, "Row", "Calls/s", "CPU, µs", "p50, ms", "p99, ms", "Peak, MB", "Compared, by CPU")
-	fmt.Fprintf(&table, layout, "---", "---:", "---:", "---:", "---:", "---:", "---")
+	figures := table{{"Row", "Calls/s", "CPU, µs", "p50, ms", "p99, ms", "Peak, MB", "Compared, by CPU"}}
 	for _, r := range rows {
-		m, compared := medians(samples[r.name]), ""
-		if other := samples[r.versus]; other != nil && r.sequence > 0 {
-			compared = fmt.Sprintf("%.0f × sooner than %s", m.callsPerSecond/medians(other).callsPerSecond, r.versus)
-		} else if other != nil {
-			compared = fmt.Sprintf("%.2f × %s", m.cpuMicros/medians(other).cpuMicros, r.versus)
+		if samples[r.name] == nil {
+			continue
 		}
-		fmt.Fprintf(&table, layout, r.name, fmt.Sprintf("%.0f", m.callsPerSecond), fmt.Sprintf("%.1f", m.cpuMicros),
-			fmt.Sprintf("%.1f", m.p50Millis), fmt.Sprintf("%.1f", m.p99Millis), fmt.Sprintf("%.0f", m.peakMB), compared)
+		m, compared := medians(samples[r.name]), ""
+		if other := samples[r.versus]; other != nil {
+			compared = fmt.Sprintf("%.2f × `%s`", m.cpuMicros/medians(other).cpuMicros, r.versus)
+		}
+		figures.addQuietly("`"+r.name+"`", m.callsPerSecond, m.cpuMicros, m.p50Millis, m.p99Millis, m.peakMB, compared)
 	}
-	_, err := io.WriteString(w, table.String())
-	return err
+	return figures.write(w)
 }
 
+// medians returns each figure's median, or zeros if there are no samples.
 func medians(samples []sample) sample {
+	if len(samples) == 0 {
+		return sample{}
+	}
 	median := func(figure func(sample) float64) float64 {
 		var values []float64
 		for _, s := range samples {

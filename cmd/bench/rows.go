@@ -21,10 +21,10 @@ type row struct {
 	want outcome
 	// prepaid rows pay every call from one pack of credit.
 	prepaid bool
-	// sequence, if set, is how many calls one buyer makes in turn, against a facilitator
-	// that takes settleTime. Such a row runs once, and is compared by its duration.
-	sequence   int
-	settleTime time.Duration
+	// tls says that the buyers and the facilitator use TLS. See overTLS.
+	tls bool
+	// verifyTime and settleTime are how long the facilitator takes.
+	verifyTime, settleTime time.Duration
 	// history rows start on a journal of past sales, and browsed ones have the console read meanwhile.
 	history, browsed bool
 	// trips, if set, is how many commits a call makes to a PostgreSQL server of the row's own.
@@ -57,6 +57,7 @@ var rows = []row{
 	{name: "free", gateway: shop("x402", ""), path: "/free", want: proxied, versus: "reverse_proxy"},
 	{name: "402", gateway: shop("x402", ""), path: "/paid", want: challenged, versus: "respond"},
 	{name: "x402", gateway: shop("x402", ""), path: "/paid", pay: inHeader(buyer.Wallet.X402), want: sold, versus: "go-middleware/x402"},
+	x402Row("deferred", deferredShop, "x402"),
 	{name: "mpp", gateway: shop("mpp", ""), path: "/paid", pay: inHeader(buyer.Wallet.MPP), want: sold, versus: "x402"},
 	{name: "credit", gateway: creditShop, path: "/paid", prepaid: true, want: proxied, versus: "go-middleware/x402"},
 
@@ -67,8 +68,15 @@ var rows = []row{
 	{name: "history/x402", gateway: pastShop, history: true, path: "/paid", pay: inHeader(buyer.Wallet.X402), want: sold, versus: "x402"},
 	{name: "history/x402+console", gateway: pastShop, history: true, browsed: true, path: "/paid", pay: inHeader(buyer.Wallet.X402), want: sold, versus: "history/x402"},
 
-	{name: "100-in-turn/x402", gateway: creditShop, path: "/paid", sequence: 100, settleTime: time.Second, want: sold},
-	{name: "100-in-turn/credit", gateway: creditShop, path: "/paid", sequence: 100, settleTime: time.Second, prepaid: true, want: proxied, versus: "100-in-turn/x402"},
+	overTLS(x402Row("tls/x402", shop("x402", ""), "tls/go-middleware/x402")),
+	overTLS(x402Row("tls/go-middleware/x402", goMiddleware, "")),
+
+	alone(x402Row("lone/x402", shop("x402", ""), "lone/go-middleware/x402")),
+	alone(row{name: "lone/credit", gateway: creditShop, path: "/paid", prepaid: true, want: proxied, versus: "lone/go-middleware/x402"}),
+	alone(x402Row("lone/go-middleware/x402", goMiddleware, "")),
+
+	x402Row("gogc/x402", shop("x402", "").withGOGC(), "gogc/go-middleware/x402"),
+	x402Row("gogc/go-middleware/x402", goMiddleware.withGOGC(), ""),
 
 	asSkill("paid", row{name: "a2a/challenge", gateway: a2aShop, want: outcome{status: http.StatusOK}, versus: "402"}),
 	asSkill("paid", row{name: "a2a/x402", gateway: a2aShop, pay: onTask, want: sold, versus: "x402"}),
@@ -90,6 +98,19 @@ var rows = []row{
 	asTool("free", row{name: "typescript/mcp/free", gateway: typeScript, connections: 16, want: proxied}),
 	{name: "typescript/402", gateway: typeScript, path: "/api/resources/paid/invoke", connections: 16, want: challenged},
 	{name: "typescript/x402", gateway: typeScript, path: "/api/resources/paid/invoke", connections: 16, pay: inHeader(buyer.Wallet.X402), want: sold, versus: "x402"},
+}
+
+// x402Row is the ordinary paid call, to a gateway.
+func x402Row(name string, g gateway, versus string) row {
+	r := sale(name, g)
+	r.versus = versus
+	return r
+}
+
+// alone gives a row one buyer, whose calls can share no commit.
+func alone(r row) row {
+	r.connections = 1
+	return r
 }
 
 // inHeader pays with a proof that travels in a request header.

@@ -4,9 +4,11 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"crypto/tls"
 	"fmt"
 	"io"
 	"log"
+	"net"
 	"os"
 	"os/exec"
 	"regexp"
@@ -35,6 +37,7 @@ var trials = []trial{
 	{"mandates", (*bench).growingMandates},
 	{"commands", (*bench).commandTimes},
 	{"import", (*bench).importTimes},
+	{"wait", (*bench).buyersWait},
 }
 
 // scaleBench is the settings of the trials.
@@ -80,9 +83,25 @@ func (b *bench) skips(name string) bool { return !strings.Contains(name, b.scale
 type stage struct {
 	gateway            *process
 	listen, admin, dir string
+	world              *services
+	// tls is nil unless the gateway serves over TLS.
+	tls *tls.Config
 }
 
-func (s *stage) url(path string) string { return "http://" + s.listen + path }
+func (s *stage) url(path string) string {
+	if s.tls != nil {
+		return "https://" + s.listen + path
+	}
+	return "http://" + s.listen + path
+}
+
+// dial opens a buyer's connection.
+func (s *stage) dial(ctx context.Context) (net.Conn, error) {
+	if s.tls != nil {
+		return (&tls.Dialer{Config: s.tls}).DialContext(ctx, "tcp", s.listen)
+	}
+	return new(net.Dialer).DialContext(ctx, "tcp", s.listen)
+}
 
 // play runs a script on the row's gateway. The script returns how many calls came to what the row wants.
 func (b *bench) play(ctx context.Context, r row, script func(*stage) (int64, error)) error {
@@ -169,8 +188,14 @@ func (b *bench) command(ctx context.Context, dir string, args ...string) (u usag
 
 type table [][]string
 
-// add appends a line. Numbers get three figures or more, and durations are in milliseconds.
+// add appends a line that has just been measured, and logs it to show progress.
 func (t *table) add(cells ...any) {
+	t.addQuietly(cells...)
+	log.Print(strings.Join((*t)[len(*t)-1], " | "))
+}
+
+// addQuietly appends a line. Numbers get three figures or more, and durations are in milliseconds.
+func (t *table) addQuietly(cells ...any) {
 	var line []string
 	for _, cell := range cells {
 		if d, ok := cell.(time.Duration); ok {
@@ -183,7 +208,6 @@ func (t *table) add(cells ...any) {
 		}
 		line = append(line, cmp.Or(fmt.Sprint(cell), "-"))
 	}
-	log.Print(strings.Join(line, " | "))
 	*t = append(*t, line)
 }
 

@@ -77,7 +77,7 @@ func (b *bench) walUnderReaders(ctx context.Context) (table, error) {
 		r := row{gateway: g, path: "/paid", prepaid: true, want: proxied}
 		r.gateway.config = strings.Replace(g.config, "bulk 10 ", "bulk 100000 ", 1)
 		err := b.play(ctx, r, func(s *stage) (calls int64, err error) {
-			l, err := newLoad(ctx, r, s.listen)
+			l, err := newLoad(ctx, r, s)
 			if err != nil {
 				return 0, err
 			}

@@ -59,7 +59,7 @@ func (b *bench) manyInFlight(ctx context.Context) (table, error) {
 		}
 		r := c.row
 		err := b.play(ctx, r, func(s *stage) (int64, error) {
-			l, err := newLoad(ctx, r, s.listen)
+			l, err := newLoad(ctx, r, s)
 			if err != nil {
 				return 0, err
 			}

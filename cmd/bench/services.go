@@ -19,11 +19,11 @@ var (
 	result = `{"ok":true,"report":"` + filler + `"}`
 )
 
-// services is a backend and a facilitator that answer at once, but for settleTime, and count.
+// services is a backend and a facilitator that answer at once, but for the given times, and count.
 type services struct {
-	settleTime        time.Duration
-	runs, settlements atomic.Int64
-	spent             sync.Map // of nonces
+	verifyTime, settleTime time.Duration
+	runs, settlements      atomic.Int64
+	spent                  sync.Map // of nonces
 }
 
 func (s *services) backend(w http.ResponseWriter, r *http.Request) {
@@ -46,6 +46,7 @@ func (s *services) facilitator(w http.ResponseWriter, r *http.Request) {
 	case "/supported":
 		_, _ = fmt.Fprintf(w, `{"kinds":[{"x402Version":2,"scheme":"exact","network":%q}],"extensions":[],"signers":{}}`, token.Network)
 	case "/verify":
+		time.Sleep(s.verifyTime)
 		_, _ = fmt.Fprintf(w, `{"isValid":%t,"payer":%q}`, nonce != "", payer)
 	case "/settle":
 		if nonce == "" { // doctor's check of the credentials
@@ -61,6 +62,14 @@ func (s *services) facilitator(w http.ResponseWriter, r *http.Request) {
 		_, _ = fmt.Fprintf(w, `{"success":true,"payer":%q,"transaction":%q,"network":%q}`, payer, nonce, token.Network)
 	default:
 		http.NotFound(w, r)
+	}
+}
+
+// awaitSettlements gives a gateway that answers before it settles some time to catch up.
+func (s *services) awaitSettlements(count int64) {
+	deadline := time.Now().Add(30 * time.Second)
+	for s.settlements.Load() < count && time.Now().Before(deadline) {
+		time.Sleep(10 * time.Millisecond)
 	}
 }
 

@@ -24,6 +24,8 @@ func main() {
 	backend := flag.String("backend", "", "URL of the backend")
 	facilitator := flag.String("facilitator", "", "URL of the facilitator")
 	payTo := flag.String("pay-to", "", "the merchant's address")
+	cert := flag.String("cert", "", "file of the certificate, to serve over TLS")
+	key := flag.String("key", "", "file of the certificate's key")
 	flag.Parse()
 	// The SDK takes an empty facilitator URL to mean a public service.
 	if *listen == "" || *backend == "" || *facilitator == "" || *payTo == "" {
@@ -48,7 +50,11 @@ func main() {
 		Transport:  transport,
 		BufferPool: &buffers{sync.Pool{New: func() any { return new(buffer) }}},
 	}
-	log.Fatal((&http.Server{Addr: *listen, Handler: charge(proxy), ReadHeaderTimeout: time.Minute}).ListenAndServe())
+	server := &http.Server{Addr: *listen, Handler: charge(proxy), ReadHeaderTimeout: time.Minute}
+	if *cert != "" {
+		log.Fatal(server.ListenAndServeTLS(*cert, *key))
+	}
+	log.Fatal(server.ListenAndServe())
 }
 
 type (
