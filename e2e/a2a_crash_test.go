@@ -15,7 +15,7 @@ func TestA2ACrashUnderLoadLosesNoPayment(t *testing.T) {
 	t.Parallel()
 	bed := testbed.New(t)
 	ledger := newCrashLedger(t, bed)
-	bed.Start(strings.Replace(crashShop("sqlite {$JOURNAL}"), "rail mpp", "rail mpp\nexpose a2a", 1))
+	bed.Start(strings.Replace(crashShop("sqlite {$JOURNAL}"), "timeout 2s", "timeout 2s\nexpose a2a", 1))
 
 	stop := ledger.employ(12, func(ctx context.Context, order *crashOrder, wallet buyer.Wallet) {
 		pursueTask(ctx, a2aAgent{bed, t, bed.URL + "/a2a"}, order, wallet)

@@ -36,7 +36,10 @@ func crashShop(journal string) string {
 				{$X402_KEYS}
 				settle_timeout 4s
 			}
-			rail mpp
+			rail mpp {
+				network base-sepolia
+				{$TEMPO}
+			}
 			price 0.01 USDC
 			timeout 2s
 			capability work {
@@ -106,13 +109,15 @@ func newCrashLedger(t *testing.T, bed *testbed.Bed) *crashLedger {
 		time.Sleep(rand.N(200 * time.Millisecond))
 		_, _ = w.Write(body)
 	})
-	bed.Facilitator.Settle.Set(func(w http.ResponseWriter, r *http.Request, work http.HandlerFunc) {
+	loseSomeAnswers := func(w http.ResponseWriter, r *http.Request, work http.HandlerFunc) {
 		if rand.N(20) == 0 {
 			fault.WorkThen(fault.Drop)(w, r, work)
 		} else {
 			work(w, r)
 		}
-	})
+	}
+	bed.Facilitator.Settle.Set(loseSomeAnswers)
+	bed.Tempo.Submit.Set(loseSomeAnswers)
 	return l
 }
 
@@ -160,7 +165,7 @@ func (l *crashLedger) newOrder() *crashOrder {
 // pursue tries until the order is served or given up. A request, once sent, is
 // never cut short by the buyer, who would then not know what it was sent.
 func (l *crashLedger) pursue(ctx context.Context, order *crashOrder, wallet buyer.Wallet, nodes []*testbed.Caddy) {
-	path, pay := "/authorization", []buyer.Method{wallet.X402, wallet.MPP}[rand.N(2)]
+	path, pay := "/authorization", []buyer.Method{wallet.X402, wallet.MPP, crashOnTempo(l.bed, wallet)}[rand.N(3)]
 	if order.upfront {
 		path = "/upfront"
 	}
@@ -182,7 +187,7 @@ func (l *crashLedger) pursue(ctx context.Context, order *crashOrder, wallet buye
 				l.t.Errorf("paying %s: %v", challenge, err)
 				return
 			}
-			order.nonces = append(order.nonces, proof.Signed().Authorization.Nonce)
+			order.nonces = append(order.nonces, crashNonce(proof))
 		}
 		res, err := request().With(proof).Send(l.t.Context())
 		if order.served = err == nil && res.Status == http.StatusOK; order.served && res.Body.String() != order.body {
@@ -200,6 +205,7 @@ func (l *crashLedger) pursue(ctx context.Context, order *crashOrder, wallet buye
 // audit waits until the journal is at rest, then holds it to the ledger's books.
 func (l *crashLedger) audit(node *testbed.Caddy) {
 	t, bed := l.t, l.bed
+	bed.Tempo.Advance(time.Minute) // past the expiry of whatever was never sent
 	var receipts []journal.Receipt
 	bed.Eventually("every payment to be decided", func() bool {
 		node.Command("reconcile") // a killed node may have taken a transaction for minutes
@@ -251,7 +257,7 @@ func (l *crashLedger) audit(node *testbed.Caddy) {
 		}
 	}
 
-	balance := money.Amount(bed.Balance(bed.Merchant.Address)) * (money.Unit / money.Amount(token.USDC))
+	balance := money.Amount(bed.Balance(bed.Merchant.Address)+bed.Tempo.Balance(bed.Merchant.Address)) * (money.Unit / money.Amount(token.USDC))
 	if total := exportedTotal(t, node); total != balance || len(settled) != charged {
 		t.Errorf("the journal has %s in %d payments and the merchant %s in %d; %d were served", total, len(settled), balance, charged, served)
 	}
@@ -271,6 +277,9 @@ func (l *crashLedger) spentNonces() map[common.Hash]string {
 	spent := map[common.Hash]string{}
 	for _, event := range events {
 		spent[event.Topics[2]] = event.TxHash.Hex()
+	}
+	for _, payment := range l.bed.TempoPayments() {
+		spent[payment.Memo] = payment.Tx.Hex()
 	}
 	return spent
 }

@@ -22,6 +22,7 @@ var (
 	suiteRails = []suiteRail{
 		chainRail("x402", "{$RAIL_X402}", func(w buyer.Wallet, a suiteAnswer) (buyer.Proof, error) { return w.SignX402(a.X402) }),
 		chainRail("mpp", "rail mpp {\n{$X402_KEYS}\n}", func(w buyer.Wallet, a suiteAnswer) (buyer.Proof, error) { return w.SignMPP(a.MPP[0]) }),
+		tempoRail,
 		cardRail,
 		creditRail(),
 	}
@@ -90,6 +91,11 @@ var httpStatuses = map[string]int{
 
 type suiteRail struct {
 	name, config string
+	// module is the rail's name in the Caddyfile, if that is not name.
+	module string
+	// longestRun, if set, is the longest timeout that its proofs outlast under the authorization flow.
+	// To save time, such a rail tries that flow on one channel.
+	longestRun string
 	// pay answers a challenge.
 	pay func(*testbed.Bed, suiteAnswer) (buyer.Proof, error)
 	// payBadly answers it with a proof that cannot be good.

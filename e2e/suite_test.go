@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"cmp"
 	"fmt"
 	"net/http"
 	"strings"
@@ -17,6 +18,9 @@ func TestSuite(t *testing.T) {
 	for _, channel := range suiteChannels {
 		for _, rail := range suiteRails {
 			for _, flow := range []string{"authorization", "upfront"} {
+				if flow == "authorization" && rail.longestRun != "" && channel.name != "http" {
+					continue
+				}
 				t.Run(channel.name+"/"+rail.name+"/"+flow, func(t *testing.T) {
 					t.Parallel()
 					runSuite(t, channel, rail, flow)
@@ -42,7 +46,10 @@ func runSuite(t *testing.T, channel suiteChannel, rail suiteRail, flow string) {
 		prices = "price 0.50 USD"
 	}
 	shop := func(timeout string) string {
-		terms := fmt.Sprintf("%s\npayments %s\nflow %s\ntimeout %s", prices, rail.name, flow, timeout)
+		if timeout == suiteTimeout && flow == "authorization" && rail.longestRun != "" {
+			timeout = rail.longestRun
+		}
+		terms := fmt.Sprintf("%s\npayments %s\nflow %s\ntimeout %s", prices, cmp.Or(rail.module, rail.name), flow, timeout)
 		lookup := fmt.Sprintf(`capability lookup {
 			route POST /lookup
 			input {

@@ -45,7 +45,7 @@ func buyCommand(port *int) *cobra.Command {
 	cmd.Flags().StringVarP(&method, "request", "X", http.MethodGet, "the method; with --data, POST")
 	cmd.Flags().StringVarP(&body, "data", "d", "", "the body: JSON, unless a Content-Type header says otherwise")
 	cmd.Flags().StringArrayVarP(&headers, "header", "H", nil, "a header, as 'Name: value'")
-	cmd.Flags().StringVar(&rail, "pay", "x402", "how to pay: x402, x402-v1, mpp or card")
+	cmd.Flags().StringVar(&rail, "pay", "x402", "how to pay: x402, x402-v1, mpp, tempo or card")
 	return cmd
 }
 
@@ -55,21 +55,29 @@ func payer(ctx context.Context, rail string, port int) (buyer.Method, error) {
 	if rail == "card" {
 		return buyer.Card{API: "http://" + loopback.Addr(ports.Stripe)}.MPP, nil
 	}
+	if rail == "tempo" {
+		return funded(ctx, ports.Tempo, "tempo_fundAddress", wallet.Address.Hex(), wallet.OnTempo().MPP), nil
+	}
 	sign, ok := map[string]buyer.Method{"x402": wallet.X402, "x402-v1": wallet.X402V1, "mpp": wallet.MPP}[rail]
 	if !ok {
-		return nil, fmt.Errorf("--pay is x402, x402-v1, mpp or card, not %q", rail)
+		return nil, fmt.Errorf("--pay is x402, x402-v1, mpp, tempo or card, not %q", rail)
 	}
+	return funded(ctx, ports.RPC, "sandbox_faucet", wallet.Address.Hex(), sign), nil
+}
+
+// funded returns a way to pay that first calls the faucet of the node on a port.
+func funded(ctx context.Context, port int, faucet, account string, sign buyer.Method) buyer.Method {
 	return func(challenge *buyer.Response) (buyer.Proof, error) {
-		client, err := rpc.DialContext(ctx, "http://"+loopback.Addr(ports.RPC))
+		client, err := rpc.DialContext(ctx, "http://"+loopback.Addr(port))
 		if err != nil {
 			return buyer.Proof{}, err
 		}
 		defer client.Close()
-		if err := client.CallContext(ctx, nil, "sandbox_faucet", wallet.Address); err != nil {
+		if err := client.CallContext(ctx, nil, faucet, account); err != nil {
 			return buyer.Proof{}, fmt.Errorf("asking the faucet for money: %w\nStart the sandbox first, with the same --port", err)
 		}
 		return sign(challenge)
-	}, nil
+	}
 }
 
 // buy streams the answer's body to standard output, and says the rest on standard error.

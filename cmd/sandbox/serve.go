@@ -12,6 +12,7 @@ import (
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/facilitator"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/sampleapi"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/stripe"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/tempo"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/token"
 )
 
@@ -70,7 +71,7 @@ func portsAfter(gateway int) sandbox.Ports {
 	if gateway == 0 {
 		return sandbox.Ports{}
 	}
-	return sandbox.Ports{API: gateway + 1, Facilitator: gateway + 2, RPC: gateway + 3, Stripe: gateway + 4}
+	return sandbox.Ports{API: gateway + 1, Facilitator: gateway + 2, RPC: gateway + 3, Stripe: gateway + 4, Tempo: gateway + 5}
 }
 
 func startWorld(port int, funded ...common.Address) (_ *sandbox.World, stop func(), _ error) {
@@ -90,6 +91,7 @@ func describe(out io.Writer, world *sandbox.World) {
 	row(out, "Sample API", "%s", world.API.URL)
 	row(out, "Facilitator", "%s", world.Facilitator.URL)
 	row(out, "Chain RPC", "%s (%s, with test USDC at %s)", world.RPC.URL, token.NetworkV1, token.Address)
+	row(out, "Tempo RPC", "%s (a stand-in for %s, with pathUSD)", world.Tempo.URL, tempo.Network)
 	row(out, "Stripe", "%s (a stand-in; key %s, profile %s)", world.Stripe.URL, stripe.SecretKey, stripe.Profile)
 }
 

@@ -1,5 +1,5 @@
 // Package sandbox is a local world to sell in: a real EVM with a test token,
-// an x402 facilitator and a stand-in for Stripe, all on loopback. It shares no
+// an x402 facilitator and stand-ins for Stripe and Tempo, all on loopback. It shares no
 // code with the plugin, which must never import it.
 package sandbox
 
@@ -11,10 +11,11 @@ import (
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/facilitator"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/loopback"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/stripe"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/tempo"
 )
 
 // Ports says where each service listens. Zero picks a free port.
-type Ports struct{ API, Facilitator, RPC, Stripe int }
+type Ports struct{ API, Facilitator, RPC, Stripe, Tempo int }
 
 // World is the services that surround a gateway. Many worlds can share a chain.
 type World struct {
@@ -23,16 +24,18 @@ type World struct {
 	Facilitator *facilitator.Facilitator
 	RPC         *chain.RPC
 	Stripe      *stripe.Stripe
+	Tempo       *tempo.Node
 }
 
 // Start starts the services, with api as the merchant's backend.
 func Start(c *chain.Chain, api http.Handler, ports Ports) (*World, error) {
 	w := &World{Chain: c}
-	var errs [4]error
+	var errs [5]error
 	w.API, errs[0] = loopback.Serve(ports.API, api)
 	w.Facilitator, errs[1] = facilitator.Start(c, ports.Facilitator)
 	w.RPC, errs[2] = c.Serve(ports.RPC)
 	w.Stripe, errs[3] = stripe.Start(ports.Stripe)
+	w.Tempo, errs[4] = tempo.Start(ports.Tempo)
 	if err := errors.Join(errs[:]...); err != nil {
 		w.Close()
 		return nil, err
@@ -49,12 +52,13 @@ func (w *World) Env() map[string]string {
 		"STRIPE_API":        w.Stripe.URL,
 		"STRIPE_PROFILE":    stripe.Profile,
 		"STRIPE_SECRET_KEY": stripe.SecretKey,
+		"TEMPO_RPC":         w.Tempo.URL,
 	}
 }
 
 // Close stops the services, and leaves the chain running.
 func (w *World) Close() {
-	for _, server := range []*loopback.Server{w.API, w.Facilitator.Server, w.RPC.Server, w.Stripe.Server} {
+	for _, server := range []*loopback.Server{w.API, w.Facilitator.Server, w.RPC.Server, w.Stripe.Server, w.Tempo.Server} {
 		if server != nil {
 			server.Close()
 		}

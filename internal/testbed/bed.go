@@ -60,6 +60,7 @@ func New(t testing.TB) *Bed {
 	b.Setenv("X402_KEYS", keys)
 	b.Setenv("RAIL_X402", "rail x402 {\n"+keys+"\n}")
 	b.Setenv("RAIL_STRIPE", "rail stripe {\nsecret_key {env.STRIPE_SECRET_KEY}\nprofile "+stripe.Profile+"\napi "+b.Stripe.URL+"\n}")
+	b.addTempo()
 	// Requests to loopback skip a proxy. Any other meets this closed port, so a forgotten URL reaches no real service.
 	nowhere := "http://" + b.FreeAddr()
 	b.Setenv("HTTP_PROXY", nowhere)

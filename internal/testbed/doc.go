@@ -37,6 +37,7 @@
 //	{$X402_KEYS}    the lines network, pay_to, facilitator, rpc and rpc_rate
 //	{$RAIL_X402}    a whole x402 rail with those lines
 //	{$RAIL_STRIPE}  a whole stripe rail
+//	{$TEMPO}        a network block for the mpp rail, with {$TEMPO_RPC}
 //
 // The line "journal sqlite {$JOURNAL}" becomes a PostgreSQL journal in tests
 // named TestPostgres…, and in all when AGENT_COMMERCE_JOURNAL=postgres is set.

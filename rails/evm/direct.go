@@ -78,4 +78,3 @@ func (n *Node) Submit(ctx context.Context, signed []byte) (*Receipt, error) {
 	}
 	return mined, nil
 }
-

@@ -15,6 +15,7 @@ import (
 	"github.com/caddyagentcommerce/caddy-agent-commerce/rails/evm/eip3009"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/rails/mechanism"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/rails/paymentauth"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/rails/tempo"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/rails/x402"
 )
 
@@ -29,6 +30,7 @@ const (
 // families lists the mechanisms that the rail can be paid by.
 var families = mechanism.Families[mechanism.MPP]{
 	evm.Family(eip3009.MPP),
+	tempo.Family,
 }
 
 // Rail takes stablecoin payments by MPP. Settings that it leaves out are the x402 rail's.
@@ -76,7 +78,7 @@ func (r *Rail) open(defaults mechanism.Config) error {
 		return err
 	}
 	for _, m := range set {
-		scheme, err := r.NewScheme(name, m.Method())
+		scheme, err := r.signingOf(m).NewScheme(name, m.Method())
 		if err != nil {
 			return err
 		}
@@ -85,6 +87,16 @@ func (r *Rail) open(defaults mechanism.Config) error {
 	r.Set = set
 	r.complete = &complete
 	return nil
+}
+
+// signingOf returns how a mechanism's challenges are signed. A Tempo node gives a transaction's receipt to
+// whoever sends it again, so only the journal can tell a first use. Its challenges must then be good at no
+// gateway with another journal, as they would be under a configured secret.
+func (r *Rail) signingOf(m mechanism.MPP) paymentauth.Signing {
+	if m.Method() == tempo.Method {
+		return paymentauth.Signing{}
+	}
+	return r.Signing
 }
 
 // Start implements pipeline.Starter.
@@ -111,6 +123,7 @@ func (r *Rail) Info() pipeline.RailInfo {
 
 var protocol = pipeline.Protocol{Name: "mpp", Versions: []string{paymentauth.Draft}, Limits: []string{
 	"The charge intent of the evm method, with authorization credentials; no sessions.",
+	"The charge intent of the tempo method, in pull mode, with the fee paid by the buyer.",
 }}
 
 // Scrub implements pipeline.Rail.

@@ -21,6 +21,7 @@ import (
 	"github.com/caddyagentcommerce/caddy-agent-commerce/rails/evm"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/rails/facilitator"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/rails/mechanism"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/rails/tempo"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/route"
 )
 
@@ -30,6 +31,7 @@ const (
 	starterNetwork     = "base-sepolia"
 	starterFacilitator = "https://x402.org/facilitator"
 	starterRPC         = "https://sepolia.base.org"
+	starterTempoRPC    = "https://rpc.moderato.tempo.xyz"
 )
 
 // starter is what a first Caddyfile needs to know.
@@ -42,16 +44,26 @@ type starter struct {
 	Credit string
 }
 
+// Rail names the rail that takes the network.
+func (s *starter) Rail() string {
+	if strings.HasPrefix(s.Network, tempo.Method) {
+		return "mpp"
+	}
+	return "x402"
+}
+
 var starterCaddyfile = template.Must(template.New("").Parse(`{{.Site}} {
 	agent_commerce {
 {{- with .Merchant}}
 		merchant "{{.}}"
 {{end}}
 		# Test money. Real money needs a main network and the word "live".
-		rail x402 {
+		rail {{.Rail}} {
 			network {{.Network}}
 			pay_to {{.PayTo}}
-			facilitator {{.Facilitator}}
+{{- with .Facilitator}}
+			facilitator {{.}}
+{{- end}}
 {{- with .RPC}}
 			rpc {{.}}
 {{- end}}
@@ -90,7 +102,7 @@ func initCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "init",
 		Short: "Prints a Caddyfile that sells an API for test money",
-		Long: `Prints a Caddyfile that sells an API over x402 on a test network.
+		Long: `Prints a Caddyfile that sells an API on a test network: over x402, or over MPP on Tempo.
 Without --pay-to, it asks for what the flags leave out.`,
 		Example: `  caddy agent-commerce init > Caddyfile
   caddy agent-commerce init --pay-to 0x... --backend localhost:9000 --import capabilities.caddy > Caddyfile`,
@@ -112,7 +124,7 @@ Without --pay-to, it asks for what the flags leave out.`,
 	flags.StringVar(&s.Price, "price", "0.01 USDC", "Price of a call")
 	flags.StringVar(&s.Import, "import", "", "File of capabilities to sell instead of --route, as import-openapi writes it")
 	flags.StringVar(&s.Merchant, "merchant", "", "Name that buyers see")
-	flags.StringVar(&s.Network, "network", starterNetwork, "Test network")
+	flags.StringVar(&s.Network, "network", starterNetwork, "Test network, such as "+tempo.Testnet)
 	flags.StringVar(&s.Facilitator, "facilitator", "", "URL of the facilitator (default on "+starterNetwork+": "+starterFacilitator+")")
 	flags.StringVar(&s.RPC, "rpc", "", "URL of a node (default with that facilitator: "+starterRPC+")")
 	flags.BoolVar(&s.MCP, "mcp", false, "Also sell each capability as an MCP tool")
@@ -149,6 +161,9 @@ func (s *starter) write(w io.Writer) error {
 	// Another facilitator may stand for another chain, such as the sandbox's, on which the public node knows nothing.
 	if s.Network == starterNetwork && s.Facilitator == "" {
 		s.Facilitator, s.RPC = starterFacilitator, cmp.Or(s.RPC, starterRPC)
+	}
+	if s.Network == tempo.Testnet && s.RPC == "" {
+		s.RPC = starterTempoRPC
 	}
 	s.Import, s.Backend = filepath.ToSlash(s.Import), strings.TrimSuffix(s.Backend, "/")
 	if err := s.checkText(); err != nil {
@@ -212,7 +227,14 @@ func (s *starter) checkPayment() error {
 	if s.PayTo == "" {
 		return errors.New("--pay-to: give the wallet address that receives the payments")
 	}
-	acceptor, err := evm.Open("x402", mechanism.Config{
+	open := evm.Open
+	if s.Rail() == "mpp" {
+		if s.Facilitator != "" {
+			return errors.New("--facilitator: Tempo has none; leave the flag out")
+		}
+		open = tempo.Open
+	}
+	acceptor, err := open(s.Rail(), mechanism.Config{
 		Networks: []mechanism.NetworkConfig{{Name: s.Network}},
 		Access:   mechanism.Access{PayTo: s.PayTo, Facilitator: &facilitator.Config{URL: s.Facilitator}, RPC: s.RPC},
 	})

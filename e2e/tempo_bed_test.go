@@ -1,0 +1,49 @@
+package e2e
+
+import (
+	"time"
+
+	"github.com/ethereum/go-ethereum/common"
+
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/buyer"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/fault"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/tempo"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/testbed"
+)
+
+const tempoRailConfig = "rail mpp {\n{$TEMPO}\n}"
+
+// tempoRail is Tempo's line in the suite.
+var tempoRail = suiteRail{
+	name: "tempo", module: "mpp", config: tempoRailConfig, wallet: true, longestRun: "15s",
+	pay: func(bed *testbed.Bed, a suiteAnswer) (buyer.Proof, error) {
+		return bed.Wallet.OnTempo().SignMPP(a.MPP[0])
+	},
+	payBadly: func(_ *testbed.Bed, a suiteAnswer) (buyer.Proof, error) {
+		return buyer.NewWallet().OnTempo().SignMPP(a.MPP[0])
+	},
+	charges:  func(bed *testbed.Bed) int { return len(bed.TempoPayments()) },
+	verifier: func(bed *testbed.Bed) *fault.Point { return &bed.Tempo.Simulate },
+	settler:  func(bed *testbed.Bed) *fault.Point { return &bed.Tempo.Submit },
+	refuse: func(bed *testbed.Bed) {
+		bed.Tempo.Submit.Once(tempo.Reject("insufficient fee token balance: have 0, need 2000"))
+	},
+}
+
+// tempoLasting returns a wallet whose transactions expire so long after they are signed.
+func tempoLasting(wallet buyer.TempoWallet, life time.Duration) buyer.TempoWallet {
+	return wallet.Altering(func(tx *tempo.Transaction) { tx.ValidBefore = uint64(time.Now().Add(life).Unix()) })
+}
+
+// crashOnTempo funds a crash test's buyer on Tempo, and returns its way to pay there.
+func crashOnTempo(bed *testbed.Bed, wallet buyer.Wallet) buyer.Method {
+	return tempoLasting(bed.NewTempoWallet(wallet.OnTempo().Key), crashProofLife).MPP
+}
+
+// crashNonce returns what names a proof's payment on its chain: a Tempo transfer's memo, or else a nonce.
+func crashNonce(proof buyer.Proof) common.Hash {
+	if tx, _, err := tempo.Parse(proof.TempoTransaction()); err == nil {
+		return common.BytesToHash(tx.Calls[0].Data)
+	}
+	return proof.Signed().Authorization.Nonce
+}

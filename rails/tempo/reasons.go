@@ -1,0 +1,67 @@
+package tempo
+
+import (
+	"errors"
+	"strings"
+
+	"github.com/caddyagentcommerce/caddy-agent-commerce/rails/noderpc"
+)
+
+// JSON-RPC's error codes.
+const (
+	codeReverted      = 3
+	codeUnknownMethod = -32601
+)
+
+const reasonLowFee = "the transaction's maxFeePerGas is under the base fee"
+
+// rejections are a node's verdicts that a transaction is not valid, so that it has not passed it on.
+// Nodes have no codes for them, so each has phrases of Tempo's node and of Anvil, in lower case. A used
+// nonce and a known transaction are left out, since they can mean that this very one has been sent.
+var rejections = []struct {
+	reason  string
+	phrases []string
+}{
+	{"the account has insufficient funds for the fee", []string{"insufficient fee token balance", "insufficient funds"}},
+	{"the fee cannot be paid in that token", []string{"fee token"}},
+	{reasonLowFee, []string{"base fee"}},
+	{"the transaction's gas limit is too low or too high", []string{"intrinsic gas", "out of gas", "gas limit"}},
+	{"the access key may not make this payment", []string{"keychain", "access key", "keyauthorization", "spending limit"}},
+	{"the transaction expires too soon or too late", []string{"valid_before"}},
+}
+
+// rejection returns our own words for such a verdict, or "" for any other error. The node's message
+// is never passed on, since providers quote the API key there.
+func rejection(err error) string {
+	message := strings.ToLower(answerIn(err).Message)
+	for _, known := range rejections {
+		for _, phrase := range known.phrases {
+			if strings.Contains(message, phrase) {
+				return known.reason
+			}
+		}
+	}
+	return ""
+}
+
+// isRevert reports whether a simulated call ran, and failed.
+func isRevert(err error) bool {
+	answer := answerIn(err)
+	return answer.Code == codeReverted || strings.Contains(answer.Message, "execution reverted")
+}
+
+// lacksMethod reports whether the node does not offer what it was asked.
+func lacksMethod(err error) bool {
+	return answerIn(err).Code == codeUnknownMethod
+}
+
+// isAnswer reports whether an error is the node's own answer, and not a failure to get one.
+func isAnswer(err error) bool { return answerIn(err) != noderpc.Error{} }
+
+// answerIn returns the zero value for an error that is not the node's own.
+func answerIn(err error) noderpc.Error {
+	if answer, ok := errors.AsType[*noderpc.Error](err); ok {
+		return *answer
+	}
+	return noderpc.Error{}
+}
