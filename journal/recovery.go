@@ -2,11 +2,14 @@ package journal
 
 import (
 	"context"
+	"database/sql"
 	"errors"
 	"fmt"
 	"slices"
 
 	"golang.org/x/sync/errgroup"
+
+	"github.com/caddyagentcommerce/caddy-agent-commerce/journal/internal/db"
 )
 
 // recoveriesAtOnce lets the work of a busy node share a few commits, since sales wait for its recovery.
@@ -15,8 +18,8 @@ const recoveriesAtOnce = 64
 // Orphans returns the open transactions that nobody is working on any more.
 func (j *Journal) Orphans(ctx context.Context) ([]*Transaction, error) {
 	// In this order, a node that starts in between is not taken for dead.
-	open, err := j.Transactions(ctx, Filter{Open: true})
-	if err != nil || len(open) == 0 {
+	owned, err := j.ownerships(ctx)
+	if err != nil || len(owned) == 0 {
 		return nil, err
 	}
 	alive, err := j.store.Serving(ctx)
@@ -25,7 +28,7 @@ func (j *Journal) Orphans(ctx context.Context) ([]*Transaction, error) {
 	}
 	idle := map[string]int64{}
 	j.mu.Lock()
-	for _, t := range open {
+	for _, t := range owned {
 		if j.working[t.ID] == 0 && (t.Owner == j.node || !slices.Contains(alive, t.Owner)) {
 			idle[t.ID] = t.Version
 		}
@@ -35,8 +38,24 @@ func (j *Journal) Orphans(ctx context.Context) ([]*Transaction, error) {
 		return nil, nil
 	}
 	// Nobody is working on a call that has ended since the first read, either.
-	open, err = j.Transactions(ctx, Filter{Open: true})
+	open, err := j.Transactions(ctx, Filter{Open: true})
 	return slices.DeleteFunc(open, func(t *Transaction) bool { return idle[t.ID] != t.Version }), err
+}
+
+// ownership says which node has a version of a transaction open.
+type ownership struct {
+	Revision
+	Owner string
+}
+
+// ownerships reads no more of the open transactions than that, since it runs every second and a busy site has thousands.
+func (j *Journal) ownerships(ctx context.Context) ([]ownership, error) {
+	scan := func(rows *sql.Rows) (o ownership, err error) {
+		err = rows.Scan(&o.ID, &o.Version, &o.Owner)
+		return o, err
+	}
+	where, args := Filter{Open: true}.where()
+	return db.All(ctx, j.store, scan, "SELECT id, version, owner FROM transactions"+where, args...)
 }
 
 // Recover concludes the orphans from what is on disk, and returns those that it has.
