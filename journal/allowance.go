@@ -40,8 +40,8 @@ func (t *Transaction) standing() standing {
 		return standing{unsettled: p.Authorized}
 	case t.Lost():
 		return standing{lost: p.Price.Amount}
-	case p.Earns && p.kept() && t.Delivery.Written():
-		return standing{paid: p.Price.Amount}
+	case p.Earns && t.Delivery.Written():
+		return standing{paid: p.kept()}
 	}
 	return standing{}
 }

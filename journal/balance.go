@@ -9,11 +9,7 @@ import (
 	"github.com/caddyagentcommerce/caddy-agent-commerce/money"
 )
 
-// Balance is prepaid money. Whatever happens,
-//
-//	settled payments that fund it + Granted = settled payments from it + Repaid + Amount
-//
-// where a payment stops funding it as soon as its refund begins.
+// Balance is prepaid money. Once its calls and refunds have ended, Amount is the sum of its entries' Credit.
 type Balance struct {
 	ID       string       `json:"id"`
 	Site     string       `json:"site"`
@@ -42,10 +38,10 @@ type BalanceChange struct {
 	Mode     Mode
 	Currency string
 	Amount   money.Amount
-	// ByOperator counts the amount as granted or repaid.
+	// ByOperator counts the amount as granted or repaid, and makes the entry that says so.
 	ByOperator bool
-	// Reference names the payment by which the merchant repaid the amount.
-	Reference string
+	// Reference names the payment by which the merchant repaid the amount. It goes in that entry, as do Reason and By.
+	Reference, Reason, By string
 	// Revoke, with an amount of zero, ends the balance's use.
 	Revoke bool
 	// After is set by a successful commit to what the balance then held.
@@ -55,6 +51,35 @@ type BalanceChange struct {
 
 	// refund takes back what a payment funded.
 	refund bool
+	// corrects is the grant or the repayment that the change cancels, if any.
+	corrects *Entry
+}
+
+// CancelCredit returns the change that cancels a CreditGranted or a CreditRepaid, with its Correction.
+func CancelCredit(mistake *Entry, reason, by string) BalanceChange {
+	return BalanceChange{
+		ID: mistake.Balance, Site: mistake.Site, Mode: mistake.Mode, Currency: mistake.Currency, Amount: -mistake.Credit(),
+		ByOperator: true, Reason: reason, By: by, corrects: mistake,
+	}
+}
+
+// entry returns the entry of an operator's change.
+func (b *BalanceChange) entry() (entry Entry, found bool) {
+	if !b.ByOperator || b.Amount == 0 {
+		return entry, false
+	}
+	if b.corrects != nil {
+		return b.corrects.Correction(b.Reason, b.By), true
+	}
+	entry = Entry{
+		Kind: CreditGranted, Site: b.Site, Mode: b.Mode, Amount: b.Amount, Currency: b.Currency,
+		Payer: b.ID, Balance: b.ID, Reference: b.Reference, Reason: b.Reason, By: b.By,
+	}
+	if b.Amount < 0 {
+		entry.Kind = CreditRepaid
+		entry.Amount = -b.Amount
+	}
+	return entry, true
 }
 
 func (b *BalanceChange) statement() Statement {
@@ -63,6 +88,13 @@ func (b *BalanceChange) statement() Statement {
 		byOperator = b.Amount
 	}
 	s := Statement{Row: b.ID, Expect: ChangesARow}
+	if b.corrects != nil {
+		total := map[EntryKind]string{CreditGranted: "granted", CreditRepaid: "repaid"}[b.corrects.Kind]
+		s.SQL = "UPDATE balances SET amount = amount + ?, " + total + " = " + total + " - ? WHERE id = ? AND amount >= ?"
+		s.Args = []any{int64(b.Amount), int64(b.corrects.Amount), b.ID, int64(-b.Amount)}
+		s.Refusal = ErrInsufficient
+		return s
+	}
 	if b.Amount < 0 {
 		s.SQL, s.Refusal = `UPDATE balances SET amount = amount - ?, repaid = repaid + ?
 			WHERE id = ? AND site = ? AND mode = ? AND currency = ? AND amount >= ? AND revoked <= ?`, ErrInsufficient
@@ -83,18 +115,22 @@ func (t *Transaction) BalanceChange(id string, amount money.Amount) BalanceChang
 	return BalanceChange{ID: id, Site: t.Site, Mode: t.Mode, Currency: t.Payment.Price.Currency, Amount: amount}
 }
 
-// kept reports whether the merchant has the money and is not giving it back.
-func (p *Payment) kept() bool { return p.Status == Settled && !p.Refunding }
+// funding is what the payment has in the balance that it funds. A refund's amount leaves as soon as it begins.
+func (p *Payment) funding() money.Amount {
+	if p.Funds == "" {
+		return 0
+	}
+	return p.kept() + p.Overspent
+}
 
 // funding returns what committing the transaction does to the balance that it
 // funds. Deriving it here keeps the two in step, whoever settles or refunds.
 func (t *Transaction) funding() (change BalanceChange, changed bool) {
-	if t == nil || t.Payment.Funds == "" || t.Payment.kept() == t.funded {
+	if t == nil || t.Payment.funding() == t.funded {
 		return change, false
 	}
-	if change = t.BalanceChange(t.Payment.Funds, t.Payment.Price.Amount); t.funded {
-		change.Amount, change.refund = -change.Amount, true
-	}
+	change = t.BalanceChange(t.Payment.Funds, t.Payment.funding()-t.funded)
+	change.refund = change.Amount < 0
 	return change, true
 }
 
@@ -110,14 +146,14 @@ func (spentError) Error() string {
 
 func (spentError) Unwrap() error { return ErrInsufficient }
 
-// CheckUnspent returns ErrSpent if a refund of the transaction would, so that the
+// CheckUnspent returns ErrSpent if a refund of so much of the transaction would, so that the
 // operator can know before sending any money. The refund's commit is what enforces it.
-func (j *Journal) CheckUnspent(ctx context.Context, t *Transaction) error {
+func (j *Journal) CheckUnspent(ctx context.Context, t *Transaction, amount money.Amount) error {
 	if t.Payment.Funds == "" || t.Payment.Refunding {
 		return nil
 	}
 	balance, err := j.Balance(ctx, t.Payment.Funds)
-	if err == nil && balance.Amount < t.Payment.Price.Amount {
+	if err == nil && balance.Amount < amount {
 		return ErrSpent
 	}
 	return err

@@ -16,11 +16,15 @@ var (
 	ErrMarked        = errors.New("the key is marked")
 	ErrStaleDocument = errors.New("the document was changed by someone else")
 	ErrInsufficient  = errors.New("the balance is too low")
+	ErrBooked        = errors.New("the books already have that entry")
 	ErrInvariant     = errors.New("refusing an impossible state")
 )
 
 func isRefusal(err error) bool {
-	return slices.Contains([]error{ErrStale, ErrClaimed, ErrMarked, ErrStaleDocument, ErrInsufficient, ErrInvariant, ErrLapsed, ErrDuplicate, ErrNoAllowance}, err)
+	return slices.Contains([]error{
+		ErrStale, ErrClaimed, ErrMarked, ErrStaleDocument, ErrInsufficient, ErrBooked, ErrInvariant,
+		ErrLapsed, ErrDuplicate, ErrNoAllowance,
+	}, err)
 }
 
 // ErrNotFound is a read's answer when there is no such record.
@@ -62,6 +66,8 @@ type Effects struct {
 	Claims    []Claim
 	Documents []*Document
 	Balances  []BalanceChange
+	// Entries are those that no transition and no BalanceChange makes. One whose ID is taken fails with ErrBooked.
+	Entries []Entry
 }
 
 // Add appends other's writes.
@@ -69,11 +75,12 @@ func (e *Effects) Add(other Effects) {
 	e.Claims = append(e.Claims, other.Claims...)
 	e.Documents = append(e.Documents, other.Documents...)
 	e.Balances = append(e.Balances, other.Balances...)
+	e.Entries = append(e.Entries, other.Entries...)
 }
 
 // Empty reports whether there is nothing to write.
 func (e *Effects) Empty() bool {
-	return len(e.Claims)+len(e.Documents)+len(e.Balances) == 0
+	return len(e.Claims)+len(e.Documents)+len(e.Balances)+len(e.Entries) == 0
 }
 
 // Claim gives a key to one transaction: a proof's replay key, an idempotency

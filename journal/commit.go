@@ -28,11 +28,9 @@ func (j *Journal) commit(ctx context.Context, c Change, more ...Statement) error
 		if err := t.check(); err != nil {
 			return err
 		}
-		if t.stored != Refunded {
-			t.UpdatedAt = now
-		}
+		t.UpdatedAt = now
 	}
-	err := j.write(ctx, &c, append(c.statements(now), more...))
+	booked, err := j.writeBooked(ctx, &c, now, more)
 	if errors.Is(err, ErrFull) {
 		j.budget.noteFull(c.Result != nil)
 	}
@@ -49,6 +47,7 @@ func (j *Journal) commit(ctx context.Context, c Change, more ...Statement) error
 		t.Version++
 		t.synced()
 	}
+	j.announce(&booked)
 	for _, d := range c.Documents {
 		d.Version++
 	}
@@ -109,9 +108,6 @@ func (c *Change) appendRefusable(all []Statement, now time.Time) []Statement {
 		b := &c.Balances[i]
 		after := Statement{SQL: "SELECT amount FROM balances WHERE id = ?", Args: []any{b.ID}, Into: (*int64)(&b.After)}
 		all = append(all, b.statement(), after)
-		if record, repays := b.repayment(now); repays {
-			all = append(all, record)
-		}
 	}
 	return all
 }

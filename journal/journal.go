@@ -28,6 +28,11 @@ type Journal struct {
 	budget  resultBudget
 	closing atomic.Bool
 
+	// closed is how far the books were closed when this node last looked, in Unix milliseconds.
+	closed atomic.Int64
+	// listeners holds the functions of OnEntries.
+	listeners sync.Map
+
 	// leased is the store, if this node serves from it under a lease.
 	leased    Shared
 	stopLease func()

@@ -17,6 +17,12 @@ type Dialect struct {
 	Bytes, ID string
 	// Clustered follows a table whose small rows are best kept in primary-key order.
 	Clustered string
+	// Position is the function that finds a text in another, counting from 1.
+	Position string
+	// JSON is a document's data as the operator ->> takes it.
+	JSON string
+	// Millis is the Unix milliseconds of the RFC 3339 time in a column named moment.
+	Millis string
 }
 
 // migrationNames are in the order in which they run. The pattern is well formed, so there is no error.
@@ -38,7 +44,8 @@ func Migrations(version int, d Dialect) ([]string, error) {
 	if err := CheckFormat(version); err != nil {
 		return nil, err
 	}
-	spell := strings.NewReplacer("{bytes}", d.Bytes, "{id}", d.ID, "{clustered}", d.Clustered, "{random}", rand.Text())
+	spell := strings.NewReplacer("{bytes}", d.Bytes, "{id}", d.ID, "{clustered}", d.Clustered, "{random}", rand.Text(),
+		"{position}", d.Position, "{json}", d.JSON, "{millis}", d.Millis)
 	var scripts []string
 	for _, name := range migrationNames[version:] {
 		script, err := migrationFiles.ReadFile(name)

@@ -50,6 +50,9 @@ type ReceiptPayment struct {
 	Network           string        `json:"network,omitzero"`
 	Payer             string        `json:"payer,omitzero"`
 	Mode              Mode          `json:"mode"`
+	// Refunded and ChargedBack are how much of the amount has gone back.
+	Refunded    money.Amount `json:"refunded,omitzero"`
+	ChargedBack money.Amount `json:"chargedBack,omitzero"`
 	// ReusableUntil is until when the payment can pay for the payer's next call, since this one was declined.
 	ReusableUntil time.Time `json:"reusableUntil,omitzero"`
 	// FromEarlierCall says that a declined call's payment paid for this one, so no more money was taken.
@@ -92,6 +95,7 @@ func (t *Transaction) Receipt() Receipt {
 		Payment: ReceiptPayment{
 			Status: t.PaymentAsShown(), Provider: p.Rail, ExternalReference: p.Reference, RefundReference: p.RefundReference,
 			Amount: p.Price.Amount, Currency: p.Price.Currency, Network: p.Network, Payer: p.Payer, Mode: t.Mode,
+			Refunded: p.Refunded, ChargedBack: p.ChargedBack,
 			ReusableUntil: p.ReusableUntil, FromEarlierCall: p.ReusedFrom != "",
 		},
 		Execution:   ReceiptExecution{Status: t.Execution.Status, Runs: t.Execution.Runs},

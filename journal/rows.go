@@ -19,13 +19,14 @@ var (
 		rail prepaid payer signer funds currency network proof_key evidence payable_until`)
 	changingColumns = strings.Fields(`
 		version owner updated_at unfinished
-		payment amount reference settled_at signed_authorization
+		payment amount reference settled_at signed_authorization sale_delay
 		execution runs backend_key backend_status duration_ms executed_at result_digest
 		delivery delivered_at`)
 	seldomColumns = strings.Fields(`
 		subject continued_by check_at delivery_begun metered_usage
 		uncaptured refunding refund_reference payment_key
-		reusable_until reuse_barred reused_from reused_by is_deferred`)
+		reusable_until reuse_barred reused_from reused_by is_deferred
+		refunded charged_back refund_amount refund_id unnamed overspent corrected sale_excess order_id`)
 
 	allColumns = strings.Join(slices.Concat(fixedColumns, changingColumns, seldomColumns), ", ")
 
@@ -97,7 +98,7 @@ func (t *Transaction) appendChanging(values []any) []any {
 	return append(values,
 		t.Version+1, t.Owner, millis(t.UpdatedAt), flag(t.unfinished()),
 
-		string(p.Status), int64(p.Price.Amount), p.Reference, millis(p.SettledAt), authorization,
+		string(p.Status), int64(p.Price.Amount), p.Reference, millis(p.SettledAt), authorization, t.saleDelay(),
 
 		string(e.Status), int64(e.Runs), e.Key, int64(e.BackendStatus), e.Duration.Milliseconds(),
 		millis(e.EndedAt), e.ResultDigest,
@@ -116,6 +117,9 @@ func (t *Transaction) seldomValues() []any {
 		int64(uncaptured), flag(p.Refunding), p.RefundReference, p.Key,
 
 		millis(p.ReusableUntil), flag(p.ReuseBarred), p.ReusedFrom, p.ReusedBy, flag(p.Deferred),
+
+		int64(p.Refunded), int64(p.ChargedBack), int64(p.RefundAmount), p.RefundID, int64(p.Unnamed), int64(p.Overspent),
+		flag(p.Corrected), t.saleExcess(), t.Order,
 	}
 }
 
@@ -127,6 +131,8 @@ func scanTransaction(rows *sql.Rows) (*Transaction, error) {
 		unfinished bool // derived from the other columns
 		uncaptured money.Amount
 		durationMs int64
+
+		saleDelay, saleExcess int64
 	)
 	err := rows.Scan(
 		&t.ID, &t.Site, &t.Mode, &t.Capability, &t.Channel, &t.RequestID, &t.Fingerprint, &t.InputDigest,
@@ -139,7 +145,7 @@ func scanTransaction(rows *sql.Rows) (*Transaction, error) {
 
 		&t.Version, &t.Owner, instant{&t.UpdatedAt}, &unfinished,
 
-		&p.Status, &p.Price.Amount, &p.Reference, instant{&p.SettledAt}, &p.Authorization,
+		&p.Status, &p.Price.Amount, &p.Reference, instant{&p.SettledAt}, &p.Authorization, &saleDelay,
 
 		&e.Status, &e.Runs, &e.Key, &e.BackendStatus, &durationMs,
 		instant{&e.EndedAt}, &e.ResultDigest,
@@ -151,9 +157,13 @@ func scanTransaction(rows *sql.Rows) (*Transaction, error) {
 		&uncaptured, &p.Refunding, &p.RefundReference, &p.Key,
 
 		instant{&p.ReusableUntil}, &p.ReuseBarred, &p.ReusedFrom, &p.ReusedBy, &p.Deferred,
+
+		&p.Refunded, &p.ChargedBack, &p.RefundAmount, &p.RefundID, &p.Unnamed, &p.Overspent,
+		&p.Corrected, &saleExcess, &t.Order,
 	)
 	p.Authorized = p.Price.Amount + uncaptured
 	e.Duration = time.Duration(durationMs) * time.Millisecond
+	t.readSale(saleDelay, saleExcess)
 	t.synced()
 	return t, err
 }
@@ -161,7 +171,10 @@ func scanTransaction(rows *sql.Rows) (*Transaction, error) {
 // synced notes that the transaction is as it is on disk.
 func (t *Transaction) synced() {
 	t.stored = t.Payment.Status
-	t.funded = t.Payment.kept()
+	t.funded = t.Payment.funding()
+	t.storedSale = t.sale
+	t.storedPosition = t.position()
+	t.movements = nil
 	t.stood = t.standing()
 	t.final = t.outcome()
 	t.storedOrdinary = t.ordinary()

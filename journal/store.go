@@ -108,6 +108,8 @@ type Statement struct {
 	Into *int64
 	// Writes, if set, is the version of a transaction that the statement stores.
 	Writes Revision
+	// Barrier makes the write wait for every write that any node has begun, and later ones wait for it.
+	Barrier bool
 	// Expendable, on a write's first statement, says that losing the write does no harm.
 	Expendable bool
 }

@@ -41,6 +41,8 @@ type Transaction struct {
 	Keyed bool
 	// Subject is a guest's own reference, such as a checkout session or a mandate.
 	Subject string
+	// Order is the shop's id for the order that the payment has bought, if any.
+	Order string
 
 	Payment   Payment
 	Execution Execution
@@ -53,17 +55,22 @@ type Transaction struct {
 	// ContinuedBy is the transaction that took over this unpaid purchase with a fresh proof.
 	ContinuedBy string
 	// CheckAt is when the reconciler should next look at it; zero for never.
-	CheckAt time.Time
-	// UpdatedAt stops at a refund, and so dates it.
+	CheckAt              time.Time
 	CreatedAt, UpdatedAt time.Time
 
 	// These describe the row as it was last read or written.
 	stored PaymentStatus // its status, to check transitions
-	funded bool          // whether the payment was kept
+	funded money.Amount  // what it had put into its balance
 	stood  standing      // its part in its payer's totals
 	final  outcome       // how it had ended, to tell reports when that changes
 	// storedOrdinary says that the row's seldom columns have their defaults.
 	storedOrdinary bool
+	storedSale     rowSale
+	storedPosition position
+
+	sale rowSale
+	// movements are the entries that transitions have made since the last commit.
+	movements []Entry
 
 	taken   bool // Own has been called since the last commit
 	unsaved bool // a commit has failed, and may have left it open on disk
@@ -81,7 +88,7 @@ type Payment struct {
 	// key, and only the provider knows whether it may spend.
 	Signer string
 	// Funds names the Balance that the payment buys credit for, if any. The balance
-	// gains the price in the commit that settles it, and loses it in the first that refunds it.
+	// gains the price in the commit that settles it, and loses a refund's amount in the first commit of that refund.
 	Funds string
 	// Price is what is to be captured, or was.
 	Price money.Price
@@ -104,8 +111,10 @@ type Payment struct {
 	Reference string
 	SettledAt time.Time
 	// Refunding is the intent to refund: the refund may or may not have happened.
-	Refunding       bool
+	Refunding bool
+	// RefundReference names the latest refund.
 	RefundReference string
+	Returns
 	// ReusableUntil is for how long a payment whose call was declined can pay for its payer's next one.
 	ReusableUntil time.Time
 	// ReuseBarred says that the merchant may be sending the payment back, so it is never offered for reuse again.
@@ -190,7 +199,9 @@ func (t *Transaction) Unpaid() bool {
 }
 
 // NewlySettled reports whether the next commit is the one that records the payment as settled.
-func (t *Transaction) NewlySettled() bool { return t.Payment.Status == Settled && t.stored != Settled }
+func (t *Transaction) NewlySettled() bool {
+	return t.Payment.Status == Settled && !t.stored.WasSettled()
+}
 
 // NewlyLost reports whether the next commit is the one that records the payment as lost.
 func (t *Transaction) NewlyLost() bool { return t.Lost() && t.stored != Refused }

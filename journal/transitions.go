@@ -21,7 +21,8 @@ import (
 //
 // An unknown payment is released only if its settlement is known not to have been sent.
 // A released or refused proof can be reserved again. Someone else can also submit it, so either may
-// turn out to be settled after all. A debit from a balance is settled from its first commit.
+// turn out to be settled after all. A debit from a balance is settled from its first commit, and
+// released if its call fails. Refunds, chargebacks and corrections are in returns.go.
 // A deferred payment is unknown while its result leaves, and is lost if it is then refused.
 // A settled payment whose call was declined becomes reused when it passes to a later transaction.
 
@@ -41,7 +42,7 @@ const (
 	Released PaymentStatus = "released"
 	// Refused means that it was sent to settle, and was declined or proved unpaid.
 	Refused PaymentStatus = "refused"
-	// Refunded means that it was settled, and then given back.
+	// Refunded means that it was settled, and that all of it has gone back, by refunds or a chargeback.
 	Refunded PaymentStatus = "refunded"
 	// Reused means that it was settled, and has since passed to the payer's next purchase.
 	Reused PaymentStatus = "reused"
@@ -94,6 +95,7 @@ func (t *Transaction) BeginCapture(amount money.Amount) {
 
 // Settle records that the money has moved. reference names the payment at its provider.
 func (t *Transaction) Settle(reference string, now time.Time) {
+	defer t.repayOverspent(t.Payment.kept())
 	t.Payment.Status = Settled
 	t.Payment.Reference = reference
 	t.Payment.SettledAt = now
@@ -110,7 +112,7 @@ func (t *Transaction) Refuse(reference string) {
 	t.Payment.Reference = reference
 }
 
-// Release lets go of a payment that was never sent to settle.
+// Release lets go of a payment that was never sent to settle, or of a debit, which must return to its balance in the same commit.
 func (t *Transaction) Release() {
 	t.Payment.Status = Released
 	t.Undefer()
@@ -146,23 +148,6 @@ func (t *Transaction) Reuse(earlier *Transaction) {
 	t.Payment.ReusedFrom = earlier.ID
 	earlier.Payment.Status = Reused
 	earlier.Payment.ReusedBy = t.ID
-}
-
-// BeginRefund is the intent to refund. From then on the result is not delivered again.
-func (t *Transaction) BeginRefund() {
-	t.Payment.Refunding = true
-}
-
-// CancelRefund records that the refund did not happen, so the payment stands.
-func (t *Transaction) CancelRefund() {
-	t.Payment.Refunding = false
-}
-
-// Refund records that the money has gone back. reference names the refund at the provider.
-func (t *Transaction) Refund(reference string) {
-	t.Payment.Status = Refunded
-	t.Payment.Refunding = false
-	t.Payment.RefundReference = reference
 }
 
 // ExecutionStatus is the state of the last backend run.
@@ -313,14 +298,26 @@ func (t *Transaction) awaitRetry(now time.Time) Change {
 func (t *Transaction) check() error {
 	status := t.Payment.Status
 	switch {
-	case status != t.stored && !slices.Contains(successors[t.stored], status):
+	case status != t.stored && !slices.Contains(successors[t.stored], status) && !t.undoes():
 		return fmt.Errorf("%w: payment cannot go from %q to %q", ErrInvariant, t.stored, status)
-	case t.Delivery.Written() && status != Settled && status != Refunded && !t.Payment.Deferred:
+	case t.Delivery.Written() && status != Settled && status != Refunded && !t.Payment.Deferred && !t.Payment.Corrected:
 		return fmt.Errorf("%w: delivered while the payment is %s", ErrInvariant, status)
 	case t.Payment.Funds != "" && t.Payment.ReusedFrom != "":
 		return fmt.Errorf("%w: a reused payment would fund a balance twice", ErrInvariant)
 	case t.Execution.Status == Running && !t.Open(), status == Reserved && !t.Open():
 		return fmt.Errorf("%w: in progress without an owner", ErrInvariant)
 	}
-	return nil
+	return t.Payment.checkReturns()
+}
+
+// undoes reports whether the payment goes back to an earlier state in one of the ways that the books account for.
+func (t *Transaction) undoes() bool {
+	p := &t.Payment
+	switch {
+	case t.stored == Settled && p.Status == Released:
+		return p.Prepaid
+	case t.stored == Settled && p.Status == Refused, t.stored == Refunded && p.Status == Settled:
+		return len(t.movements) > 0
+	}
+	return false
 }

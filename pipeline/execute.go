@@ -271,8 +271,8 @@ func (s *sale) voidPayment(record *record, done work) {
 	}
 	record.pending.Add(s.site.tenderOf(tx).Void(s.req, tx))
 	switch {
-	case tx.Payment.Status == journal.Refunded:
-		record.note("refunded", "returned to the balance")
+	case tx.Payment.Prepaid && tx.Payment.Status != journal.Settled:
+		record.note("released", "the hold has returned to the balance")
 	case tx.Payment.Status == journal.Settled && done.refund:
 		tx.BeginRefund()
 	case tx.Payment.Status == journal.Settled && done.status == journal.Declined && tx.Execution.Key == "": // no work was done

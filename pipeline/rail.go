@@ -48,6 +48,9 @@ type RailInfo struct {
 	Tender Tender
 	// PartialCapture says that it can take less than was authorized. Proof.Settle then takes tx.Payment.Price.
 	PartialCapture bool
+	// PartialRefund says that its Tender, Refunder or RefundChecker goes by tx.Payment.RefundAmount.
+	// Without it, the rail is asked only to refund a whole payment.
+	PartialRefund bool
 	// Standing says that its proof is a credential that pays many times, such as a token.
 	// A proof that was made for the call takes precedence.
 	Standing bool
@@ -234,14 +237,14 @@ type Resender interface {
 
 // Refunder is a rail that can give money back.
 type Refunder interface {
-	// Refund returns the whole payment. Repeating it never refunds twice.
+	// Refund returns tx.Payment.RefundAmount. Repeating it with the same tx.Payment.RefundID never refunds twice.
 	Refund(ctx context.Context, tx *journal.Transaction) Settlement
 }
 
 // RefundChecker is a rail whose refunds the merchant sends from its own wallet.
 type RefundChecker interface {
-	// CheckRefund returns nil if reference names a confirmed transfer of the
-	// whole amount back to the payer, made after the payment.
+	// CheckRefund returns nil if reference names a confirmed transfer of
+	// tx.Payment.RefundAmount back to the payer, made after the payment.
 	CheckRefund(ctx context.Context, tx *journal.Transaction, reference string) error
 }
 

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/money"
 )
 
 // This file holds what happens to a payment after its call has ended: on evidence, or on the
@@ -19,6 +20,8 @@ type Decision struct {
 	Settlement
 	// By names the operator; it is empty for the gateway's own decisions.
 	By string
+	// Amount is how much to refund. Zero is all that is left.
+	Amount money.Amount
 	// Unchecked says that the rail's evidence could not be had. A refusal is then
 	// watched until it can, and the payment is owed if it was made after all.
 	Unchecked bool
@@ -91,6 +94,8 @@ func (p *Pipeline) Decide(ctx context.Context, tx *journal.Transaction, d Decisi
 		return ErrOpen
 	case status.WasSettled():
 		return fmt.Errorf("the payment is already %s", status)
+	case tx.Payment.Prepaid:
+		return errors.New("the call failed, and its hold went back to the balance: there is no payment to decide")
 	case d.Verdict == Settled:
 		tx.Settle(reference, p.Now())
 	case d.Verdict != Refused:
@@ -154,45 +159,4 @@ func (p *Pipeline) resend(ctx context.Context, tx *journal.Transaction, instrume
 		p.breakerOf(&tx.Payment).observe(settlement, p.Now())
 	}
 	return settlement
-}
-
-// Refundable says why Refund would refuse, so that the merchant can know before sending any money.
-func (p *Pipeline) Refundable(ctx context.Context, tx *journal.Transaction) error {
-	if tx.Open() {
-		return ErrOpen
-	}
-	if next := tx.Payment.ReusedBy; next != "" {
-		return fmt.Errorf("the payment has paid for the payer's next call: to give it back, refund %s", next)
-	}
-	if tx.Payment.Status != journal.Settled {
-		return fmt.Errorf("the payment is %s, and only a settled one can be refunded", tx.Payment.Status)
-	}
-	if err := p.tenderOf(tx).CanRefund(tx); err != nil {
-		return err
-	}
-	return p.journal.CheckUnspent(ctx, tx)
-}
-
-// Refund gives a settled payment back: to its balance, through its rail, or by
-// checking the transfer d.Reference that the merchant has made. After an error,
-// tx.Payment.Refunding says whether to call it again to learn the outcome.
-func (p *Pipeline) Refund(ctx context.Context, tx *journal.Transaction, d Decision) error {
-	if err := p.Refundable(ctx, tx); err != nil {
-		return err
-	}
-	if err := p.EndReuse(ctx, tx, d.By); err != nil {
-		return err
-	}
-	reference, effects, err := p.tenderOf(tx).Refund(ctx, tx, d)
-	if err != nil {
-		return err
-	}
-	tx.Refund(reference)
-	change := tx.Conclude(p.Now())
-	change.Effects = effects
-	err = p.commitDecision(ctx, change, journal.Event{Kind: "refunded", Detail: d.Reason, By: d.By})
-	if errors.Is(err, journal.ErrClaimed) {
-		return errors.New("that transfer is already recorded as the refund of another payment")
-	}
-	return err
 }

@@ -2,7 +2,6 @@ package pipeline
 
 import (
 	"context"
-	"errors"
 	"fmt"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
@@ -33,7 +32,7 @@ type Tender interface {
 	// CanRefund returns nil, or why the settled payment cannot be refunded.
 	CanRefund(tx *journal.Transaction) error
 
-	// Refund gives a settled payment back. It returns the refund's reference, and the effects that commit with its record.
+	// Refund gives tx.Payment.RefundAmount back. It returns the refund's reference, and the effects that commit with its record.
 	Refund(ctx context.Context, tx *journal.Transaction, d Decision) (reference string, effects journal.Effects, err error)
 }
 
@@ -83,45 +82,17 @@ func (t providerTender) CanRefund(tx *journal.Transaction) error {
 	return fmt.Errorf("this configuration has no %s rail that can refund %s money", tx.Payment.Rail, tx.Mode)
 }
 
+// Refund checks the merchant's own transfer. A rail that is a Refunder is asked by refundThrough instead.
 func (t providerTender) Refund(ctx context.Context, tx *journal.Transaction, d Decision) (string, journal.Effects, error) {
-	if refunder, ok := t.rail.(Refunder); ok {
-		reference, err := t.refundThrough(ctx, refunder, tx, d)
-		return reference, journal.Effects{}, err
-	}
 	payment := &tx.Payment
 	if d.Reference == "" {
-		err := fmt.Errorf("the gateway holds no wallet key: send %s to %s yourself, then name that transfer", payment.Price, payment.Payer)
+		due := money.Price{Amount: payment.RefundAmount, Currency: payment.Price.Currency}
+		err := fmt.Errorf("the gateway holds no wallet key: send %s to %s yourself, then name that transfer", due, payment.Payer)
 		return "", journal.Effects{}, err
 	}
 	if err := t.rail.(RefundChecker).CheckRefund(ctx, tx, d.Reference); err != nil {
 		return "", journal.Effects{}, err
 	}
-	// One transfer must not pass for the refund of two equal payments.
-	claim := journal.Claim{Key: journal.RefundKey(payment, d.Reference), TransactionID: tx.ID}
-	return d.Reference, journal.Effects{Claims: []journal.Claim{claim}}, nil
-}
-
-// refundThrough records the intent, which also stops redelivery, and then asks the rail.
-func (t providerTender) refundThrough(ctx context.Context, refunder Refunder, tx *journal.Transaction, d Decision) (string, error) {
-	p := t.site
-	firstTry := !tx.Payment.Refunding
-	if firstTry {
-		tx.BeginRefund()
-		if err := p.commitDecision(ctx, tx.Conclude(p.Now()), journal.Event{Kind: RefundBegun, Detail: d.Reason, By: d.By}); err != nil {
-			return "", err
-		}
-	}
-	refund := refunder.Refund(ctx, tx)
-	switch {
-	case refund.Verdict == Settled:
-		return refund.Reference, nil
-	case refund.Verdict == Refused, refund.Verdict == NotSent && firstTry:
-		tx.CancelRefund()
-		err := p.commitDecision(ctx, tx.Conclude(p.Now()), journal.Event{Kind: "refund_failed", Detail: refund.Reason, By: d.By})
-		return "", errors.Join(fmt.Errorf("the refund failed: %s", refund.Reason), err)
-	}
-	if firstTry {
-		p.observe(&Report{Transaction: tx, Change: RefundUnknown})
-	}
-	return "", fmt.Errorf("the refund's outcome is not known yet: %s", refund.Reason)
+	claim, err := t.site.claimTransfer(ctx, tx, d.Reference)
+	return d.Reference, journal.Effects{Claims: []journal.Claim{claim}}, err
 }

@@ -10,7 +10,12 @@ import (
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
 )
 
-var dialect = journal.Dialect{Bytes: "BYTEA", ID: `TEXT COLLATE "C"`}
+var dialect = journal.Dialect{
+	Bytes: "BYTEA", ID: `TEXT COLLATE "C"`, Position: "strpos",
+	// The server refuses to read a document that has an escaped NUL anywhere.
+	JSON:   `CAST(replace(convert_from(data, 'UTF8'), '\u0000', '\ufffd') AS json)`,
+	Millis: "extract(epoch FROM CAST(moment AS timestamptz)) * 1000",
+}
 
 // additions is what this store needs beyond the shared schema.
 const additions = `

@@ -107,6 +107,7 @@ func (s *session) prologue(batch []*queue.Write) []journal.Statement {
 		// Writes find rows by key. A plan made while a table was small must not scan it once it is large.
 		{SQL: "SELECT " + synchronous + `, set_config('lock_timeout', '2s', true), set_config('plan_cache_mode', 'force_generic_plan', true),
 			set_config('enable_seqscan', 'off', true), set_config('enable_bitmapscan', 'off', true), set_config('jit', 'off', true)`},
+		{SQL: barrier(batch)},
 		// A newer node may have migrated the journal since this session began, or any node found commits missing.
 		{
 			SQL:  "SELECT 1 FROM journal_version, history WHERE version > ? OR refusal <> ''",
@@ -116,6 +117,17 @@ func (s *session) prologue(batch []*queue.Write) []journal.Statement {
 		{SQL: "SELECT count(pg_advisory_xact_lock(key)) FROM unnest(CAST(? AS BIGINT[])) key", Args: []any{s.locks(batch)}},
 		{SQL: "SELECT 1 FROM journal_fences WHERE session = ?", Args: []any{s.id}, Expect: journal.FindsNothing},
 	}
+}
+
+// barrier takes the lock that all batches share, unless this one must run alone.
+func barrier(batch []*queue.Write) string {
+	const key = "(hashtext('agent-commerce barrier'), hashtext(current_schema()))"
+	for _, write := range batch {
+		if slices.ContainsFunc(write.Statements, func(s journal.Statement) bool { return s.Barrier }) {
+			return "SELECT pg_advisory_xact_lock" + key
+		}
+	}
+	return "SELECT pg_advisory_xact_lock_shared" + key
 }
 
 // send runs a batch as one transaction, in one round trip. With an error comes

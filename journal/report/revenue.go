@@ -3,27 +3,50 @@ package report
 import (
 	"cmp"
 	"context"
-	"database/sql"
+	"errors"
+	"maps"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal/internal/db"
 )
 
+// Query names a site's entries in one kind of money and one period.
+type Query struct {
+	Site string
+	Mode journal.Mode
+	// Since and Until bound the entries' dates. Until is exclusive, and zero is no bound.
+	Since, Until time.Time
+	// Span is the step of Revenue's series. Without it there is no series.
+	Span Span
+	// Zone is the time zone whose calendar the spans follow. Nil is UTC.
+	Zone *time.Location
+}
+
+// interval is in whole milliseconds, as entries are dated.
+func (q Query) interval() interval {
+	i := always
+	if q.Since.After(i.since) {
+		i.since = time.UnixMilli(q.Since.UnixMilli())
+	}
+	if !q.Until.IsZero() && q.Until.Before(i.until) {
+		i.until = time.UnixMilli(q.Until.UnixMilli())
+	}
+	return i
+}
+
 // Revenue is a site's totals in one currency and one kind of money.
 type Revenue struct {
 	Currency string `json:"currency"`
 	Totals
-	// Series has the spans in which anything was paid, oldest first. A payment
-	// and its refund both belong to the span in which the purchase began.
+	// Series has the spans that have any entry, oldest first.
 	Series []Period `json:"series"`
 	// By lists, for "capability", "rail" and "channel", each one's part, largest first.
 	By map[string][]Part `json:"by"`
 }
 
-// Period is the totals of one span.
+// Period is the totals of one span, or of as much of it as the query covers.
 type Period struct {
 	Start time.Time `json:"start"`
 	Totals
@@ -35,72 +58,129 @@ type Part struct {
 	Totals
 }
 
-// repaidPart names repayments in each breakdown, since they have no capability, rail or channel.
-const repaidPart = "credit paid back"
+// operatorPart names, in each breakdown, the entries that have no capability, rail or channel.
+const operatorPart = "credit granted or paid back"
 
-// line is an account with its total. Those of the series have no dimension, and the others no start.
-type line struct {
-	account
-	Total
-}
+// MaxSeries is how many spans a series may have.
+const MaxSeries = 1000
 
-// Revenue returns a site's totals by currency, from the span that holds since
-// onwards. It reads payments from the summary, and so is as new as the last Summarize.
-func (s *Summary) Revenue(ctx context.Context, site string, mode journal.Mode, span Span, since time.Time) ([]*Revenue, error) {
-	// One query, so that the parts agree with the whole. The series, which has no
-	// dimension, adds up the rails.
-	const sums = `currency, kind, CAST(sum(payments) AS BIGINT), CAST(sum(units) AS BIGINT), CAST(sum(billionths) AS BIGINT)
-		FROM summary_totals WHERE site = ? AND mode = ? AND span = ? AND starts_at >= ? AND payments > 0`
-	args := []any{db.Text(site), string(mode), string(span), span.Start(since, 0).UnixMilli()}
-	rows, err := db.All(ctx, s.store, func(rows *sql.Rows) (r line, err error) {
-		err = rows.Scan(&r.Dimension, &r.Name, &r.Start, &r.Currency, &r.Kind, &r.Count, &r.Units, &r.Billionths)
-		return r, err
-	}, "SELECT dimension, name, 0, "+sums+" AND dimension IN ('"+strings.Join(dimensions, "', '")+"') GROUP BY dimension, name, currency, kind"+
-		" UNION ALL SELECT '', '', starts_at, "+sums+" AND dimension = 'rail' GROUP BY starts_at, currency, kind", slices.Concat(args, args)...)
+// ErrLongSeries refuses a query with more spans than MaxSeries.
+var ErrLongSeries = errors.New("the period has too many spans: choose a shorter period or a longer span")
+
+// Revenue returns the totals by currency. It is exact, and quick once Summarize has caught up.
+// It closes the books for the part of the period that is over.
+func (s *Summary) Revenue(ctx context.Context, q Query) ([]*Revenue, error) {
+	series, err := s.series(ctx, q)
 	if err != nil {
 		return nil, err
 	}
-	repayments, err := s.journal.Repayments(ctx, journal.Filter{Site: site, Mode: mode, Since: span.Start(since, 0)})
-	for _, r := range repayments {
-		currency, total := r.Price.Currency, totalOf(r.Price.Amount)
-		rows = append(rows, line{account{Currency: currency, Kind: "repaid", Start: span.Start(r.At, 0).UnixMilli()}, total})
-		for _, dimension := range dimensions {
-			rows = append(rows, line{account{Currency: currency, Kind: "repaid", Dimension: dimension, Name: repaidPart}, total})
+	over := q.Until
+	if len(series) > 1 && (over.IsZero() || over.After(s.now())) {
+		over = series[len(series)-1].since
+	}
+	_ = s.journal.CloseBooks(ctx, over) // a journal that cannot be written can still be looked at
+
+	found := map[string]*Revenue{}
+	in := func(currency string) *Revenue {
+		if found[currency] == nil {
+			found[currency] = &Revenue{Currency: currency, By: map[string][]Part{}}
+		}
+		return found[currency]
+	}
+	for _, span := range series {
+		lines, err := s.lines(ctx, q.Site, q.Mode, span, "rail")
+		if err != nil {
+			return nil, err
+		}
+		start := q.Span.Start(span.since.In(cmp.Or(q.Zone, time.UTC)), 0)
+		for _, l := range lines {
+			in(l.currency).addToSeries(start, l)
 		}
 	}
-	return byCurrency(rows), err
+	lines, err := s.lines(ctx, q.Site, q.Mode, q.interval(), dimensions[:]...)
+	if err != nil {
+		return nil, err
+	}
+	slices.SortFunc(lines, func(a, b line) int { return cmp.Compare(a.name, b.name) })
+	for _, l := range lines {
+		in(l.currency).addToParts(l)
+	}
+
+	var all []*Revenue
+	for _, currency := range slices.Sorted(maps.Keys(found)) {
+		for _, parts := range found[currency].By {
+			slices.SortStableFunc(parts, largestFirst)
+		}
+		all = append(all, found[currency])
+	}
+	return all, nil
 }
 
-func byCurrency(rows []line) (all []*Revenue) {
-	slices.SortFunc(rows, func(a, b line) int { return cmp.Or(cmp.Compare(a.Currency, b.Currency), a.account.compare(b.account)) })
-	var previous account
-	for _, row := range rows {
-		kind := row.Kind
-		row.Kind = ""
-		if row.Currency != previous.Currency {
-			all = append(all, &Revenue{Currency: row.Currency, By: map[string][]Part{}})
-		}
-		r := all[len(all)-1]
-		first := row.account != previous
-		previous = row.account
-		if row.Dimension == "" {
-			if first {
-				r.Series = append(r.Series, Period{Start: time.UnixMilli(row.Start).UTC()})
-			}
-			r.Series[len(r.Series)-1].add(kind, row.Total)
-			r.add(kind, row.Total)
-			continue
-		}
-		if first {
-			r.By[row.Dimension] = append(r.By[row.Dimension], Part{Name: row.Name})
-		}
-		parts := r.By[row.Dimension]
-		parts[len(parts)-1].add(kind, row.Total)
+func largestFirst(a, b Part) int {
+	return cmp.Or(b.Revenue.compare(a.Revenue), b.Credit.compare(a.Credit))
+}
+
+func (r *Revenue) addToSeries(start time.Time, l line) {
+	if len(r.Series) == 0 || !r.Series[len(r.Series)-1].Start.Equal(start) {
+		r.Series = append(r.Series, Period{Start: start})
 	}
-	for _, r := range all {
-		for _, parts := range r.By {
-			slices.SortStableFunc(parts, func(a, b Part) int { return cmp.Or(b.Revenue.compare(a.Revenue), b.Credit.compare(a.Credit)) })
-		}
+	r.Series[len(r.Series)-1].add(l.kind, l.Total)
+}
+
+// addToParts takes lines in order of name.
+func (r *Revenue) addToParts(l line) {
+	name := cmp.Or(l.name, operatorPart)
+	parts := r.By[l.dimension]
+	if len(parts) == 0 || parts[len(parts)-1].Name != name {
+		parts = append(parts, Part{Name: name})
 	}
-	return all
+	parts[len(parts)-1].add(l.kind, l.Total)
+	r.By[l.dimension] = parts
+	if l.dimension == dimensions[0] { // each dimension has every entry
+		r.add(l.kind, l.Total)
+	}
+}
+
+// series cuts the query's period into its spans, from the journal's first record to the present.
+// The last takes in whatever a fast clock has dated later.
+func (s *Summary) series(ctx context.Context, q Query) ([]interval, error) {
+	if q.Span == "" {
+		return nil, nil
+	}
+	whole := q.interval()
+	first, err := s.firstRecord(ctx)
+	if err != nil {
+		return nil, err
+	}
+	zone := cmp.Or(q.Zone, time.UTC)
+	since := whole.since
+	if start := q.Span.Start(first.In(zone), 0); start.After(since) {
+		since = start
+	}
+	var all []interval
+	for since.Before(whole.until) {
+		if len(all) == MaxSeries {
+			return nil, ErrLongSeries
+		}
+		until := q.Span.Start(since.In(zone), 1)
+		if until.After(whole.until) || until.After(s.now()) {
+			until = whole.until
+		}
+		all = append(all, interval{since, until})
+		since = until
+	}
+	return all, nil
+}
+
+// firstRecord returns a time before which no entry is dated.
+func (s *Summary) firstRecord(ctx context.Context) (time.Time, error) {
+	first, err := db.One(ctx, s.store, db.Value[int64], "SELECT coalesce(min(at), ?) FROM entries", s.now().UnixMilli())
+	if err != nil {
+		return time.Time{}, err
+	}
+	id, err := db.One(ctx, s.store, db.Value[string], "SELECT coalesce(min(id), '') FROM transactions")
+	if began := journal.IDTime(id); !began.IsZero() {
+		first = min(first, began.UnixMilli())
+	}
+	return time.UnixMilli(first), err
 }

@@ -9,17 +9,15 @@ import (
 	"sync"
 	"time"
 
-	"github.com/go-json-experiment/json"
-
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal/internal/db"
 )
 
 // Reports read a summary of the transactions, for which a sale writes nothing.
 // The transactions are cut, in order of id, into blocks. A block keeps the terms
-// that Search looks for, and its share of the totals that Revenue reads. It is
+// that Search looks for. (The totals are kept apart: see tally.go.) It is
 // always built whole from the transactions, in one versioned write, so neither a
-// crash nor a second node can count anything twice. It is built again when:
+// crash nor a second node can leave anything out. It is built again when:
 //
 //   - a transaction changes after its call has ended, which Commit notes in summary_changes;
 //   - a transaction that was open has ended, which the block itself noted there;
@@ -58,13 +56,12 @@ func New(j *journal.Journal, now func() time.Time) *Summary {
 type block struct {
 	after, last   string
 	version, size int64
-	share         []byte
 }
 
-const selectBlock = "SELECT after_id, last_id, version, size, share FROM summary_blocks "
+const selectBlock = "SELECT after_id, last_id, version, size FROM summary_blocks "
 
 func scanBlock(rows *sql.Rows) (b block, err error) {
-	err = rows.Scan(&b.after, &b.last, &b.version, &b.size, &b.share)
+	err = rows.Scan(&b.after, &b.last, &b.version, &b.size)
 	return b, err
 }
 
@@ -121,10 +118,14 @@ func (s *Summary) summarize(ctx context.Context, reach reach) (more bool, err er
 	if err == nil && !grew && !more {
 		more, err = s.recount(ctx)
 	}
-	if errors.Is(err, journal.ErrStale) { // another process built the block
+	var tallied bool
+	if err == nil {
+		tallied, err = s.tally(ctx, reach)
+	}
+	if errors.Is(err, journal.ErrStale) { // another process has taken the step
 		return true, nil
 	}
-	return (grew || more) && err == nil, err
+	return (grew || more || tallied) && err == nil, err
 }
 
 // SummarizedUntil returns when the newest transaction in the summary was created.
@@ -214,19 +215,18 @@ func (s *Summary) recount(ctx context.Context) (more bool, err error) {
 // summarized is what the summary reads of a transaction.
 type summarized struct {
 	revision
-	site, mode, payment, currency string
-	reusedFrom, network           string
-	amount, prepaid, open         int64
-	searchable                    [len(db.SearchColumns)]string
+	site, mode, payment, network string
+	open                         int64
+	searchable                   [len(db.SearchColumns)]string
 }
 
-var selectSummarized = "SELECT id, version, site, mode, payment, currency, reused_from, network, amount, prepaid, length(owner), " +
+var selectSummarized = "SELECT id, version, site, mode, payment, network, length(owner), " +
 	strings.Join(db.SearchColumns[:], ", ") + " FROM transactions "
 
 func scanSummarized(rows *sql.Rows) (*summarized, error) {
 	s := new(summarized)
-	into := append(make([]any, 0, 11+len(db.SearchColumns)),
-		&s.id, &s.version, &s.site, &s.mode, &s.payment, &s.currency, &s.reusedFrom, &s.network, &s.amount, &s.prepaid, &s.open)
+	into := append(make([]any, 0, 7+len(db.SearchColumns)),
+		&s.id, &s.version, &s.site, &s.mode, &s.payment, &s.network, &s.open)
 	for i := range s.searchable {
 		into = append(into, &s.searchable[i])
 	}
@@ -255,27 +255,15 @@ func (s *Summary) build(ctx context.Context, b *block) error {
 	b.last = rows[len(rows)-1].id
 	b.size = int64(len(rows))
 
-	var before []tally
-	if b.version > 0 {
-		if err := json.Unmarshal(b.share, &before); err != nil {
-			return err
-		}
-	}
-	after := tallies(rows)
-	b.share, err = json.Marshal(after)
-	if err != nil {
-		return err
-	}
 	now := s.now()
 	write := []journal.Statement{{
-		SQL: `INSERT INTO summary_blocks (after_id, last_id, version, size, built_at, recount_at, terms, share) VALUES (?, ?, ?, ?, ?, ?, ?, ?)
+		SQL: `INSERT INTO summary_blocks (after_id, last_id, version, size, built_at, recount_at, terms) VALUES (?, ?, ?, ?, ?, ?, ?)
 			ON CONFLICT (after_id) DO UPDATE SET last_id = excluded.last_id, version = excluded.version, size = excluded.size,
-			built_at = excluded.built_at, recount_at = excluded.recount_at, terms = excluded.terms, share = excluded.share
+			built_at = excluded.built_at, recount_at = excluded.recount_at, terms = excluded.terms
 			WHERE summary_blocks.version = excluded.version - 1`,
-		Args:   []any{b.after, b.last, b.version + 1, b.size, now.UnixMilli(), now.Add(firstRecount).UnixMilli(), []byte(termsOf(rows)), b.share},
+		Args:   []any{b.after, b.last, b.version + 1, b.size, now.UnixMilli(), now.Add(firstRecount).UnixMilli(), []byte(termsOf(rows))},
 		Expect: journal.ChangesARow, Refusal: journal.ErrStale, Row: summaryRow,
 	}}
-	write = append(write, adjustTotals(before, after)...)
 	for _, c := range changes {
 		if c.id <= b.last {
 			write = append(write, journal.Statement{SQL: "DELETE FROM summary_changes WHERE transaction_id = ? AND version = ?", Args: []any{c.id, c.version}})

@@ -151,7 +151,7 @@ func (w *summaryWorld) checkRevenue(site string, mode journal.Mode, span report.
 			delete(sums, key)
 		}
 	}
-	revenues, err := w.nodes[0].Revenue(w.Context(), site, mode, span, time.UnixMilli(0))
+	revenues, err := w.nodes[0].Revenue(w.Context(), report.Query{Site: site, Mode: mode, Span: span})
 	w.must(err)
 	for _, r := range revenues {
 		check(r.Currency+" all", r.Totals)

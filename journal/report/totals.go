@@ -5,34 +5,12 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
-	"time"
 
+	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/money"
 )
 
-// Span is a unit of the calendar, in UTC.
-type Span string
-
-// The spans that totals are kept for.
-const (
-	Hour  Span = "hour"
-	Day   Span = "day"
-	Month Span = "month"
-)
-
-// Start returns when the span n after the one that holds t begins.
-func (s Span) Start(t time.Time, n int) time.Time {
-	t = t.UTC()
-	switch s {
-	case Month:
-		return time.Date(t.Year(), t.Month()+time.Month(n), 1, 0, 0, 0, 0, time.UTC)
-	case Day:
-		return time.Date(t.Year(), t.Month(), t.Day()+n, 0, 0, 0, 0, time.UTC)
-	}
-	return t.Truncate(time.Hour).Add(time.Duration(n) * time.Hour)
-}
-
-// Total counts payments and adds up their amounts. It keeps whole units and
+// Total counts entries and adds up their amounts. It keeps whole units and
 // their fractions apart, so that no journal is large enough to overflow it.
 type Total struct {
 	Count, Units, Billionths int64
@@ -63,11 +41,6 @@ func (t Total) split() (units int64, fraction money.Amount) {
 	return units, fraction
 }
 
-// totalOf is the total of one payment.
-func totalOf(amount money.Amount) Total {
-	return Total{1, int64(amount / money.Unit), int64(amount % money.Unit)}
-}
-
 func (t Total) compare(other Total) int {
 	units, fraction := t.split()
 	otherUnits, otherFraction := other.split()
@@ -79,27 +52,94 @@ func (t Total) MarshalJSON() ([]byte, error) {
 	return fmt.Appendf(nil, `{"count":%d,"amount":%q}`, t.Count, t.Amount()), nil
 }
 
-// Totals are the payments in one currency. Each is in exactly one of the three totals.
+// Totals are the entries of one currency, added up. Each total is net of its reversals, and of nothing else.
 type Totals struct {
-	// Revenue is money that came in and was kept. Credit counts here when it is bought,
-	// and against it when it is paid back, so a period's can be below zero.
-	Revenue Total `json:"revenue"`
-	// Refunded came in and was given back.
-	Refunded Total `json:"refunded"`
+	// Revenue is the money that came in, less all that went out, so a period's can be below zero:
+	//
+	//	Sales + CreditBought - Refunded - ChargedBack - CreditRepaid + Corrections
+	//
+	// Its count is that of the payments.
+	Revenue     Total `json:"revenue"`
+	Sales       Total `json:"sales"`
+	Refunded    Total `json:"refunded"`
+	ChargedBack Total `json:"chargedBack"`
+	// Corrections is the money that corrections have added. It is below zero if they took more away.
+	Corrections Total `json:"corrections"`
+	// Lost was delivered and never paid for, so it is in no other total.
+	Lost Total `json:"lost"`
+
+	// CreditChange is by how much unspent credit grew:
+	//
+	//	CreditBought + CreditGranted - Credit - CreditRepaid - CreditWithdrawn + CreditCorrections
+	CreditChange  Total `json:"creditChange"`
+	CreditBought  Total `json:"creditBought"`
+	CreditGranted Total `json:"creditGranted"`
 	// Credit was spent from balances, and so is no new money.
-	Credit Total `json:"credit"`
+	Credit       Total `json:"credit"`
+	CreditRepaid Total `json:"creditRepaid"`
+	// CreditWithdrawn left its balance because the payment that bought it went back.
+	CreditWithdrawn   Total `json:"creditWithdrawn"`
+	CreditCorrections Total `json:"creditCorrections"`
 }
 
+// addAmount is add, but leaves the count alone.
+func (t *Total) addAmount(other Total, sign int64) {
+	other.Count = 0
+	t.add(other, sign)
+}
+
+// kindSeparator joins a correction's kind to the kind that it cancels, in a total's name.
+const kindSeparator = ":"
+
+// add takes in the total of one kind of entry.
 func (t *Totals) add(kind string, total Total) {
-	switch kind {
-	case "revenue":
-		t.Revenue.add(total, 1)
-	case "refunded":
+	own, corrected, _ := strings.Cut(kind, kindSeparator)
+	entry := journal.Entry{Kind: journal.EntryKind(own), CorrectedKind: journal.EntryKind(corrected)}
+	effect := entry.Effect()
+	t.Revenue.addAmount(total, effect.Received)
+	t.CreditChange.addAmount(total, effect.Credit)
+
+	switch entry.Kind {
+	case journal.Sale:
+		t.Sales.add(total, 1)
+		t.Revenue.Count += total.Count
+	case journal.CreditBought:
+		t.CreditBought.add(total, 1)
+		t.Revenue.Count += total.Count
+	case journal.Refund:
 		t.Refunded.add(total, 1)
-	case "credit":
+	case journal.RefundReversed:
+		t.Refunded.addAmount(total, -1)
+	case journal.Chargeback:
+		t.ChargedBack.add(total, 1)
+	case journal.ChargebackReversed:
+		t.ChargedBack.addAmount(total, -1)
+	case journal.Loss:
+		t.Lost.add(total, 1)
+	case journal.LossRecovered:
+		t.Lost.addAmount(total, -1)
+	case journal.CreditGranted:
+		t.CreditGranted.add(total, 1)
+	case journal.CreditSpent:
 		t.Credit.add(total, 1)
-	case "repaid":
-		t.Refunded.add(total, 1)
-		t.Revenue.add(Total{Units: total.Units, Billionths: total.Billionths}, -1)
+	case journal.CreditReturned:
+		t.Credit.addAmount(total, -1)
+	case journal.CreditRepaid:
+		t.CreditRepaid.add(total, 1)
+	case journal.CreditWithdrawn:
+		t.CreditWithdrawn.add(total, 1)
+	case journal.CreditRestored:
+		t.CreditWithdrawn.addAmount(total, -1)
+	case journal.Correction:
+		t.Corrections.addCorrections(total, effect.Received)
+		t.CreditCorrections.addCorrections(total, effect.Credit)
+	}
+}
+
+// addCorrections counts corrections whichever way they went, unless they left this total alone.
+func (t *Total) addCorrections(corrections Total, sign int64) {
+	if sign != 0 {
+		t.addAmount(corrections, sign)
+		t.Count += corrections.Count
 	}
 }

@@ -35,7 +35,10 @@ const shrinkable = "auto_vacuum(INCREMENTAL)"
 // durable are the pragmas of every connection that commits to the journal.
 var durable = []string{"synchronous(FULL)", "fullfsync(ON)"}
 
-var dialect = journal.Dialect{Bytes: "BLOB", ID: "TEXT", Clustered: "WITHOUT ROWID"}
+var dialect = journal.Dialect{
+	Bytes: "BLOB", ID: "TEXT", Clustered: "WITHOUT ROWID",
+	Position: "instr", JSON: "CAST(data AS TEXT)", Millis: "unixepoch(moment, 'subsec') * 1000",
+}
 
 // Store is a journal.Store on SQLite, in WAL mode with an fsync for every commit.
 type Store struct {

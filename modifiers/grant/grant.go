@@ -177,7 +177,7 @@ func (m *Modifier) payer(req *pipeline.Request, token string) (string, error) {
 	}
 	tx, err := m.pipeline.Journal().Transaction(req.Context(), g.Transaction)
 	switch {
-	case err != nil || tx.Payment.Status != journal.Settled || tx.Payment.Refunding:
+	case err != nil || !tx.Payment.Stands():
 		return "", err
 	case !g.opens(m.pipeline, req, tx):
 		return "", nil

@@ -116,6 +116,8 @@ func (r *Rail) Repay(ctx context.Context, b *journal.Balance, e Entry) error {
 // apply commits a change to b with its entry, and brings b up to date.
 func (r *Rail) apply(ctx context.Context, b *journal.Balance, change journal.BalanceChange, e Entry, docs ...*journal.Document) error {
 	change.ID, change.Site, change.Mode, change.Currency, change.ByOperator = b.ID, b.Site, b.Mode, b.Currency, true
+	change.Reason = e.Reason
+	change.By = e.By
 	e.At = r.pipeline.Now().UTC()
 	data, err := json.Marshal(e, jsontext.AllowInvalidUTF8(true))
 	if err != nil {

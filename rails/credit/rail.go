@@ -106,7 +106,7 @@ func (r *Rail) Bind(p *pipeline.Pipeline) error {
 func (r *Rail) Info() pipeline.RailInfo {
 	return pipeline.RailInfo{
 		Name: Name, Protocol: pipeline.Protocol{Name: Name}, Flow: pipeline.Upfront,
-		Tender: Tender{Pipeline: r.pipeline}, PartialCapture: true, Standing: true,
+		Tender: Tender{Pipeline: r.pipeline}, PartialCapture: true, PartialRefund: true, Standing: true,
 		SecretHeaders: []string{tokenHeader, balanceHeader},
 	}
 }

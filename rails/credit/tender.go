@@ -41,7 +41,7 @@ func (t Tender) CheckPayer(ctx context.Context, req *pipeline.Request, payment *
 // Capture implements pipeline.Tender. It returns what was debited beyond the amount.
 func (Tender) Capture(req *pipeline.Request, tx *journal.Transaction, amount money.Amount) journal.Effects {
 	unused := tx.Payment.Price.Amount - amount
-	if unused <= 0 {
+	if unused <= 0 || tx.Payment.Refunded > 0 {
 		return journal.Effects{}
 	}
 	tx.Lower(amount)
@@ -50,7 +50,10 @@ func (Tender) Capture(req *pipeline.Request, tx *journal.Transaction, amount mon
 
 // Void implements pipeline.Tender.
 func (Tender) Void(req *pipeline.Request, tx *journal.Transaction) journal.Effects {
-	tx.Refund("")
+	if tx.Payment.Refunded > 0 { // an operator has begun to settle this purchase, and decides about the rest
+		return journal.Effects{}
+	}
+	tx.Release()
 	return addToBalance(req, tx, tx.Payment.Price.Amount)
 }
 
@@ -59,7 +62,7 @@ func (Tender) CanRefund(*journal.Transaction) error { return nil }
 
 // Refund implements pipeline.Tender.
 func (Tender) Refund(_ context.Context, tx *journal.Transaction, d pipeline.Decision) (string, journal.Effects, error) {
-	change := tx.BalanceChange(tx.Payment.Payer, tx.Payment.Price.Amount)
+	change := tx.BalanceChange(tx.Payment.Payer, tx.Payment.RefundAmount)
 	return d.Reference, journal.Effects{Balances: []journal.BalanceChange{change}}, nil
 }
 

@@ -9,15 +9,21 @@ import (
 	"github.com/ethereum/go-ethereum/common"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/money"
 )
 
-// CheckRefundOf is pipeline.RefundChecker's method, for a payment that made the given transfer.
-func (a *Acceptor) CheckRefundOf(ctx context.Context, tx *journal.Transaction, paid Transfer, reference string) error {
+// CheckRefundOf is a mechanism's CheckRefund, for a payment that made the given transfer.
+func (a *Acceptor) CheckRefundOf(ctx context.Context, tx *journal.Transaction, paid Transfer, amount money.Amount, reference string) error {
 	hash, ok := ParseHash(reference)
 	if !ok {
 		return errors.New("a refund's reference is its transaction hash: 0x and 64 hexadecimal digits")
 	}
+	due := money.Price{Amount: amount, Currency: tx.Payment.Price.Currency}
 	q, err := a.Inquire(ctx, tx)
+	if err != nil {
+		return err
+	}
+	part, err := q.partOf(paid, amount)
 	if err != nil {
 		return err
 	}
@@ -28,8 +34,8 @@ func (a *Acceptor) CheckRefundOf(ctx context.Context, tx *journal.Transaction, p
 	if mined == nil {
 		return fmt.Errorf("%s has no mined transaction %s", q.Name, reference)
 	}
-	if !slices.ContainsFunc(mined.EventsOf(paid.Token), paid.isRefundedBy) {
-		return fmt.Errorf("%s does not transfer exactly %s to the payer, %s", reference, tx.Payment.Price, paid.From)
+	if !slices.ContainsFunc(mined.EventsOf(paid.Token), part.isRefundedBy) {
+		return fmt.Errorf("%s does not transfer exactly %s to the payer, %s", reference, due, paid.From)
 	}
 	early, err := q.precedesPayment(ctx, mined)
 	if err != nil {
@@ -39,6 +45,22 @@ func (a *Acceptor) CheckRefundOf(ctx context.Context, tx *journal.Transaction, p
 		return fmt.Errorf("%s was made before the payment", reference)
 	}
 	return q.Confirmed(mined)
+}
+
+// partOf returns the payment's transfer, as if it had been of another amount.
+func (q *Inquiry) partOf(paid Transfer, amount money.Amount) (Transfer, error) {
+	if paid.Token != q.Token.Address { // so its decimals are not known
+		if amount != q.Tx.Payment.Price.Amount {
+			return paid, fmt.Errorf("%s no longer takes the payment's token, so only all of it can be refunded", q.Name)
+		}
+		return paid, nil
+	}
+	units, err := amount.Units(q.Token.Decimals)
+	if err != nil {
+		return paid, err
+	}
+	paid.Value = common.BigToHash(units)
+	return paid, nil
 }
 
 // isRefundedBy accepts a refund from any wallet but the payer's, since pay_to is often an address

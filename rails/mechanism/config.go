@@ -86,6 +86,7 @@ func (c Config) RailInfo(rail string) pipeline.RailInfo {
 	info := pipeline.RailInfo{
 		Name:          rail,
 		Mode:          journal.Test,
+		PartialRefund: true,
 		SettleTimeout: cmp.Or(time.Duration(c.SettleTimeout), defaultSettleTimeout),
 	}
 	if c.Live {

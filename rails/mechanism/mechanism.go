@@ -30,7 +30,8 @@ type Mechanism interface {
 	Took(*journal.Payment) bool
 	pipeline.Investigator
 	pipeline.Resender
-	pipeline.RefundChecker
+	// CheckRefund returns nil if reference names a confirmed transfer of the amount back to the payer, made after the payment.
+	CheckRefund(ctx context.Context, tx *journal.Transaction, amount money.Amount, reference string) error
 	pipeline.FundsChecker
 	pipeline.Linker
 }

@@ -81,9 +81,10 @@ type paymentIntent struct {
 }
 
 type refund struct {
-	ID     string `json:"id"`
-	Status string `json:"status"`
-	Amount int64  `json:"amount"`
+	ID       string            `json:"id"`
+	Status   string            `json:"status"`
+	Amount   int64             `json:"amount"`
+	Metadata map[string]string `json:"metadata"`
 }
 
 type grantedToken struct {

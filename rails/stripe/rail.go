@@ -176,6 +176,7 @@ func (r *Rail) Info() pipeline.RailInfo {
 		Name: name, Protocol: protocol, Mode: journal.Test, Flow: pipeline.Upfront,
 		SettleTimeout: cmp.Or(time.Duration(r.SettleTimeout), defaultSettleTimeout),
 		SecretHeaders: paymentauth.SecretHeaders,
+		PartialRefund: true,
 	}
 	if r.Live {
 		info.Mode = journal.Live

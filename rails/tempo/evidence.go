@@ -11,6 +11,7 @@ import (
 	"github.com/ethereum/go-ethereum/crypto"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/money"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/rails/evm"
 )
@@ -50,13 +51,13 @@ func (Mechanism) Took(payment *journal.Payment) bool {
 	return strings.HasPrefix(payment.Network, evm.IDPrefix) && len(payment.Evidence) > 0 && payment.Evidence[0] == evidenceTag
 }
 
-// CheckRefund implements pipeline.RefundChecker.
-func (m Mechanism) CheckRefund(ctx context.Context, tx *journal.Transaction, reference string) error {
+// CheckRefund implements mechanism.Mechanism.
+func (m Mechanism) CheckRefund(ctx context.Context, tx *journal.Transaction, amount money.Amount, reference string) error {
 	paid, err := decodeEvidence(tx.Payment.Evidence)
 	if err != nil {
 		return err
 	}
-	return m.CheckRefundOf(ctx, tx, paid.Transfer, reference)
+	return m.CheckRefundOf(ctx, tx, paid.Transfer, amount, reference)
 }
 
 // Investigate implements pipeline.Investigator.

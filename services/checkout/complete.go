@@ -178,6 +178,7 @@ func (p purchase) Execute(ctx context.Context, run *pipeline.Run, w http.Respons
 		w.WriteHeader(http.StatusConflict)
 		return nil
 	}
+	tx.Order = session.OrderID
 	_, err = w.Write([]byte(strconv.Quote(session.OrderID)))
 	return err
 }

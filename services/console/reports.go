@@ -74,13 +74,13 @@ func revenue(r *request) (*revenueReport, error) {
 	if answer.CountedUntil, err = r.refresh(r.ctx); err != nil {
 		return nil, err
 	}
-	now, since := r.pipeline.Now(), time.UnixMilli(0)
+	now, since := r.pipeline.Now().UTC(), time.Time{}
 	first := period.span.Start(now, 0)
 	if period.count > 0 {
 		first = period.span.Start(now, 1-period.count)
 		since = first
 	}
-	answer.Currencies, err = r.summary().Revenue(r.ctx, r.name, r.mode, period.span, since)
+	answer.Currencies, err = r.summary().Revenue(r.ctx, report.Query{Site: r.name, Mode: r.mode, Span: period.span, Since: since})
 	for _, currency := range answer.Currencies {
 		if start := currency.Series[0].Start; start.Before(first) {
 			first = start

@@ -20,6 +20,8 @@ const (
 	Reusable    State = "reusable"
 	Unconfirmed State = "unconfirmed"
 	Done        State = "delivered"
+	// ChargedBack is a payment of which the payer's bank has taken all or a part.
+	ChargedBack State = "charged_back"
 )
 
 // StateOf returns one of the States above, or else the payment's status:
@@ -30,6 +32,8 @@ func StateOf(tx *journal.Transaction, now time.Time) State {
 		return Open
 	case tx.Payment.Refunding:
 		return Refunding
+	case tx.Payment.ChargedBack > 0:
+		return ChargedBack
 	case tx.Reusable(now):
 		return Reusable
 	case tx.Owed():
@@ -56,6 +60,9 @@ type Detail struct {
 	ReusedFrom string          `json:"reusedFrom,omitzero"`
 	ReusedBy   string          `json:"reusedBy,omitzero"`
 	Timeline   []journal.Event `json:"timeline"`
+	// Order is the shop's id for the order.
+	Order   string           `json:"order,omitzero"`
+	Entries []*journal.Entry `json:"entries"`
 }
 
 // Describe returns the details of a transaction in the site's journal.
@@ -64,9 +71,14 @@ func Describe(ctx context.Context, p *pipeline.Pipeline, tx *journal.Transaction
 	if err != nil {
 		return nil, err
 	}
+	entries, err := p.Journal().EntriesOf(ctx, tx)
+	if err != nil {
+		return nil, err
+	}
 	d := &Detail{
 		Receipt: tx.Receipt(), State: StateOf(tx, p.Now()), ContinuedBy: tx.ContinuedBy,
 		ReusedFrom: tx.Payment.ReusedFrom, ReusedBy: tx.Payment.ReusedBy, Timeline: timeline,
+		Order: tx.Order, Entries: entries,
 	}
 	if !tx.CheckAt.IsZero() && !tx.Payment.Status.WasSettled() {
 		d.PayableUntil = tx.Payment.PayableUntil

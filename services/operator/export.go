@@ -1,7 +1,6 @@
 package operator
 
 import (
-	"context"
 	"encoding/csv"
 	"encoding/json"
 	"io"
@@ -12,136 +11,103 @@ import (
 	"time"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
-	"github.com/caddyagentcommerce/caddy-agent-commerce/journal/report"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/money"
 )
 
-// repaid is the status of an Entry for credit that was paid back.
-const repaid = "repaid"
+// Line is an entry as a bookkeeper needs it.
+type Line struct {
+	ID       string            `json:"id"`
+	At       time.Time         `json:"at"`
+	Kind     journal.EntryKind `json:"kind"`
+	Amount   money.Amount      `json:"amount"`
+	Currency string            `json:"currency"`
+	// Received is what the entry adds to the merchant's money, and Credit what it adds to unspent credit.
+	Received money.Amount `json:"received"`
+	Credit   money.Amount `json:"credit"`
 
-// Entry is a payment, or a repayment of credit, as a bookkeeper needs it.
-type Entry struct {
-	ID         string                `json:"id"`
-	CreatedAt  time.Time             `json:"createdAt"`
-	SettledAt  time.Time             `json:"settledAt,omitzero"`
-	RefundedAt time.Time             `json:"refundedAt,omitzero"`
-	Site       string                `json:"site"`
-	Mode       journal.Mode          `json:"mode"`
-	Capability string                `json:"capability"`
-	Channel    string                `json:"channel"`
-	Rail       string                `json:"rail"`
-	Network    string                `json:"network"`
-	Payer      string                `json:"payer"`
-	Status     journal.PaymentStatus `json:"status"`
-	Amount     money.Amount          `json:"amount"`
-	Currency   string                `json:"currency"`
-	// Prepaid marks a spend from a balance, whose money came in when the balance was bought.
-	Prepaid bool `json:"prepaid"`
-	// Funds is the balance that the payment bought, or that was paid back.
-	Funds string `json:"funds"`
-	// Received is the money that came in and stayed: nothing if Prepaid or refunded, and below zero if
-	// it went back after another entry had counted it.
-	Received        money.Amount           `json:"received"`
-	Reference       string                 `json:"reference"`
-	RefundReference string                 `json:"refundReference"`
-	Delivery        journal.DeliveryStatus `json:"delivery"`
+	Site        string       `json:"site"`
+	Mode        journal.Mode `json:"mode"`
+	Transaction string       `json:"transaction"`
+	Order       string       `json:"order"`
+	Capability  string       `json:"capability"`
+	Channel     string       `json:"channel"`
+	Rail        string       `json:"rail"`
+	Network     string       `json:"network"`
+	Payer       string       `json:"payer"`
+	Balance     string       `json:"balance"`
+	// Reference names this movement at its provider, and PaymentReference the payment that it concerns.
+	Reference        string `json:"reference"`
+	PaymentReference string `json:"paymentReference"`
+
+	Corrects string `json:"corrects"`
+	Reason   string `json:"reason"`
+	By       string `json:"by"`
+	// Usage is set on the line that charges for a metered call.
+	Usage *journal.Usage `json:"usage,omitzero"`
 }
 
-func entryOf(tx *journal.Transaction) *Entry {
-	p := &tx.Payment
-	e := &Entry{
-		ID: tx.ID, CreatedAt: tx.CreatedAt, SettledAt: p.SettledAt, Site: tx.Site, Mode: tx.Mode, Capability: tx.Capability, Channel: tx.Channel,
-		Rail: p.Rail, Network: p.Network, Payer: p.Payer, Status: p.Status, Amount: p.Price.Amount, Currency: p.Price.Currency,
-		Prepaid: p.Prepaid, Funds: p.Funds, Reference: p.Reference, RefundReference: p.RefundReference, Delivery: tx.Delivery.Status,
+func lineOf(e *journal.Entry) *Line {
+	line := &Line{
+		ID: e.ID, At: e.At, Kind: e.Kind, Amount: e.Amount, Currency: e.Currency, Received: e.Received(), Credit: e.Credit(),
+		Site: e.Site, Mode: e.Mode, Transaction: e.TransactionID, Capability: e.Capability, Channel: e.Channel, Rail: e.Rail,
+		Payer: e.Payer, Balance: e.Balance, Reference: e.Reference, Corrects: e.Corrects, Reason: e.Reason, By: e.By,
 	}
-	if p.Status == journal.Reused { // no money moved, so the entry stays as it may have been exported already
-		e.Status = journal.Settled
-	}
-	if p.Status == journal.Refunded {
-		e.RefundedAt = tx.UpdatedAt // nothing follows a refund
-	}
-	switch {
-	case e.Status == journal.Refunded && p.ReusedFrom != "":
-		e.Received = -e.Amount
-	case e.Status == journal.Settled && !p.Prepaid:
-		e.Received = e.Amount
-	}
-	return e
-}
-
-func entryOfRepayment(r journal.Repayment) *Entry {
-	return &Entry{
-		ID: r.ID, CreatedAt: r.At, RefundedAt: r.At, Site: r.Site, Mode: r.Mode, Payer: r.Balance, Funds: r.Balance, Status: repaid,
-		Amount: r.Price.Amount, Currency: r.Price.Currency, Received: -r.Price.Amount, RefundReference: r.Reference,
-	}
-}
-
-// Entries yields the payments and repayments that the filter selects, oldest
-// first. An error is the last thing that it yields.
-func Entries(ctx context.Context, j *journal.Journal, filter journal.Filter) iter.Seq2[*Entry, error] {
-	filter.Paid = true
-	return func(yield func(*Entry, error) bool) {
-		repayments, err := j.Repayments(ctx, filter)
-		if err != nil {
-			yield(nil, err)
-			return
+	if tx := e.Transaction; tx != nil {
+		line.Order = tx.Order
+		line.Network = tx.Payment.Network
+		line.PaymentReference = tx.Payment.Reference
+		if e.Kind == journal.Sale || e.Kind == journal.CreditSpent || e.Kind == journal.Loss {
+			line.Usage = tx.Usage
 		}
-		repayUntil := func(id string) bool {
-			for ; len(repayments) > 0 && repayments[0].ID < id; repayments = repayments[1:] {
-				if !yield(entryOfRepayment(repayments[0]), nil) {
-					return false
-				}
-			}
-			return true
-		}
-		for tx, err := range report.Each(ctx, j, filter) {
-			if err != nil {
-				yield(nil, err)
-				return
-			}
-			if !repayUntil(tx.ID) || !yield(entryOf(tx), nil) {
-				return
-			}
-		}
-		repayUntil("~") // sorts after every id
 	}
+	return line
 }
 
-// ExportJSONLines writes an Entry on each line.
-func ExportJSONLines(w io.Writer, entries iter.Seq2[*Entry, error]) error {
+// ExportJSONLines writes a Line for each entry, such as those of report.Entries.
+func ExportJSONLines(w io.Writer, entries iter.Seq2[*journal.Entry, error]) error {
 	encoder := json.NewEncoder(w)
-	return export(entries, func(e *Entry) error { return encoder.Encode(e) })
+	return export(entries, func(line *Line) error { return encoder.Encode(line) })
 }
 
 var csvHeader = []string{
-	"id", "created_at", "settled_at", "refunded_at", "site", "mode", "capability", "channel", "rail", "network", "payer",
-	"status", "amount", "currency", "prepaid", "funds", "received", "reference", "refund_reference", "delivery",
+	"id", "at", "kind", "amount", "currency", "received", "credit",
+	"site", "mode", "transaction", "order", "capability", "channel", "rail", "network", "payer", "balance",
+	"reference", "payment_reference", "corrects", "reason", "by",
+	"model", "usage", "usage_estimated",
 }
 
-// ExportCSV writes a header, and an Entry on each line.
-func ExportCSV(w io.Writer, entries iter.Seq2[*Entry, error]) error {
+// ExportCSV writes a header, and a Line for each entry.
+func ExportCSV(w io.Writer, entries iter.Seq2[*journal.Entry, error]) error {
 	table := csv.NewWriter(w)
 	if err := table.Write(csvHeader); err != nil {
 		return err
 	}
-	err := export(entries, func(e *Entry) error {
-		return table.Write([]string{
-			e.ID, timestamp(e.CreatedAt), timestamp(e.SettledAt), timestamp(e.RefundedAt), asText(e.Site), string(e.Mode),
-			e.Capability, e.Channel, e.Rail, asText(e.Network), asText(e.Payer),
-			string(e.Status), e.Amount.String(), e.Currency, strconv.FormatBool(e.Prepaid), e.Funds, e.Received.String(),
-			asText(e.Reference), asText(e.RefundReference), string(e.Delivery),
-		})
+	err := export(entries, func(l *Line) error {
+		return table.Write(append([]string{
+			l.ID, timestamp(l.At), string(l.Kind), l.Amount.String(), l.Currency, l.Received.String(), l.Credit.String(),
+			asText(l.Site), string(l.Mode), l.Transaction, asText(l.Order), l.Capability, l.Channel, l.Rail,
+			asText(l.Network), asText(l.Payer), l.Balance,
+			asText(l.Reference), asText(l.PaymentReference), l.Corrects, asText(l.Reason), asText(l.By),
+		}, usageCells(l.Usage)...))
 	})
-	if table.Flush(); err != nil {
+	table.Flush()
+	if err != nil {
 		return err
 	}
 	return table.Error()
 }
 
-func export(entries iter.Seq2[*Entry, error], write func(*Entry) error) error {
+func usageCells(usage *journal.Usage) []string {
+	if usage == nil {
+		return make([]string, 3)
+	}
+	return []string{asText(usage.Model), asText(usage.DescribeCounts()), strconv.FormatBool(usage.Estimated)}
+}
+
+func export(entries iter.Seq2[*journal.Entry, error], write func(*Line) error) error {
 	for entry, err := range entries {
 		if err == nil {
-			err = write(entry)
+			err = write(lineOf(entry))
 		}
 		if err != nil {
 			return err
@@ -150,12 +116,7 @@ func export(entries iter.Seq2[*Entry, error], write func(*Entry) error) error {
 	return nil
 }
 
-func timestamp(t time.Time) string {
-	if t.IsZero() {
-		return ""
-	}
-	return t.UTC().Format(time.RFC3339)
-}
+func timestamp(t time.Time) string { return t.Format(time.RFC3339) }
 
 // formula matches where a spreadsheet would begin one: at the start of a cell,
 // or after what some locales take for the end of one.

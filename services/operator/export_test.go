@@ -24,15 +24,16 @@ func TestExportKeepsTextFromBecomingAFormula(t *testing.T) {
 		"a\",\"b\n=1":         "a\",\"b\n'=1",
 	} {
 		var out strings.Builder
-		tx := &journal.Transaction{Payment: journal.Payment{Payer: text, Reference: text, RefundReference: text}}
-		if err := ExportCSV(&out, func(yield func(*Entry, error) bool) { yield(entryOf(tx), nil) }); err != nil {
+		tx := &journal.Transaction{Order: text, Payment: journal.Payment{Reference: text}, Usage: &journal.Usage{Model: text}}
+		entry := &journal.Entry{Kind: journal.Sale, Payer: text, Reference: text, Reason: text, By: text, Transaction: tx}
+		if err := ExportCSV(&out, func(yield func(*journal.Entry, error) bool) { yield(entry, nil) }); err != nil {
 			t.Fatal(err)
 		}
 		rows, err := csv.NewReader(strings.NewReader(out.String())).ReadAll()
 		if err != nil {
 			t.Fatal(err)
 		}
-		for _, column := range []string{"payer", "reference", "refund_reference"} {
+		for _, column := range []string{"payer", "reference", "payment_reference", "order", "reason", "by", "model"} {
 			if got := rows[1][slices.Index(rows[0], column)]; got != want {
 				t.Errorf("%s %q became %q, want %q", column, text, got, want)
 			}
@@ -42,8 +43,8 @@ func TestExportKeepsTextFromBecomingAFormula(t *testing.T) {
 
 func TestExportReportsAJournalThatFailsMidway(t *testing.T) {
 	failure := errors.New("disk error")
-	failing := func(yield func(*Entry, error) bool) {
-		_ = yield(new(Entry), nil) && yield(nil, failure)
+	failing := func(yield func(*journal.Entry, error) bool) {
+		_ = yield(new(journal.Entry), nil) && yield(nil, failure)
 	}
 	var out strings.Builder
 	if inCSV, inJSON := ExportCSV(&out, failing), ExportJSONLines(&out, failing); !errors.Is(inCSV, failure) || !errors.Is(inJSON, failure) {

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/money"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
 )
 
@@ -28,6 +29,8 @@ type Action struct {
 	By, Reason string
 	// Reference names a payment or a refund at the provider.
 	Reference string
+	// Amount is how much to refund. Zero is all that is left.
+	Amount money.Amount
 }
 
 // Resolution is what an operator has found out about a transaction.
@@ -78,6 +81,8 @@ func decide(ctx context.Context, p *pipeline.Pipeline, tx *journal.Transaction, 
 	case as == Settled && evidence.Reference != "" && a.Reference != "" && !strings.EqualFold(a.Reference, evidence.Reference):
 		// A refund goes by the reference, so a slip here would refund someone else.
 		return fmt.Errorf("evidence shows that the payment is %s, not %s: leave the reference out", evidence.Reference, a.Reference)
+	case as == Settled && err == nil && evidence.Verdict != pipeline.Settled:
+		return fmt.Errorf("the provider answers, and does not show the payment (%s): if it arrives, reconcile records it", evidence.Reason)
 	case as == Settled:
 		if decision.Verdict = pipeline.Settled; a.Reference == "" {
 			decision.Reference = evidence.Reference
@@ -111,25 +116,19 @@ func markDelivered(ctx context.Context, p *pipeline.Pipeline, tx *journal.Transa
 // payment can be refunded, and takes it out of reuse. Refund does as much before it asks for the transfer.
 func PrepareRefund(ctx context.Context, p *pipeline.Pipeline, a Action) (*journal.Transaction, error) {
 	return act(ctx, p, a, func(tx *journal.Transaction) error {
-		if err := p.Refundable(ctx, tx); err != nil {
+		if err := p.RefundablePart(ctx, tx, a.Amount); err != nil {
 			return err
 		}
 		return p.EndReuse(ctx, tx, a.By)
 	})
 }
 
-// Refund gives a payment back through its rail, or checks and records the
+// Refund gives a payment, or a.Amount of it, back through its rail, or checks and records the
 // transfer a.Reference that the merchant has made. It returns the transaction.
 // A refund whose outcome is not known is an error, and the reconciler completes it.
 func Refund(ctx context.Context, p *pipeline.Pipeline, a Action) (*journal.Transaction, error) {
-	raced := false
-	return act(ctx, p, a, func(tx *journal.Transaction) error {
-		if raced && tx.Payment.Status == journal.Refunded { // the reconciler completed it first
-			return nil
-		}
-		raced = true
-		return p.Refund(ctx, tx, pipeline.Decision{Settlement: pipeline.Settlement{Reference: a.Reference, Reason: a.Reason}, By: a.By})
-	})
+	d := pipeline.Decision{Settlement: pipeline.Settlement{Reference: a.Reference, Reason: a.Reason}, By: a.By, Amount: a.Amount}
+	return act(ctx, p, a, func(tx *journal.Transaction) error { return p.Refund(ctx, tx, d) })
 }
 
 // act runs a step on the transaction as it is now. If someone else writes

@@ -126,7 +126,7 @@ func finishRefund(ctx context.Context, p *pipeline.Pipeline, tx *journal.Transac
 	case err != nil:
 		f.Attention, f.Reason = true, err.Error()
 	default:
-		f.Now, f.Reference = journal.Refunded, refunded.Payment.RefundReference
+		f.Now, f.Reference = refunded.Payment.Status, refunded.Payment.RefundReference
 	}
 	// A refund that the provider has declined is decided too: the payment stands.
 	if f.Decided = refunded.Version > tx.Version; f.Decided {

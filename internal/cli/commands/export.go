@@ -1,12 +1,14 @@
 package commands
 
 import (
+	"context"
 	"errors"
 	"iter"
 
 	"github.com/spf13/cobra"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/journal/report"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/services/operator"
 )
 
@@ -43,8 +45,13 @@ Test money and real money are never exported together.`,
 	return cmd
 }
 
-func (s *session) entries(filter journal.Filter) iter.Seq2[*operator.Entry, error] {
-	return fromJournals(s, filter, operator.Entries, func(e *operator.Entry) string { return e.Site })
+func (s *session) entries(filter journal.Filter) iter.Seq2[*journal.Entry, error] {
+	read := func(ctx context.Context, j *journal.Journal, f journal.Filter) iter.Seq2[*journal.Entry, error] {
+		return report.Entries(ctx, j, journal.EntryFilter{
+			Site: f.Site, Mode: f.Mode, Capability: f.Capability, Payer: f.Payer, Since: f.Since, Until: f.Until, Limit: f.Limit,
+		})
+	}
+	return fromJournals(s, filter, read, func(e *journal.Entry) string { return e.Site })
 }
 
 // onlyMode returns the one kind of money that the filter selects.

@@ -59,7 +59,8 @@ func (h History) Write(ctx context.Context, path string) (err error) {
 			tx.Delivery = journal.Delivery{Status: journal.Undelivered}
 		}
 		luck := random.IntN(1000)
-		commits.Go(func() error { return commit(ctx, j, h.retained(tx), luck) })
+		then := journal.New(store, func() time.Time { return tx.CreatedAt.Add(time.Second) }) // which dates its entries
+		commits.Go(func() error { return commit(ctx, then, h.retained(tx), luck) })
 	}
 	for range h.Balances {
 		grant := journal.BalanceChange{ID: journal.NewBalanceID(start), Site: h.Site, Mode: h.Mode, Currency: "USDC", Amount: money.Unit, ByOperator: true}
@@ -112,9 +113,7 @@ func (h History) retained(tx *journal.Transaction) journal.Change {
 func commit(ctx context.Context, j *journal.Journal, change journal.Change, luck int) error {
 	tx := change.Transaction
 	statuses := []journal.PaymentStatus{journal.Settled}
-	if luck < 20 {
-		statuses = append(statuses, journal.Refunded)
-	} else if luck < 30 {
+	if luck >= 20 && luck < 30 {
 		statuses = []journal.PaymentStatus{journal.Unknown, journal.Refused}
 		tx.Payment.Reference, tx.Payment.SettledAt, tx.Delivery = "", time.Time{}, journal.Delivery{Status: journal.Undelivered}
 	}
@@ -123,6 +122,10 @@ func commit(ctx context.Context, j *journal.Journal, change journal.Change, luck
 			return err
 		}
 		change = journal.Change{Transaction: tx}
+	}
+	if luck < 20 {
+		tx.Refund("")
+		return j.Commit(ctx, change)
 	}
 	return nil
 }

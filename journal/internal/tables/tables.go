@@ -20,8 +20,10 @@ var createTable = regexp.MustCompile(`(?m)^CREATE TABLE (\w+)`)
 // Names lists the tables that hold records. A copy is another journal, with nodes and a history of its own.
 func Names() (names []string) {
 	scripts, _ := journal.Migrations(0, journal.Dialect{}) // they are embedded
-	for _, found := range createTable.FindAllStringSubmatch(strings.Join(scripts, "\n"), -1) {
-		if !slices.Contains([]string{"nodes", "history", "witnesses"}, found[1]) {
+	schema := strings.Join(scripts, "\n")
+	for _, found := range createTable.FindAllStringSubmatch(schema, -1) {
+		dropped := strings.Contains(schema, "DROP TABLE "+found[1]+";")
+		if !dropped && !slices.Contains([]string{"nodes", "history", "witnesses"}, found[1]) {
 			names = append(names, found[1])
 		}
 	}

@@ -9,6 +9,7 @@ import (
 	"github.com/ethereum/go-ethereum/common"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/money"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/rails/evm"
 )
@@ -60,13 +61,13 @@ func (base) Took(payment *journal.Payment) bool {
 	return len(payment.Evidence) == 0 || payment.Evidence[0] == evidenceTag
 }
 
-// CheckRefund implements pipeline.RefundChecker.
-func (b base) CheckRefund(ctx context.Context, tx *journal.Transaction, reference string) error {
+// CheckRefund implements mechanism.Mechanism.
+func (b base) CheckRefund(ctx context.Context, tx *journal.Transaction, amount money.Amount, reference string) error {
 	paid, err := decodeEvidence(tx.Payment.Evidence)
 	if err != nil {
 		return err
 	}
-	return b.CheckRefundOf(ctx, tx, paid.Transfer, reference)
+	return b.CheckRefundOf(ctx, tx, paid.Transfer, amount, reference)
 }
 
 // Investigate implements pipeline.Investigator.
