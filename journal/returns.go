@@ -37,7 +37,7 @@ func (p *Payment) Left() money.Amount {
 // Stands reports whether what the payment bought for a time, such as a grant, is still
 // the buyer's. A dispute ends that, and so does a refund of all that is left.
 func (p *Payment) Stands() bool {
-	return p.Status == Settled && p.ChargedBack == 0 && (!p.Refunding || p.RefundAmount < p.Left())
+	return p.Status == Settled && p.ChargedBack == 0 && (!p.Refunding || p.kept() > 0)
 }
 
 // credit is what the books show the payment to have put into the balance that it funds.
@@ -50,10 +50,13 @@ func (p *Payment) credit() money.Amount {
 
 // kept is what the merchant has and is not giving back.
 func (p *Payment) kept() money.Amount {
-	if p.Refunding {
-		return max(p.Left()-p.RefundAmount, 0)
+	switch {
+	case !p.Refunding:
+		return p.Left()
+	case p.RefundAmount == 0: // which is all that is left
+		return 0
 	}
-	return p.Left()
+	return max(p.Left()-p.RefundAmount, 0)
 }
 
 // BeginRefund is the intent to refund Payment.RefundAmount or, if that is zero, all that is left.
