@@ -35,7 +35,7 @@ var (
 	updateOrdinary = updateSQL(changingColumns)
 	updateWhole    = updateSQL(slices.Concat(changingColumns, seldomColumns))
 
-	seldomDefaults = new(Transaction).seldomValues()
+	seldomDefaults = new(Transaction).appendSeldom(nil)
 )
 
 func insertSQL(columns []string) string {
@@ -53,7 +53,7 @@ func (t *Transaction) insert() Statement {
 	s.Args = t.appendChanging(t.appendFixed(s.Args))
 	if !t.ordinary() {
 		s.SQL = insertWhole
-		s.Args = append(s.Args, t.seldomValues()...)
+		s.Args = t.appendSeldom(s.Args)
 	}
 	return s
 }
@@ -65,14 +65,17 @@ func (t *Transaction) update() Statement {
 	s.Args = t.appendChanging(make([]any, 0, len(changingColumns)+2))
 	if !t.storedOrdinary || !t.ordinary() {
 		s.SQL = updateWhole
-		s.Args = append(s.Args, t.seldomValues()...)
+		s.Args = t.appendSeldom(s.Args)
 	}
 	s.Args = append(s.Args, t.ID, t.Version)
 	return s
 }
 
 // ordinary reports whether the seldom columns would all have their defaults.
-func (t *Transaction) ordinary() bool { return slices.Equal(t.seldomValues(), seldomDefaults) }
+func (t *Transaction) ordinary() bool {
+	onStack := make([]any, 0, 32)
+	return slices.Equal(t.appendSeldom(onStack), seldomDefaults)
+}
 
 func (t *Transaction) nextRevision() Revision { return Revision{ID: t.ID, Version: t.Version + 1} }
 
@@ -107,11 +110,11 @@ func (t *Transaction) appendChanging(values []any) []any {
 	)
 }
 
-// seldomValues are compared with ==, so they are strings and numbers, never bytes.
-func (t *Transaction) seldomValues() []any {
+// The seldom values are compared with ==, so they are strings and numbers, never bytes.
+func (t *Transaction) appendSeldom(values []any) []any {
 	p := &t.Payment
 	uncaptured := p.Authorized - p.Price.Amount
-	return []any{
+	return append(values,
 		t.Subject, t.ContinuedBy, millis(t.CheckAt), flag(t.Delivery.Begun), t.Usage.column(),
 
 		int64(uncaptured), flag(p.Refunding), p.RefundReference, p.Key,
@@ -120,7 +123,7 @@ func (t *Transaction) seldomValues() []any {
 
 		int64(p.Refunded), int64(p.ChargedBack), int64(p.RefundAmount), p.RefundID, int64(p.Unnamed), int64(p.Overspent),
 		flag(p.Corrected), t.saleExcess(), t.Order,
-	}
+	)
 }
 
 // scanTransaction reads a row of allColumns.

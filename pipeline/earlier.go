@@ -129,7 +129,8 @@ func (s *sale) purchaseKeys(f facts) [][]byte {
 // identical purchases. The second finds those that were recorded without a loose fingerprint.
 func (s *sale) retryKeys(payer string) [][]byte {
 	payment := journal.Payment{Payer: payer}
-	key := s.newDraft(payment).RetryKey()
+	draft := s.draft(payment)
+	key := draft.RetryKey()
 	if key == nil {
 		return nil
 	}

@@ -82,16 +82,16 @@ func (s *sale) hold(verified verification, found finding, consent *Consent, look
 }
 
 func (s *sale) newTransaction(payment *journal.Payment) *journal.Transaction {
-	tx := s.newDraft(*payment)
+	tx := new(s.draft(*payment))
 	tx.CreatedAt = s.site.Now()
 	tx.ID = journal.NewID(tx.CreatedAt)
 	tx.RequestID = rand.Text()
 	return tx
 }
 
-// newDraft returns what a transaction for this request would say of it.
-func (s *sale) newDraft(payment journal.Payment) *journal.Transaction {
-	tx := &journal.Transaction{
+// draft returns what a transaction for this request would say of it.
+func (s *sale) draft(payment journal.Payment) journal.Transaction {
+	tx := journal.Transaction{
 		Site: s.site.config.Site, Mode: s.site.mode, Capability: s.req.Capability.ID, Channel: s.req.Channel,
 		Fingerprint: s.fingerprint, LooseFingerprint: s.looseFingerprint, InputDigest: s.req.Input.Digest(),
 		Keyed: s.req.IdempotencyKey != "", Payment: payment,
