@@ -90,10 +90,19 @@ func TestPricingByUsageInAHeader(t *testing.T) {
 	}
 }
 
-func TestPricingMeteredExample(t *testing.T) {
+func TestPricingByUsageInTheBody(t *testing.T) {
 	t.Parallel()
 	bed := testbed.New(t)
-	bed.Start(exampleText(t, "examples/llm-metered.caddyfile"))
+	bed.Start(testbed.Shop(creditRails + `
+		capability chat {
+			route POST /v1/chat/completions
+			price 0.05 USDC
+			payments credit
+			meter {
+				rate 0.000001 USDC body /usage/prompt_tokens
+				rate 0.000004 USDC body /usage/completion_tokens
+			}
+		}`))
 	const (
 		usage    = `{"choices":[],"usage":{"prompt_tokens":1000,"completion_tokens":500}}`
 		early    = "data: {\"usage\":{\"prompt_tokens\":1,\"completion_tokens\":0}}\n\n"
@@ -115,7 +124,7 @@ func TestPricingMeteredExample(t *testing.T) {
 	}{
 		{"read to its end", finished, "", "0.003"},
 		{"left at its last event", finished, "[DONE]", "0.003"},
-		{"left early", early, "usage", "0.05"},
+		{"left early", early, "usage", "0.000001"},
 	} {
 		bed.Backend.Handle(func(w http.ResponseWriter, r *http.Request) {
 			w.Header().Set("Content-Type", "text/event-stream")
@@ -139,5 +148,5 @@ func TestPricingMeteredExample(t *testing.T) {
 			t.Errorf("a stream %s: want %s charged: %s", c.name, c.charged, receipt)
 		}
 	}
-	account.expectLeft(t, bed, "0.941 USDC")
+	account.expectLeft(t, bed, "0.990999 USDC")
 }

@@ -3,22 +3,15 @@
 package meter
 
 import (
-	"context"
 	"errors"
-	"fmt"
-	"math/big"
-	"net/http"
-	"regexp"
 	"slices"
 
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
-	"github.com/go-json-experiment/json/jsontext"
 	"go.uber.org/zap"
-	"golang.org/x/net/http/httpguts"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/config/settings"
-	"github.com/caddyagentcommerce/caddy-agent-commerce/money"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/modifiers/meter/llm"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
 )
 
@@ -27,23 +20,16 @@ func init() { caddy.RegisterModule(Modifier{}) }
 // Modifier meters a capability.
 type Modifier struct {
 	// Rates add up, within the payer's currency.
-	Rates []Rate `json:"rates"`
+	Rates []Rate `json:"rates,omitempty"`
+	// LLM sells a language model by the token. It takes the place of Rates.
+	LLM *llm.Config `json:"llm,omitempty"`
 
-	// rails are those that can charge less than they hold.
-	rails  []string
+	// One of these is set.
+	tariff tariff
+	models *llm.Meter
+
 	next   pipeline.Executor
 	logger *zap.Logger
-}
-
-// Rate is the price of one unit of something that the backend counts. It has
-// either Header or Pointer.
-type Rate struct {
-	money.Price
-	// Header is the answer's header that holds the count.
-	Header string `json:"header,omitempty"`
-	// Pointer is the JSON pointer to the count, in the answer's body or in the
-	// last event of its stream that has one.
-	Pointer jsontext.Pointer `json:"pointer,omitempty"`
 }
 
 // CaddyModule implements caddy.Module.
@@ -57,30 +43,23 @@ func (Modifier) CaddyModule() caddy.ModuleInfo {
 //		rate <amount> <currency> header <name>
 //		rate <amount> <currency> body   <json pointer>
 //	}
+//
+// or "meter llm", with the block that llm.Config describes.
 func (m *Modifier) UnmarshalCaddyfile(d *caddyfile.Dispenser) error {
-	return settings.Block{"rate": settings.Repeated(m.parseRate)}.ParseModule(d)
-}
-
-func (m *Modifier) parseRate(d *caddyfile.Dispenser) error {
-	var amount, currency, place, name string
-	if !d.AllArgs(&amount, &currency, &place, &name) || place != "header" && place != "body" {
-		return d.Err("write: rate AMOUNT CURRENCY header NAME, or rate AMOUNT CURRENCY body /json/pointer")
+	d.Next()
+	switch args := d.RemainingArgs(); {
+	case len(args) == 0:
+		return settings.Block{"rate": settings.Repeated(m.parseRate)}.Parse(d)
+	case slices.Equal(args, []string{"llm"}):
+		m.LLM = new(llm.Config)
+		return m.LLM.Parse(d)
 	}
-	price, err := money.ParsePrice(amount, currency)
-	if err != nil {
-		return d.Errf("rate: %v", err)
-	}
-	rate := Rate{Price: price, Header: name}
-	if place == "body" {
-		rate = Rate{Price: price, Pointer: jsontext.Pointer(name)}
-	}
-	m.Rates = append(m.Rates, rate)
-	return nil
+	return d.Err("write: meter { rate … }, or meter llm { model … }, with one setting a line")
 }
 
 // Modify implements pipeline.Modifier.
 func (m *Modifier) Modify(p *pipeline.Pipeline, c *pipeline.Capability) error {
-	if err := m.check(c.Prices); err != nil {
+	if err := m.provision(p, c); err != nil {
 		return err
 	}
 	// Other rails can charge only the maximum, so they sell it only when named.
@@ -96,7 +75,6 @@ func (m *Modifier) Modify(p *pipeline.Pipeline, c *pipeline.Capability) error {
 	if c.Payments == nil {
 		c.Payments = partial
 	}
-	m.rails = partial
 	m.next = c.Executor
 	m.logger = p.Logger()
 	c.Executor = m
@@ -105,73 +83,23 @@ func (m *Modifier) Modify(p *pipeline.Pipeline, c *pipeline.Capability) error {
 	return nil
 }
 
-func (m *Modifier) check(prices []money.Price) error {
-	if len(prices) == 0 {
+func (m *Modifier) provision(p *pipeline.Pipeline, c *pipeline.Capability) (err error) {
+	switch {
+	case len(c.Prices) == 0:
 		return errors.New(`it needs a "price", which is the most that a call can cost`)
-	}
-	for _, price := range prices {
-		if !slices.ContainsFunc(m.Rates, func(r Rate) bool { return r.Currency == price.Currency }) {
-			return fmt.Errorf("there is a price in %s and no rate: add one", price.Currency)
-		}
-	}
-	for _, rate := range m.Rates {
-		if err := rate.Validate(); err != nil {
-			return err
-		}
-		if _, priced := money.In(prices, rate.Currency); !priced {
-			return fmt.Errorf("there is a rate in %s and no price: add the most that a call can cost", rate.Currency)
-		}
-		inHeader := rate.Pointer == "" && httpguts.ValidHeaderFieldName(rate.Header)
-		if inBody := rate.Header == "" && rate.Pointer != "" && rate.Pointer.IsValid(); !inHeader && !inBody {
-			return fmt.Errorf("rate %s: name a header, or a JSON pointer such as /usage/total_tokens", rate.Price)
-		}
-	}
-	return nil
-}
-
-// Execute implements pipeline.Executor. Unless the whole usage is known, the
-// charge stays at what was held: leaving a stream early saves the buyer nothing.
-func (m *Modifier) Execute(ctx context.Context, run *pipeline.Run, w http.ResponseWriter) error {
-	if run.Transaction == nil || !slices.Contains(m.rails, run.Transaction.Payment.Rail) {
-		return m.next.Execute(ctx, run, w)
-	}
-	held := run.Transaction.Payment.Price
-	rates := slices.DeleteFunc(slices.Clone(m.Rates), func(r Rate) bool { return r.Currency != held.Currency })
-	usage := &usage{ResponseWriter: w, rates: rates, counts: make([]string, len(rates))}
-	err := m.next.Execute(ctx, run, usage)
-	complete := err == nil && ctx.Err() == nil
-	usage.end(complete)
-
-	charge, unknown := total(rates, usage.counts, held.Amount)
-	if unknown == nil {
-		run.Charge = &charge
-	} else if complete && usage.status/100 == 2 {
-		m.logger.Warn("charging the maximum", zap.String("capability", run.Request.Capability.ID), zap.Error(unknown))
+	case m.LLM == nil:
+		m.tariff, err = newTariff(m.Rates, c.Prices)
+	case len(m.Rates) > 0:
+		return errors.New("it has both rates and llm: keep one")
+	default:
+		m.models, err = llm.New(*m.LLM, p, c)
 	}
 	return err
-}
-
-// countSyntax is a decimal that is short enough to keep the arithmetic small.
-var countSyntax = regexp.MustCompile(`^\d{1,30}(\.\d{1,30})?$`)
-
-// total prices the counts exactly, rounding down to a billionth, and stops at the limit.
-func total(rates []Rate, counts []string, limit money.Amount) (money.Amount, error) {
-	sum := new(big.Rat)
-	for i, rate := range rates {
-		if !countSyntax.MatchString(counts[i]) {
-			return 0, fmt.Errorf("the backend reported no usage in %s%s", rate.Header, rate.Pointer)
-		}
-		count, _ := new(big.Rat).SetString(counts[i])
-		sum.Add(sum, count.Mul(count, big.NewRat(int64(rate.Amount), 1)))
-	}
-	if sum.Cmp(big.NewRat(int64(limit), 1)) >= 0 {
-		return limit, nil
-	}
-	return money.Amount(new(big.Int).Quo(sum.Num(), sum.Denom()).Int64()), nil
 }
 
 // Interface guards.
 var (
 	_ pipeline.Modifier     = (*Modifier)(nil)
+	_ pipeline.Executor     = (*Modifier)(nil)
 	_ caddyfile.Unmarshaler = (*Modifier)(nil)
 )

@@ -3,12 +3,10 @@ package sampleapi
 
 import (
 	"encoding/json"
-	"fmt"
 	"net/http"
-	"strings"
-	"time"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/loopback"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/model"
 )
 
 type company struct {
@@ -28,7 +26,7 @@ func Handler() http.Handler {
 	mux := http.NewServeMux()
 	mux.HandleFunc("POST /v1/companies/verify", verify)
 	mux.HandleFunc("GET /v1/companies/{id}", get)
-	mux.HandleFunc("POST /v1/chat/completions", chat)
+	mux.Handle("POST /v1/", model.Handler(model.Chatty))
 	return mux
 }
 
@@ -50,17 +48,6 @@ func get(w http.ResponseWriter, r *http.Request) {
 	if found, ok := lookUp(w, r.PathValue("id")); ok {
 		loopback.WriteJSON(w, http.StatusOK, found)
 	}
-}
-
-// chat streams a fixed sentence the way that language model APIs do.
-func chat(w http.ResponseWriter, _ *http.Request) {
-	w.Header().Set("Content-Type", "text/event-stream")
-	for word := range strings.SplitAfterSeq("This answer arrives one word at a time.", " ") {
-		_, _ = fmt.Fprintf(w, "data: {\"choices\":[{\"delta\":{\"content\":%q}}]}\n\n", word)
-		_ = http.NewResponseController(w).Flush()
-		time.Sleep(50 * time.Millisecond)
-	}
-	_, _ = fmt.Fprint(w, "data: [DONE]\n\n")
 }
 
 func lookUp(w http.ResponseWriter, id string) (company, bool) {
