@@ -118,7 +118,7 @@ func (b *Bed) NewWallet() buyer.Wallet {
 		wallet := buyer.NewWallet()
 		_, err := b.Chain.Faucet(wallet.Address, chain.Allowance)
 		check(b.t, err)
-		return wallet
+		return wallet.Reading(b.Chain.Client) // it has yet to let Permit2 spend
 	}
 }
 

@@ -5,16 +5,20 @@ import (
 
 	"github.com/ethereum/go-ethereum/common"
 	"github.com/ethereum/go-ethereum/crypto"
+	"github.com/ethereum/go-ethereum/ethclient"
 
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/permit2"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/token"
 )
 
-// Wallet is an account that signs EIP-3009 authorizations.
+// Wallet is an account that signs EIP-3009 and Permit2 authorizations.
 type Wallet struct {
 	Key     *ecdsa.PrivateKey
 	Address common.Address
 
-	alter func(*token.Authorization)
+	alter        func(*token.Authorization)
+	alterPermit2 func(*permit2.Authorization)
+	node         *ethclient.Client
 }
 
 // NewWallet makes an empty wallet.

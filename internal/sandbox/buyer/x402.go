@@ -20,19 +20,32 @@ type x402Offer struct {
 	PayTo    common.Address `json:"payTo"`
 	Timeout  int64          `json:"maxTimeoutSeconds"`
 	Extra    struct {
-		Name    string `json:"name"`
-		Version string `json:"version"`
+		Name           string         `json:"name"`
+		Version        string         `json:"version"`
+		TransferMethod string         `json:"assetTransferMethod"`
+		Facilitator    common.Address `json:"facilitatorAddress"`
 	} `json:"extra"`
 }
 
+func (o x402Offer) domain() token.Domain {
+	return token.Domain{Name: o.Extra.Name, Version: o.Extra.Version, ChainID: token.ChainID, Contract: o.Asset}
+}
+
+type x402Challenge struct {
+	Version    int    `json:"x402Version"`
+	Accepts    []JSON `json:"accepts"`
+	Resource   JSON   `json:"resource"`
+	Extensions JSON   `json:"extensions"`
+}
+
 type x402Payment struct {
-	Version    int          `json:"x402Version"`
-	Scheme     string       `json:"scheme,omitempty"`
-	Network    string       `json:"network,omitempty"`
-	Accepted   JSON         `json:"accepted,omitempty"`
-	Payload    token.Signed `json:"payload"`
-	Resource   JSON         `json:"resource,omitempty"`
-	Extensions JSON         `json:"extensions,omitempty"`
+	Version    int    `json:"x402Version"`
+	Scheme     string `json:"scheme,omitempty"`
+	Network    string `json:"network,omitempty"`
+	Accepted   JSON   `json:"accepted,omitempty"`
+	Payload    any    `json:"payload"`
+	Resource   JSON   `json:"resource,omitempty"`
+	Extensions JSON   `json:"extensions,omitempty"`
 }
 
 // X402 pays the x402 version 2 challenge in an answer's header.
@@ -53,20 +66,15 @@ func (w Wallet) X402V1(challenge *Response) (Proof, error) {
 }
 
 // SignX402 pays a PaymentRequired object of either version, however it arrived.
-// It takes the first exact offer on the sandbox's network.
+// It takes the first exact offer by EIP-3009 on the sandbox's network.
 func (w Wallet) SignX402(required JSON) (Proof, error) {
-	var challenge struct {
-		Version    int    `json:"x402Version"`
-		Accepts    []JSON `json:"accepts"`
-		Resource   JSON   `json:"resource"`
-		Extensions JSON   `json:"extensions"`
-	}
+	var challenge x402Challenge
 	if err := json.Unmarshal(required, &challenge); err != nil {
 		return Proof{}, fmt.Errorf("reading the x402 challenge: %w", err)
 	}
 	for _, accepted := range challenge.Accepts {
 		var offer x402Offer
-		if json.Unmarshal(accepted, &offer) != nil || offer.Scheme != "exact" {
+		if json.Unmarshal(accepted, &offer) != nil || offer.Scheme != "exact" || offer.isPermit2() {
 			continue
 		}
 		switch {
@@ -88,5 +96,5 @@ func (w Wallet) authorize(offer x402Offer, amount int64) token.Signed {
 	now := time.Now().Unix()
 	a := token.Authorization{To: offer.PayTo, Value: amount, ValidAfter: now - 600, ValidBefore: now + offer.Timeout}
 	_, _ = rand.Read(a.Nonce[:])
-	return w.sign(a, token.Domain{Name: offer.Extra.Name, Version: offer.Extra.Version, ChainID: token.ChainID, Contract: offer.Asset})
+	return w.sign(a, offer.domain())
 }

@@ -1,4 +1,4 @@
-// Package chain runs a real EVM in this process, with the sandbox's token on it.
+// Package chain runs a real EVM in this process, with the sandbox's tokens and Permit2 on it.
 package chain
 
 import (
@@ -10,9 +10,7 @@ import (
 	"time"
 
 	"github.com/ethereum/go-ethereum/common"
-	"github.com/ethereum/go-ethereum/core"
 	"github.com/ethereum/go-ethereum/core/types"
-	"github.com/ethereum/go-ethereum/core/vm/runtime"
 	"github.com/ethereum/go-ethereum/crypto"
 	"github.com/ethereum/go-ethereum/eth"
 	"github.com/ethereum/go-ethereum/eth/catalyst"
@@ -49,8 +47,11 @@ type Chain struct {
 	pending map[common.Hash]*Tx
 }
 
-// Start starts a chain on which each of the funded accounts holds Allowance.
-func Start(funded ...common.Address) (*Chain, error) {
+// Start starts a chain on which each of the funded accounts holds Allowance of each token, and lets Permit2 spend it.
+func Start(funded ...common.Address) (*Chain, error) { return StartWith(nil, funded...) }
+
+// StartWith is Start with other code at some addresses, such as the real Permit2's. Empty code removes a contract.
+func StartWith(code map[common.Address][]byte, funded ...common.Address) (*Chain, error) {
 	relayer, err := crypto.GenerateKey()
 	if err != nil {
 		return nil, err
@@ -59,7 +60,7 @@ func Start(funded ...common.Address) (*Chain, error) {
 	if c.node, err = node.New(&node.Config{P2P: p2p.Config{NoDiscovery: true, NoDial: true}}); err != nil {
 		return nil, err
 	}
-	if err := c.boot(funded); err != nil {
+	if err := c.boot(code, funded); err != nil {
 		return nil, errors.Join(fmt.Errorf("starting the chain: %w", err), c.node.Close())
 	}
 	c.seal()
@@ -82,9 +83,9 @@ func (c *Chain) Relayer() common.Address { return crypto.PubkeyToAddress(c.relay
 func (c *Chain) Head() uint64 { return c.eth.BlockChain().CurrentBlock().Number.Uint64() }
 
 // boot assembles what go-ethereum's simulated backend does, which would hide its RPC client.
-func (c *Chain) boot(funded []common.Address) (err error) {
+func (c *Chain) boot(code map[common.Address][]byte, funded []common.Address) (err error) {
 	config := ethconfig.Defaults
-	if config.Genesis, err = genesis(c.Relayer(), funded); err != nil {
+	if config.Genesis, err = genesis(c.Relayer(), code, funded); err != nil {
 		return err
 	}
 	config.SyncMode = ethconfig.FullSync
@@ -106,23 +107,6 @@ func (c *Chain) boot(funded []common.Address) (err error) {
 	c.Client = ethclient.NewClient(c.node.Attach())
 	c.beacon, err = catalyst.NewSimulatedBeacon(0, common.Address{}, c.eth)
 	return err
-}
-
-func genesis(relayer common.Address, funded []common.Address) (*core.Genesis, error) {
-	code, _, err := runtime.Execute(token.CreationCode(), nil, nil)
-	if err != nil {
-		return nil, err
-	}
-	balancesSlot, supplySlot := word(0), word(1)
-	storage := map[common.Hash]common.Hash{supplySlot: word(Allowance * int64(len(funded)))}
-	for _, account := range funded {
-		storage[crypto.Keccak256Hash(topic(account).Bytes(), balancesSlot[:])] = word(Allowance)
-	}
-	block := core.DeveloperGenesisBlock(blockGas, &relayer)
-	block.Config.ChainID = big.NewInt(token.ChainID)
-	block.Timestamp = uint64(time.Now().Unix() - 1)
-	block.Alloc[token.Address] = types.Account{Code: code, Storage: storage, Balance: new(big.Int)}
-	return block, nil
 }
 
 // mine seals a block as each second begins. Every block is stamped at least a

@@ -20,8 +20,11 @@ type Transfer struct {
 
 // Simulate runs a call to the token on the latest block, changing nothing.
 // The error of a call that reverts holds the contract's message.
-func (c *Chain) Simulate(call []byte) ([]byte, error) {
-	return c.Client.CallContract(context.Background(), ethereum.CallMsg{From: c.Relayer(), To: &token.Address, Data: call}, nil)
+func (c *Chain) Simulate(call []byte) ([]byte, error) { return c.SimulateAt(token.Address, call) }
+
+// SimulateAt is Simulate for any contract.
+func (c *Chain) SimulateAt(contract common.Address, call []byte) ([]byte, error) {
+	return c.Client.CallContract(context.Background(), ethereum.CallMsg{From: c.Relayer(), To: &contract, Data: call}, nil)
 }
 
 // Balance returns an account's tokens.
@@ -30,10 +33,10 @@ func (c *Chain) Balance(account common.Address) (int64, error) {
 	return new(big.Int).SetBytes(answer).Int64(), err
 }
 
-// TransfersTo returns every transfer that an account has received, oldest first.
+// TransfersTo returns every transfer that an account has received, of either token, oldest first.
 func (c *Chain) TransfersTo(account common.Address) ([]Transfer, error) {
 	logs, err := c.Client.FilterLogs(context.Background(), ethereum.FilterQuery{
-		Addresses: []common.Address{token.Address},
+		Addresses: []common.Address{token.Address, token.PlainAddress},
 		Topics:    [][]common.Hash{{token.ABI.Events["Transfer"].ID}, nil, {topic(account)}},
 	})
 	transfers := make([]Transfer, len(logs))

@@ -20,7 +20,7 @@ import (
 )
 
 // RPC is a JSON-RPC endpoint for a chain, with limits like a provider's.
-// Besides Ethereum's methods it has sandbox_faucet, which gives Allowance to an address.
+// Besides Ethereum's methods it has sandbox_faucet, which gives an address Allowance of each token.
 type RPC struct {
 	*loopback.Server
 	fault.Point
@@ -150,8 +150,13 @@ func (e *RPC) faucet(call rpcCall) (json.RawMessage, *rpcError) {
 	if len(call.Params) != 1 || json.Unmarshal(call.Params[0], &to) != nil {
 		return nil, &rpcError{Code: codeInvalidParams, Message: "sandbox_faucet takes one address"}
 	}
+	plain := make(chan error, 1)
+	go func() { // so that both are in one block
+		_, err := e.chain.FaucetPlain(to, Allowance)
+		plain <- err
+	}()
 	hash, err := e.chain.Faucet(to, Allowance)
-	if err != nil {
+	if err := errors.Join(err, <-plain); err != nil {
 		return nil, &rpcError{Code: codeServer, Message: err.Error()}
 	}
 	return fmt.Appendf(nil, "%q", hash.Hex()), nil

@@ -1,5 +1,5 @@
 // Package facilitator is an x402 facilitator, versions 1 and 2, for the exact
-// scheme on the sandbox chain. The token contract judges every signature.
+// and upto schemes on the sandbox chain. The contracts judge every signature.
 package facilitator
 
 import (
@@ -24,7 +24,8 @@ type Facilitator struct {
 	chain    *chain.Chain
 	bearer   atomic.Pointer[string]
 	provider atomic.Pointer[Provider]
-	pending  sync.Map // token.Authorization → *chain.Tx, for those reported as pending
+	noUpto   atomic.Bool
+	pending  sync.Map // signature → *chain.Tx, for those reported as pending
 }
 
 // Start serves a facilitator on a port, or on a free one if that is 0.
@@ -59,14 +60,23 @@ func (f *Facilitator) supported(w http.ResponseWriter, _ *http.Request) {
 	type versioned struct {
 		Version int `json:"x402Version"`
 		kind
+		Extra map[string]string `json:"extra,omitempty"`
+	}
+	kinds := []versioned{
+		{Version: 2, kind: kind{"exact", token.Network}},
+		{Version: 1, kind: kind{"exact", token.NetworkV1}},
+	}
+	if !f.noUpto.Load() {
+		extra := map[string]string{"facilitatorAddress": f.chain.Relayer().Hex()}
+		kinds = append(kinds, versioned{Version: 2, kind: kind{"upto", token.Network}, Extra: extra})
 	}
 	loopback.WriteJSON(w, http.StatusOK, struct {
 		Kinds      []versioned         `json:"kinds"`
 		Extensions []string            `json:"extensions"`
 		Signers    map[string][]string `json:"signers"`
 	}{
-		Kinds:      []versioned{{2, kind{"exact", token.Network}}, {1, kind{"exact", token.NetworkV1}}},
-		Extensions: []string{},
+		Kinds:      kinds,
+		Extensions: []string{permitExtension, approvalExtension},
 		Signers:    map[string][]string{"eip155:*": {f.chain.Relayer().Hex()}},
 	})
 }
@@ -83,6 +93,7 @@ type settlement struct {
 	Transaction string `json:"transaction"`
 	Network     string `json:"network"`
 	Payer       string `json:"payer,omitempty"`
+	Amount      string `json:"amount,omitempty"`
 }
 
 func (f *Facilitator) verify(w http.ResponseWriter, r *http.Request) {
@@ -107,7 +118,7 @@ func (f *Facilitator) settle(w http.ResponseWriter, r *http.Request) {
 		loopback.WriteJSON(w, http.StatusOK, p.settlement("", reason))
 		return
 	case r.Context().Value(impatient{}) != nil:
-		f.pending.Store(p.Payload.Signed.Authorization, tx)
+		f.pending.Store(p.signature(), tx)
 		reason = "settlement_pending"
 	default:
 		if err := tx.Wait(); errors.Is(err, chain.ErrReverted) {
@@ -122,8 +133,11 @@ func (f *Facilitator) settle(w http.ResponseWriter, r *http.Request) {
 // broadcast returns the payment's transaction, or the reason why there is none.
 // Like real facilitators, it remembers only the transactions that it called pending.
 func (f *Facilitator) broadcast(p payment) (*chain.Tx, string) {
-	if earlier, ok := f.pending.LoadAndDelete(p.Payload.Signed.Authorization); ok {
+	if earlier, ok := f.pending.LoadAndDelete(p.signature()); ok {
 		return earlier.(*chain.Tx), ""
+	}
+	if signed, ok := p.permit2(); ok {
+		return f.broadcastPermit2(p, signed)
 	}
 	if reason := f.objection(p); reason != "" {
 		return nil, reason

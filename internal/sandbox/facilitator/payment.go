@@ -9,6 +9,7 @@ import (
 
 	"github.com/ethereum/go-ethereum/common"
 
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/permit2"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/token"
 )
 
@@ -19,11 +20,15 @@ const minLifetime = 6 * time.Second
 type payment struct {
 	Version int `json:"x402Version"`
 	Payload struct {
-		Version  int          `json:"x402Version"`
-		Accepted kind         `json:"accepted"` // version 2
-		kind                  // version 1
-		Signed   token.Signed `json:"payload"`
-		Resource struct {
+		Version  int  `json:"x402Version"`
+		Accepted kind `json:"accepted"` // version 2
+		kind          // version 1
+		Signed   struct {
+			token.Signed
+			Permit2 *permit2.Authorization `json:"permit2Authorization"`
+		} `json:"payload"`
+		Extensions sponsoring `json:"extensions"`
+		Resource   struct {
 			Description string `json:"description"`
 		} `json:"resource"`
 	} `json:"paymentPayload"`
@@ -51,10 +56,22 @@ func readPayment(r *http.Request) (p payment, err error) {
 	return p, err
 }
 
-func (p payment) payer() string { return p.Payload.Signed.Authorization.From.Hex() }
+func (p payment) payer() string {
+	if signed, ok := p.permit2(); ok {
+		return signed.Authorization.From.Hex()
+	}
+	return p.Payload.Signed.Authorization.From.Hex()
+}
+
+// signature tells one payment from another.
+func (p payment) signature() string { return string(p.Payload.Signed.Signature) }
 
 func (p payment) settlement(transaction, reason string) settlement {
-	return settlement{Success: reason == "", Reason: reason, Transaction: transaction, Network: p.Terms.Network, Payer: p.payer()}
+	s := settlement{Success: reason == "", Reason: reason, Transaction: transaction, Network: p.Terms.Network, Payer: p.payer()}
+	if s.Success && p.Terms.Scheme == "upto" {
+		s.Amount = p.Terms.Amount
+	}
+	return s
 }
 
 // revertReasons translates the token's revert messages.
@@ -68,6 +85,9 @@ var revertReasons = map[string]string{
 
 // objection returns the reason why a payment cannot be settled now, if there is one.
 func (f *Facilitator) objection(p payment) string {
+	if signed, ok := p.permit2(); ok {
+		return f.permit2Objection(p, signed, p.amount())
+	}
 	accepted, network, amount := p.Payload.Accepted, token.Network, p.Terms.Amount
 	if p.Version == 1 {
 		accepted, network, amount = p.Payload.kind, token.NetworkV1, p.Terms.AmountV1

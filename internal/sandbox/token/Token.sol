@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 pragma solidity ^0.8.28;
 
-/// A worthless stand-in for USDC: ERC-20, EIP-3009 and an open faucet.
+/// A worthless stand-in for USDC: ERC-20, EIP-3009, EIP-2612 and an open faucet.
 /// Facilitators read USDC's revert messages, so these are the same.
 /// It has no constructor, because its code is placed in the genesis block.
 contract Token {
@@ -10,12 +10,13 @@ contract Token {
     string public constant version = "2";
     uint8 public constant decimals = 6;
 
-    // The genesis block writes these two slots: keep them first.
+    // The genesis block writes these three slots: keep them first.
     mapping(address => uint256) public balanceOf;
     uint256 public totalSupply;
-
     mapping(address => mapping(address => uint256)) public allowance;
+
     mapping(address => mapping(bytes32 => bool)) public authorizationState;
+    mapping(address => uint256) public nonces;
 
     event Transfer(address indexed from, address indexed to, uint256 value);
     event Approval(address indexed owner, address indexed spender, uint256 value);
@@ -28,6 +29,8 @@ contract Token {
         "TransferWithAuthorization(address from,address to,uint256 value,uint256 validAfter,uint256 validBefore,bytes32 nonce)"
     );
     bytes32 private constant CANCEL_TYPE = keccak256("CancelAuthorization(address authorizer,bytes32 nonce)");
+    bytes32 private constant PERMIT_TYPE =
+        keccak256("Permit(address owner,address spender,uint256 value,uint256 nonce,uint256 deadline)");
     bytes4 private constant ERC1271 = bytes4(keccak256("isValidSignature(bytes32,bytes)"));
     uint256 private constant HALF_CURVE_ORDER = 0x7FFFFFFFFFFFFFFFFFFFFFFFFFFFFFFF5D576E7357A4501DDFE92F46681B20A0;
 
@@ -52,6 +55,17 @@ contract Token {
         allowance[msg.sender][spender] = value;
         emit Approval(msg.sender, spender, value);
         return true;
+    }
+
+    function permit(address owner, address spender, uint256 value, uint256 deadline, uint8 v, bytes32 r, bytes32 s)
+        external
+    {
+        require(block.timestamp <= deadline, "FiatTokenV2: permit is expired");
+        bytes32 message = keccak256(abi.encode(PERMIT_TYPE, owner, spender, value, nonces[owner], deadline));
+        require(signed(owner, digestOf(message), join(v, r, s)), "EIP2612: invalid signature");
+        nonces[owner] += 1;
+        allowance[owner][spender] = value;
+        emit Approval(owner, spender, value);
     }
 
     function transferFrom(address from, address to, uint256 value) external returns (bool) {
@@ -102,9 +116,12 @@ contract Token {
 
     function spend(address signer, bytes32 nonce, bytes32 message, bytes memory signature) private {
         require(!authorizationState[signer][nonce], "FiatTokenV2: authorization is used or canceled");
-        bytes32 digest = keccak256(abi.encodePacked("\x19\x01", DOMAIN_SEPARATOR(), message));
-        require(signed(signer, digest, signature), "FiatTokenV2: invalid signature");
+        require(signed(signer, digestOf(message), signature), "FiatTokenV2: invalid signature");
         authorizationState[signer][nonce] = true;
+    }
+
+    function digestOf(bytes32 message) private view returns (bytes32) {
+        return keccak256(abi.encodePacked("\x19\x01", DOMAIN_SEPARATOR(), message));
     }
 
     function signed(address signer, bytes32 digest, bytes memory signature) private view returns (bool) {

@@ -48,9 +48,9 @@ type Signed struct {
 
 // Sign signs the authorization.
 func (a Authorization) Sign(key *ecdsa.PrivateKey, domain Domain) Signed {
-	message := hashStruct(
+	message := HashStruct(
 		"TransferWithAuthorization(address from,address to,uint256 value,uint256 validAfter,uint256 validBefore,bytes32 nonce)",
-		a.From[:], a.To[:], number(a.Value), number(a.ValidAfter), number(a.ValidBefore), a.Nonce[:])
+		a.From[:], a.To[:], Number(a.Value), Number(a.ValidAfter), Number(a.ValidBefore), a.Nonce[:])
 	return Signed{Signature: domain.sign(key, message), Authorization: a}
 }
 
@@ -64,19 +64,25 @@ func (s Signed) Call() []byte {
 // Cancellation encodes the contract call that makes one of key's nonces unusable.
 func Cancellation(key *ecdsa.PrivateKey, nonce common.Hash) []byte {
 	authorizer := crypto.PubkeyToAddress(key.PublicKey)
-	message := hashStruct("CancelAuthorization(address authorizer,bytes32 nonce)", authorizer[:], nonce[:])
+	message := HashStruct("CancelAuthorization(address authorizer,bytes32 nonce)", authorizer[:], nonce[:])
 	return Call("cancelAuthorization(address,bytes32,bytes)", authorizer, nonce, OwnDomain.sign(key, message))
 }
 
 func (d Domain) sign(key *ecdsa.PrivateKey, message []byte) []byte {
-	separator := hashStruct("EIP712Domain(string name,string version,uint256 chainId,address verifyingContract)",
-		crypto.Keccak256([]byte(d.Name)), crypto.Keccak256([]byte(d.Version)), number(d.ChainID), d.Contract[:])
+	separator := HashStruct("EIP712Domain(string name,string version,uint256 chainId,address verifyingContract)",
+		crypto.Keccak256([]byte(d.Name)), crypto.Keccak256([]byte(d.Version)), Number(d.ChainID), d.Contract[:])
+	return SignMessage(key, separator, message)
+}
+
+// SignMessage signs an EIP-712 message in the domain that has this separator.
+func SignMessage(key *ecdsa.PrivateKey, separator, message []byte) []byte {
 	signature := must(crypto.Sign(crypto.Keccak256([]byte("\x19\x01"), separator, message), key))
 	signature[crypto.RecoveryIDOffset] += 27
 	return signature
 }
 
-func hashStruct(typ string, fields ...[]byte) []byte {
+// HashStruct is EIP-712's hashStruct, for fields of at most 32 bytes.
+func HashStruct(typ string, fields ...[]byte) []byte {
 	encoded := crypto.Keccak256([]byte(typ))
 	for _, field := range fields {
 		encoded = append(encoded, common.LeftPadBytes(field, 32)...)
@@ -84,4 +90,5 @@ func hashStruct(typ string, fields ...[]byte) []byte {
 	return crypto.Keccak256(encoded)
 }
 
-func number(n int64) []byte { return big.NewInt(n).Bytes() }
+// Number encodes a field for HashStruct.
+func Number(n int64) []byte { return big.NewInt(n).Bytes() }

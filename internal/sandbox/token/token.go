@@ -1,8 +1,10 @@
 // Package token is the sandbox's stand-in for USDC: its contract, and the
-// EIP-3009 messages that it accepts. Amounts are in millionths of a USDC.
+// EIP-3009 and EIP-2612 messages that it accepts. A second token, like USDT, accepts none.
+// Amounts are in millionths of a USDC.
 package token
 
 //go:generate npx --yes solc@0.8.39 --optimize --abi --bin Token.sol
+//go:generate npx --yes solc@0.8.39 --optimize --bin Plain.sol
 
 import (
 	_ "embed"
@@ -27,7 +29,12 @@ const USDC int64 = 1_000_000
 // Address is the contract's address.
 var Address = common.HexToAddress("0x036CbD53842c5426634e7929541eC2318f3dCF7e")
 
+// PlainAddress is the second token's. Its ERC-20 functions are called as the first one's are.
+var PlainAddress = common.HexToAddress("0x5555555555555555555555555555555555555555")
+
 var (
+	//go:embed Plain_sol_Plain.bin
+	plainCreationHex string
 	//go:embed Token_sol_Token.abi
 	abiJSON string
 	//go:embed Token_sol_Token.bin
@@ -37,8 +44,10 @@ var (
 // ABI describes the contract.
 var ABI = must(abi.JSON(strings.NewReader(abiJSON)))
 
-// CreationCode returns the program whose output is the contract's code.
-func CreationCode() []byte { return common.FromHex(creationHex) }
+// CreationCodes returns, for each token's address, the program whose output is the code that belongs there.
+func CreationCodes() map[common.Address][]byte {
+	return map[common.Address][]byte{Address: common.FromHex(creationHex), PlainAddress: common.FromHex(plainCreationHex)}
+}
 
 // Call encodes a call of the function with this signature, such as
 // "transfer(address,uint256)". It panics if there is none, or the arguments do not fit.
