@@ -122,6 +122,7 @@ func (h *Handler) register(ctx caddy.Context, p *pipeline.Pipeline, config *Capa
 	if err := p.Register(c); err != nil {
 		return err
 	}
+	paymentsNamed := c.Payments != nil // a meter fills in the default
 	var implied []string
 	if c.Granted {
 		implied = []string{"grant"}
@@ -129,6 +130,8 @@ func (h *Handler) register(ctx caddy.Context, p *pipeline.Pipeline, config *Capa
 	if _, err := loadGuests(ctx, "modifier", config.ModifiersRaw, implied, func(_ string, m pipeline.Modifier) error { return m.Modify(p, c) }); err != nil {
 		return c.Errorf("%w", err)
 	}
+	// A way to pay that can charge only the maximum sells a metered call only if the merchant names its rail.
+	c.PartialOnly = c.Metered && !paymentsNamed
 	if config.ExemptRaw == nil {
 		return nil
 	}

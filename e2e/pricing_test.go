@@ -109,8 +109,8 @@ func TestPricingByUsageInTheBody(t *testing.T) {
 		finished = early + "data: " + usage + "\n\ndata: [DONE]\n\n"
 	)
 	chat := bed.Post("/v1/chat/completions", `{"messages":[{"role":"user","content":"Hello"}],"max_tokens":500}`)
-	if res := bed.Send(chat); res.Challenged() || res.Body.Get("credit.prices.0.amount") != "0.05" {
-		t.Errorf("want an offer of credit alone: %s", res)
+	if res := bed.Send(chat); permit2Offers(res) != "upto permit2" || res.Body.Get("credit.prices.0.amount") != "0.05" {
+		t.Errorf("want offers of upto and credit alone: %s", res)
 	}
 	account := buyCredit(bed, bed.Wallet.X402)
 	bed.Backend.Once(fault.Answer(200, usage))

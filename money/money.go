@@ -69,6 +69,14 @@ func rescale(n *big.Int, from, to int) (scaled *big.Int, exact bool) {
 	return scaled, rest.Sign() == 0
 }
 
+// RoundUp returns the least multiple of step that is not under the amount. A step of zero changes nothing.
+func (a Amount) RoundUp(step Amount) Amount {
+	if step <= 0 || a%step == 0 {
+		return a
+	}
+	return a - a%step + step
+}
+
 // Times multiplies by a non-negative count, and reports whether the product fits.
 func (a Amount) Times(n int64) (Amount, bool) {
 	if n < 0 || n > 0 && int64(a) > math.MaxInt64/n {

@@ -59,6 +59,8 @@ type Capability struct {
 	Pricer Pricer
 	// Metered says that its Executor may charge less than the price.
 	Metered bool
+	// PartialOnly says that it is sold only in ways that can take less than they hold.
+	PartialOnly bool
 	// Granted says that it is not for sale, and runs only when a Guard sets Request.Entitlement.
 	Granted bool
 	// Expose names its channels.

@@ -2,6 +2,7 @@ package pipeline
 
 import (
 	"bytes"
+	"errors"
 	"time"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
@@ -38,6 +39,11 @@ func (s *sale) claimAll(record *record, found finding, consent *Consent, look lo
 			return err
 		}
 	}
+	if found.action != reusePayment { // the proof of a call that an earlier payment covers is not settled
+		if err := s.claimPermit(record, look); err != nil {
+			return err
+		}
+	}
 	for _, key := range consent.Holds {
 		claim := exclusiveClaim{key: key, expires: consent.ExpiresAt, busy: (*journal.Transaction).KeepsClaims, refusal: consentUsed}
 		if err := s.claim(record, claim, look); err != nil {
@@ -45,6 +51,29 @@ func (s *sale) claimAll(record *record, found finding, consent *Consent, look lo
 		}
 	}
 	return s.claimProbation(record, look)
+}
+
+// claimPermit admits one payment for each permit. Of two, both would verify and only one would settle.
+func (s *sale) claimPermit(record *record, look lookup) error {
+	if s.identity.PermitKey == nil {
+		return nil
+	}
+	var holderSettled bool
+	busy := func(holder *journal.Transaction) bool {
+		payment := &holder.Payment
+		holderSettled = payment.Status.WasSettled()
+		movedNothing := holderSettled && payment.Price.Amount == 0
+		return holder.KeepsClaims() && !movedNothing && payment.PayableUntil.After(s.site.Now())
+	}
+	refusal := func() *Problem {
+		if holderSettled {
+			return invalidPayment(errors.New("its permit has been used by another payment; sign a new one"))
+		}
+		return NewProblem(PaymentInFlight, "Another payment from this wallet relies on the same permit. Nothing was charged. "+
+			"Pay afresh once that one has settled, or approve the token's spender once to make calls in parallel.")
+	}
+	claim := exclusiveClaim{key: s.identity.PermitKey, expires: record.tx.Payment.PayableUntil, busy: busy, refusal: refusal}
+	return s.claim(record, claim, look)
 }
 
 func consentUsed() *Problem {

@@ -51,6 +51,10 @@ func (p *Pipeline) chooseRails(c *Capability) (err error) {
 		}
 	}
 	c.offers, err = p.offer(c, c.Prices)
+	if err == nil && c.PartialOnly && len(c.offers) == 0 {
+		return errors.New(`no rail can charge it by its usage: add "rail credit { … }", ` +
+			`or x402 on an EVM network without "flow upfront"`)
+	}
 	return err
 }
 
@@ -73,14 +77,17 @@ func (p *Pipeline) offer(c *Capability, prices []money.Price) ([]railOffer, erro
 		terms.Flow = terms.FlowOr(r.Flow)
 		terms.Lifetime = terms.Needed + challengeGrace
 		for _, price := range prices {
-			if r.CanCharge(price) == nil {
-				terms.Prices = append(terms.Prices, price)
+			if held := c.holdOn(r.Rail, price); r.CanCharge(held) == nil {
+				terms.Prices = append(terms.Prices, held)
 			}
 		}
 		if terms.Prices == nil {
 			continue
 		}
 		offer, err := r.Offer(terms)
+		if errors.Is(err, ErrNoOffer) {
+			continue
+		}
 		if err != nil {
 			return nil, fmt.Errorf("rail %s: %w", name, err)
 		}

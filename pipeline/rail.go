@@ -24,7 +24,7 @@ type Rail interface {
 	CanCharge(money.Price) error
 
 	// Offer prepares to sell on the given terms. For fixed prices it runs once,
-	// at provisioning, so this is the place to precompute.
+	// at provisioning, so this is the place to precompute. It may return ErrNoOffer.
 	Offer(Terms) (Offer, error)
 
 	// Decode finds the rail's proof in req.Wire or req.Instrument, and returns
@@ -120,6 +120,9 @@ type Readier interface {
 	Ready(ctx context.Context) error
 }
 
+// ErrNoOffer says that none of a rail's ways to pay suits the terms, so the capability is sold without it.
+var ErrNoOffer = errors.New("the rail has no offer on these terms")
+
 // ErrUnavailable marks a failure of ours or of a provider, not of the buyer.
 var ErrUnavailable = errors.New("unavailable")
 
@@ -166,6 +169,9 @@ type Identity struct {
 	// others name what else it uses up, such as its challenge. A standing
 	// credential, such as a credit token, has none.
 	ReplayKeys [][]byte
+	// PermitKey, if set, names a permission that comes with the proof and that only one
+	// payment can use, such as a token's permit. A payment that moves nothing leaves it unused.
+	PermitKey []byte
 	// Ticket is the one that the buyer echoed, if any.
 	Ticket Ticket
 	// IdempotencyKey is the protocol's own name for a purchase, if the buyer gave one. It counts as a Request.Identifier.

@@ -10,12 +10,34 @@ type Way struct {
 	PartialCapture bool
 	// Minimum is the least that can be captured, other than nothing. A smaller charge is rounded up to it.
 	Minimum money.Amount
+	// Unit is the smallest amount that the payment's token can express. A charge is rounded up to a multiple of it.
+	Unit money.Amount
 }
 
 // MixedOffer is an Offer whose proofs do not all pay as its Terms and its RailInfo say.
 type MixedOffer interface {
 	// Way describes one of the rail's own proofs, which may be unverified.
 	Way(Proof) Way
+}
+
+// HoldRounder is a rail with PartialCapture that cannot hold every amount.
+type HoldRounder interface {
+	// RoundHold returns the least that it can hold for a call that may cost the price.
+	RoundHold(money.Price) money.Price
+}
+
+// holdOn returns what a rail is asked to hold for a price. A metered call's price can follow from
+// its input, and so be too small or too fine for a chain. The capability's own price is never passed.
+func (c *Capability) holdOn(r Rail, price money.Price) money.Price {
+	rounder, ok := r.(HoldRounder)
+	if !ok || !c.Metered {
+		return price
+	}
+	rounded := rounder.RoundHold(price)
+	if most, stated := money.In(c.Prices, price.Currency); stated && rounded.Amount > most.Amount {
+		return price
+	}
+	return rounded
 }
 
 // FlowOr returns the flow that the capability names, or else own. It is for a way to pay that cannot defer.
@@ -49,5 +71,5 @@ func (w Way) capturable(charge, held money.Amount) money.Amount {
 	case charge == 0:
 		return 0
 	}
-	return min(max(charge, w.Minimum), held)
+	return min(max(charge, w.Minimum).RoundUp(w.Unit), held)
 }

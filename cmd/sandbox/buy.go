@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"strings"
 
+	"github.com/ethereum/go-ethereum/ethclient"
 	"github.com/ethereum/go-ethereum/rpc"
 	"github.com/spf13/cobra"
 
@@ -45,7 +46,7 @@ func buyCommand(port *int) *cobra.Command {
 	cmd.Flags().StringVarP(&method, "request", "X", http.MethodGet, "the method; with --data, POST")
 	cmd.Flags().StringVarP(&body, "data", "d", "", "the body: JSON, unless a Content-Type header says otherwise")
 	cmd.Flags().StringArrayVarP(&headers, "header", "H", nil, "a header, as 'Name: value'")
-	cmd.Flags().StringVar(&rail, "pay", "x402", "how to pay: x402, x402-v1, mpp, tempo or card")
+	cmd.Flags().StringVar(&rail, "pay", "x402", "how to pay: x402, x402-v1, upto, permit2, mpp, tempo or card")
 	return cmd
 }
 
@@ -58,9 +59,16 @@ func payer(ctx context.Context, rail string, port int) (buyer.Method, error) {
 	if rail == "tempo" {
 		return funded(ctx, ports.Tempo, "tempo_fundAddress", wallet.Address.Hex(), wallet.OnTempo().MPP), nil
 	}
-	sign, ok := map[string]buyer.Method{"x402": wallet.X402, "x402-v1": wallet.X402V1, "mpp": wallet.MPP}[rail]
+	node, err := ethclient.DialContext(ctx, "http://"+loopback.Addr(ports.RPC)) // it connects only when asked something
+	if err != nil {
+		return nil, err
+	}
+	wallet = wallet.Reading(node)
+	sign, ok := map[string]buyer.Method{
+		"x402": wallet.X402, "x402-v1": wallet.X402V1, "upto": wallet.Upto, "permit2": wallet.Permit2, "mpp": wallet.MPP,
+	}[rail]
 	if !ok {
-		return nil, fmt.Errorf("--pay is x402, x402-v1, mpp, tempo or card, not %q", rail)
+		return nil, fmt.Errorf("--pay is x402, x402-v1, upto, permit2, mpp, tempo or card, not %q", rail)
 	}
 	return funded(ctx, ports.RPC, "sandbox_faucet", wallet.Address.Hex(), sign), nil
 }

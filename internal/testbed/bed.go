@@ -40,9 +40,16 @@ type Bed struct {
 // New makes a world, which ends with the test.
 func New(t testing.TB) *Bed {
 	t.Helper()
-	b := &Bed{t: t, Dir: t.TempDir(), Merchant: buyer.NewWallet(), Backend: new(Backend), Lease: longLease}
 	c, err := sharedChain()
 	check(t, err)
+	return NewOn(t, c)
+}
+
+// NewOn is New on a chain of the test's own. The bed's wallets have no money there until the faucet gives them some.
+func NewOn(t testing.TB, c *chain.Chain) *Bed {
+	t.Helper()
+	b := &Bed{t: t, Dir: t.TempDir(), Merchant: buyer.NewWallet(), Backend: new(Backend), Lease: longLease}
+	var err error
 	b.World, err = sandbox.Start(c, b.Backend.Wrap(b.Backend.serve), sandbox.Ports{})
 	check(t, err)
 	t.Cleanup(b.Close)

@@ -70,7 +70,8 @@ func (m *Modifier) Modify(p *pipeline.Pipeline, c *pipeline.Capability) error {
 		}
 	}
 	if partial == nil {
-		return errors.New(`only credit can be metered: add "rail credit { … }", and name it in "payments" if that is set`)
+		return errors.New(`only credit and x402 on an EVM network can be metered: ` +
+			`add "rail credit { … }" or "rail x402 { … }", and name it in "payments" if that is set`)
 	}
 	if c.Payments == nil {
 		c.Payments = partial

@@ -29,6 +29,8 @@ type Network struct {
 	V1    bool
 	Token Token
 	PayTo common.Address
+	// ByEIP3009 and ByPermit2 say how the token is taken at a fixed price.
+	ByEIP3009, ByPermit2 bool
 
 	// Facilitator is nil on a DirectChain.
 	Facilitator *facilitator.Client
@@ -39,12 +41,27 @@ type Network struct {
 	explorer      string
 }
 
-// Token is an ERC-20 contract. Name and Version are its EIP-712 domain's.
+// Token is an ERC-20 contract. Name and Version are its EIP-712 domain's, and empty if it has none.
 type Token struct {
 	Currency      string
 	Address       common.Address
 	Decimals      int
 	Name, Version string
+}
+
+// Unit returns the smallest amount that the token can express.
+func (t Token) Unit() money.Amount { return max(amountOf(big.NewInt(1), t.Decimals), 1) }
+
+// Where returns the acceptor with only some of its networks.
+func (a *Acceptor) Where(keep func(*Network) bool) *Acceptor {
+	some := *a
+	some.Networks = nil
+	for _, network := range a.Networks {
+		if keep(network) {
+			some.Networks = append(some.Networks, network)
+		}
+	}
+	return &some
 }
 
 // Currencies implements part of mechanism.Mechanism.

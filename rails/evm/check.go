@@ -23,12 +23,28 @@ func (a *Acceptor) CheckNetworks(ctx context.Context, scheme string, checkToken 
 		if network.Facilitator != nil {
 			found = network.Facilitator.Check(ctx, scheme, network.ID)
 		}
-		for _, check := range append(found, network.checkNode(ctx, checkToken)...) {
-			check.Name = a.rail + " " + network.Name + " " + check.Name
-			checks = append(checks, check)
-		}
+		found = append(found, network.checkNode(ctx, checkToken)...)
+		checks = append(checks, a.Named(network, found)...)
 	}
 	return checks
+}
+
+// Named puts the rail and a network before the names of that network's checks.
+func (a *Acceptor) Named(network *Network, checks []pipeline.Check) []pipeline.Check {
+	for i := range checks {
+		checks[i].Name = a.rail + " " + network.Name + " " + checks[i].Name
+	}
+	return checks
+}
+
+// CheckDomain returns nil if the token's EIP-712 domain is the configured one.
+func (n *Network) CheckDomain(ctx context.Context, head Block) error {
+	separator, err := n.Node.Read(ctx, n.Token.Address, head.Number.String(), "DOMAIN_SEPARATOR()")
+	if err == nil && separator != n.TokenDomain() {
+		return fmt.Errorf("the token's domain is not %q, version %s, so no buyer's signature will verify",
+			n.Token.Name, n.Token.Version)
+	}
+	return err
 }
 
 func (n *Network) checkNode(ctx context.Context, checkToken TokenCheck) []pipeline.Check {

@@ -68,7 +68,9 @@ func (a *Acceptor) add(network *Network) error {
 		if earlier.Token.Address == network.Token.Address || earlier.Token.Currency == network.Token.Currency {
 			return fmt.Errorf("%s is listed twice on this chain; remove one", network.Token.Currency)
 		}
-		network.V1 = false // a version 1 payment names no token, so it means the chain's first
+		if earlier.V1 { // a version 1 payment names no token, so it means the chain's first that it can pay in
+			network.V1 = false
+		}
 	}
 	a.Networks = append(a.Networks, network)
 	return nil
@@ -107,7 +109,10 @@ func openNetwork(n mechanism.NetworkConfig, access mechanism.Access, live bool, 
 	if live && access.Confirmations == 0 && !chain.direct {
 		network.confirmations = defaultLiveConfirmations
 	}
-	network.Token, err = openToken(n.Asset, chain)
+	if err := network.setTransfer(n.Transfer); err != nil {
+		return nil, err
+	}
+	network.Token, err = openToken(n.Asset, chain, network.ByEIP3009 && !chain.direct)
 	if err != nil {
 		return nil, fmt.Errorf("asset: %w", err)
 	}
@@ -150,7 +155,23 @@ func openNetwork(n mechanism.NetworkConfig, access mechanism.Access, live bool, 
 	return network, nil
 }
 
-func openToken(a *mechanism.AssetConfig, chain knownChain) (Token, error) {
+func (n *Network) setTransfer(methods []string) error {
+	n.ByEIP3009 = len(methods) == 0
+	for _, method := range methods {
+		switch method {
+		case "eip3009":
+			n.ByEIP3009 = true
+		case "permit2":
+			n.ByPermit2 = true
+		default:
+			return fmt.Errorf("unknown transfer %q; write eip3009, permit2 or both", method)
+		}
+	}
+	n.V1 = n.V1 && n.ByEIP3009 // version 1 has no other
+	return nil
+}
+
+func openToken(a *mechanism.AssetConfig, chain knownChain, needsDomain bool) (Token, error) {
 	if a == nil {
 		if chain.usdc == "" {
 			return Token{}, errors.New("this chain has no built-in token; add `asset CURRENCY ADDRESS { decimals N; eip712 NAME VERSION }` " +
@@ -160,6 +181,7 @@ func openToken(a *mechanism.AssetConfig, chain knownChain) (Token, error) {
 		return Token{Currency: "USDC", Address: usdc, Decimals: 6, Name: chain.usdcName, Version: "2"}, nil
 	}
 	address, err := parseAddress(a.Address)
+	namesDomain := a.EIP712Name != "" || a.EIP712Version != ""
 	switch {
 	case err != nil:
 		return Token{}, err
@@ -167,8 +189,11 @@ func openToken(a *mechanism.AssetConfig, chain knownChain) (Token, error) {
 		return Token{}, errors.New("no currency; give the name by which prices refer to the token, such as EURC")
 	case a.Decimals == nil || *a.Decimals < 0 || *a.Decimals > maxDecimals:
 		return Token{}, fmt.Errorf("`decimals` must be from 0 to %d; use what the contract's decimals() returns", maxDecimals)
-	case !chain.direct && !hasDomain(a):
-		return Token{}, errors.New("`eip712 NAME VERSION` is required, in at most 64 bytes; " +
+	case needsDomain && !namesDomain:
+		return Token{}, errors.New("`eip712 NAME VERSION` is required; use what the contract's name() and version() return, " +
+			"or for a token without EIP-3009, such as USDT, add `transfer permit2` to the network's block")
+	case namesDomain && !hasDomain(a):
+		return Token{}, errors.New("`eip712` takes a name and a version, in at most 64 bytes; " +
 			"use what the contract's name() and version() return")
 	case address == common.HexToAddress(chain.usdc) && *a.Decimals != 6:
 		return Token{}, errors.New("this token is USDC, which has 6 decimals; correct `decimals`, or remove `asset`")

@@ -11,6 +11,9 @@ import (
 // Keccak hashes a text, such as an event's signature or an EIP-712 type.
 func Keccak(text string) common.Hash { return crypto.Keccak256Hash([]byte(text)) }
 
+// Selector returns the first four bytes of a call to the function with this signature.
+func Selector(signature string) []byte { return Keccak(signature).Bytes()[:4] }
+
 // Word pads an address to the 32 bytes that it takes in a call, an event or a signed message.
 func Word(address common.Address) common.Hash { return common.BytesToHash(address[:]) }
 

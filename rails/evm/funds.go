@@ -29,6 +29,15 @@ func (n *Network) balanceOf(ctx context.Context, account common.Address) (money.
 	return amountOf(units.Big(), n.Token.Decimals), nil
 }
 
+// Allowance returns how much of an account's tokens a spender may move, in the newest block.
+func (n *Network) Allowance(ctx context.Context, account, spender common.Address) (money.Amount, error) {
+	units, err := n.Node.Read(ctx, n.Token.Address, Latest, "allowance(address,address)", Word(account), Word(spender))
+	if err != nil {
+		return 0, err
+	}
+	return amountOf(units.Big(), n.Token.Decimals), nil
+}
+
 // amountOf converts a balance, rounding down. One that is too large becomes the largest amount.
 func amountOf(units *big.Int, decimals int) money.Amount {
 	perToken := new(big.Int).Exp(big.NewInt(10), big.NewInt(int64(decimals)), nil)

@@ -91,14 +91,30 @@ type logSearch struct {
 	filter logFilter
 	// step is the index of its span in logSpans.
 	step int
+	// accepts is as in Query.
+	accepts func(context.Context, Event) (bool, error)
 	bookmark
 }
 
-// Search returns a contract's event with the given topics from the time in which the payment could
-// be made, or nil. Each element of topics lists the values that are accepted in its position. After
-// an error, the next search for the same event goes on where this one stopped.
+// Query describes an event to search for.
+type Query struct {
+	Contract common.Address
+	// Topics lists the values that are accepted in each position.
+	Topics [][]common.Hash
+	// Accepts, if set, picks the event from those with the topics. Name then tells this query from others with them.
+	Accepts func(context.Context, Event) (bool, error)
+	Name    string
+}
+
+// Search is Find for any of a contract's events with the given topics.
 func (q *Inquiry) Search(ctx context.Context, contract common.Address, topics [][]common.Hash) (*Event, error) {
-	key := fmt.Sprint(contract, topics)
+	return q.Find(ctx, Query{Contract: contract, Topics: topics})
+}
+
+// Find returns an event from the time in which the payment could be made, or nil. After
+// an error, the next search for the same event goes on where this one stopped.
+func (q *Inquiry) Find(ctx context.Context, query Query) (*Event, error) {
+	key := fmt.Sprint(query.Contract, query.Topics, query.Name)
 	place, resumed := q.Node.bookmarks.get(key)
 	if !resumed {
 		start, err := q.Node.blockBefore(ctx, q.Tx.CreatedAt.Add(-noderpc.ClockSlack), q.Head)
@@ -108,7 +124,8 @@ func (q *Inquiry) Search(ctx context.Context, contract common.Address, topics []
 		place = bookmark{start: start, low: start, high: start}
 	}
 
-	search := q.Node.newSearch(contract, topics)
+	search := q.Node.newSearch(query.Contract, query.Topics)
+	search.accepts = query.Accepts
 	search.bookmark = place
 	found, err := search.forward(ctx, uint64(q.Head.Number), q.Tx.Payment.PayableUntil)
 	if found == nil && err == nil {
@@ -182,13 +199,25 @@ func (s *logSearch) backward(ctx context.Context) (*Event, error) {
 // errNarrowed asks the caller of query to try again with the search's new span.
 var errNarrowed = errors.New("the range of blocks was too wide")
 
-// query returns the first event in a range of blocks, or nil.
+// query returns the first event in a range of blocks that the search accepts, or nil.
 func (s *logSearch) query(ctx context.Context, from, to uint64) (*Event, error) {
 	events, err := s.events(ctx, from, to)
 	if len(events) == 0 {
 		return nil, err
 	}
-	return &events[0], nil
+	if s.accepts == nil {
+		return &events[0], nil
+	}
+	for _, event := range events {
+		accepted, err := s.accepts(ctx, event)
+		if err != nil {
+			return nil, err
+		}
+		if accepted {
+			return &event, nil
+		}
+	}
+	return nil, nil
 }
 
 // events returns all the events in a range of blocks.

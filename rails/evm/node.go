@@ -49,6 +49,7 @@ type Event struct {
 	Topics      []common.Hash  `json:"topics"`
 	Data        hexutil.Bytes  `json:"data"`
 	Transaction common.Hash    `json:"transactionHash"`
+	Block       hexutil.Uint64 `json:"blockNumber"`
 	Removed     bool           `json:"removed"`
 }
 
@@ -113,12 +114,25 @@ func (n *Node) Receipt(ctx context.Context, transaction common.Hash) (*Receipt, 
 	return found, err
 }
 
+// Sent is what a transaction was sent with. To is nil if it creates a contract.
+type Sent struct {
+	To    *common.Address `json:"to"`
+	Input hexutil.Bytes   `json:"input"`
+}
+
+// Transaction returns nil for a transaction that the node does not know.
+func (n *Node) Transaction(ctx context.Context, transaction common.Hash) (*Sent, error) {
+	var found *Sent
+	err := n.rpc.Call(ctx, &found, "eth_getTransactionByHash", transaction)
+	return found, err
+}
+
 // Read calls a contract's view function that returns one word. at names a block, as in Block.
 func (n *Node) Read(ctx context.Context, contract common.Address, at, signature string, args ...common.Hash) (common.Hash, error) {
 	if err := n.requireChain(ctx); err != nil {
 		return common.Hash{}, err
 	}
-	data := Keccak(signature).Bytes()[:4]
+	data := Selector(signature)
 	for _, arg := range args {
 		data = append(data, arg[:]...)
 	}

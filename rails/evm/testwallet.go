@@ -13,6 +13,9 @@ import (
 // TestKeyVariable names the environment variable that holds the key with which "doctor --buy" pays.
 const TestKeyVariable = mechanism.TestKeyVariable
 
+// TestKeyRemedy is what to do when the test wallet cannot be opened.
+const TestKeyRemedy = "make a throwaway key with `openssl rand -hex 32`, and put it in " + TestKeyVariable
+
 // TestWallet is a throwaway account with test tokens. Only the doctor command opens it, never a server.
 type TestWallet struct {
 	Address common.Address

@@ -31,8 +31,12 @@ type Client struct {
 	verify, settle, supported *url.URL
 	header                    http.Header
 	auth                      Auth
-	minimumUSDC               money.Amount
 	knowledge                 knowledge
+
+	// minimum is the least that it is known to settle. Zero stands for no limit.
+	minimum money.Price
+	// namesLowPrices says that it blames a price under its minimum on the price, so none is ruled out ahead.
+	namesLowPrices bool
 }
 
 // New returns a client for the facilitator at base. auth may be nil.
@@ -49,12 +53,19 @@ func New(base *url.URL, auth Auth) *Client {
 // Host names the facilitator in messages. The rest of its URL may hold a key.
 func (c *Client) Host() string { return c.verify.Host }
 
+// Minimum returns the least amount of a currency that the facilitator settles, or zero if it has no known limit.
+func (c *Client) Minimum(currency string) money.Amount {
+	if currency != c.minimum.Currency {
+		return 0
+	}
+	return c.minimum.Amount
+}
+
 // CanSettle returns nil, or why the facilitator is known to refuse every payment of a price.
 func (c *Client) CanSettle(price money.Price) error {
-	minimum := money.Price{Amount: c.minimumUSDC, Currency: "USDC"}
-	if price.Currency == minimum.Currency && price.Amount < minimum.Amount {
+	if price.Amount < c.Minimum(price.Currency) && !c.namesLowPrices {
 		return fmt.Errorf("%s is under the facilitator's minimum of %s: raise it, or sell smaller amounts through prepaid credit",
-			price, minimum)
+			price, c.minimum)
 	}
 	return nil
 }

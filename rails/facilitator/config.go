@@ -9,7 +9,7 @@ import (
 	"github.com/caddyagentcommerce/caddy-agent-commerce/money"
 )
 
-// Config locates a facilitator. Every field may be an {env.X} or {file.X} placeholder.
+// Config locates a facilitator. Every text may be an {env.X} or {file.X} placeholder.
 type Config struct {
 	// URL is the base of /verify, /settle and /supported.
 	URL string `json:"url"`
@@ -21,11 +21,14 @@ type Config struct {
 	// PayAIKeyID and PayAIKeySecret are a PayAI merchant's API key.
 	PayAIKeyID     string `json:"payai_key_id,omitempty"`
 	PayAIKeySecret string `json:"payai_key_secret,omitempty"`
+	// Minimum is the least that the facilitator settles. A lower price is not offered, and lower usage
+	// is rounded up to it. Default: 0.001 USDC with a Coinbase or PayAI key, and otherwise none.
+	Minimum *money.Price `json:"minimum,omitempty"`
 }
 
-// coinbaseMinimum is in USDC. Coinbase rejects a smaller payment as "invalid_payload", which reads
+// hostedMinimum is Coinbase's and PayAI's. Coinbase rejects a smaller payment as "invalid_payload", which reads
 // as the buyer's fault: https://github.com/x402-foundation/x402/issues/1171
-const coinbaseMinimum = money.Unit / 1000
+var hostedMinimum = money.Price{Amount: money.Unit / 1000, Currency: "USDC"}
 
 // Open checks the configuration, which may be nil, and returns a client. live is for real money.
 func (f *Config) Open(live bool) (*Client, error) {
@@ -44,8 +47,17 @@ func (f *Config) Open(live bool) (*Client, error) {
 		return nil, fmt.Errorf("facilitator: %w", err)
 	}
 	client := New(base, auth)
-	if f.CDPKeyID != "" {
-		client.minimumUSDC = coinbaseMinimum
+	switch {
+	case f.Minimum != nil:
+		if err := f.Minimum.Validate(); err != nil {
+			return nil, fmt.Errorf("facilitator: minimum: %w", err)
+		}
+		client.minimum = *f.Minimum
+	case f.CDPKeyID != "":
+		client.minimum = hostedMinimum
+	case f.PayAIKeyID != "":
+		client.minimum = hostedMinimum
+		client.namesLowPrices = true
 	}
 	return client, nil
 }

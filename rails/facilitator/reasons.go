@@ -39,6 +39,10 @@ var merchantFaults = map[string]merchantFault{
 	"unsupported_network":                  unsupported,
 	"no_facilitator_for_network":           unsupported,
 	"invalid_exact_evm_network_mismatch":   unsupported,
+	"invalid_upto_evm_scheme":              unsupported,
+	"invalid_upto_evm_network_mismatch":    unsupported,
+
+	"permit2_proxy_not_deployed": {remedy: "x402's Permit2 proxy is not on this chain; doctor checks it", partial: true},
 
 	"invalid_payment_requirements":             wrongToken,
 	"invalid_exact_evm_extra_field":            wrongToken,
@@ -90,6 +94,15 @@ var refusals = map[string]bool{
 	"invalid_exact_evm_payload_authorization_value_mismatch": true,
 	"invalid_exact_evm_payload_authorization_value_too_low":  true,
 
+	"invalid_permit2_signature":          true,
+	"invalid_permit2_spender":            true,
+	"invalid_permit2_recipient_mismatch": true,
+	"permit2_amount_mismatch":            true,
+	"permit2_token_mismatch":             true,
+	"permit2_deadline_expired":           true,
+	"permit2_not_yet_valid":              true,
+	"upto_facilitator_mismatch":          true,
+
 	"payment_expired": true,
 	"invalid_exact_evm_payload_authorization_valid_after":  true,
 	"invalid_exact_evm_payload_authorization_valid_before": true,
@@ -125,6 +138,7 @@ const unspecified = "unspecified"
 
 var (
 	codeShape        = regexp.MustCompile(`^[a-z][a-z0-9_]{0,99}$`)
+	schemeReason     = regexp.MustCompile(`^(invalid_exact|(invalid_)?(upto|permit2|eip2612|erc20_approval))_`)
 	correlationShape = regexp.MustCompile(`^[\w-]{1,40}$`)
 )
 
@@ -157,7 +171,7 @@ func readErrorBody(body []byte) errorBody {
 func (e errorBody) paymentReason() string {
 	code, _, _ := strings.Cut(e.Text, ":")
 	_, ours := merchantFaults[code]
-	if ours || refusals[code] || strings.HasPrefix(code, "invalid_exact_") {
+	if ours || refusals[code] || schemeReason.MatchString(code) {
 		return reasonCode(code)
 	}
 	return ""

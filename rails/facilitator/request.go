@@ -58,3 +58,20 @@ func Body(requirements Requirements, payload any, details Details) ([]byte, erro
 	}
 	return body, nil
 }
+
+// withAmount returns a Body with another amount in its requirements. The option that the buyer accepted stays as it was.
+func withAmount(body []byte, units string) ([]byte, error) {
+	var r struct {
+		Version      int            `json:"x402Version"`
+		Requirements Requirements   `json:"paymentRequirements"`
+		Payment      jsontext.Value `json:"paymentPayload"`
+	}
+	if err := json.Unmarshal(body, &r); err != nil {
+		return nil, errors.New("the stored authorization is unreadable")
+	}
+	if r.Requirements.Amount == units {
+		return body, nil
+	}
+	r.Requirements.Amount = units
+	return json.Marshal(r)
+}

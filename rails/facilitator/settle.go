@@ -17,6 +17,30 @@ import (
 // outcome's reason is safe to log, and an unknown outcome may have a reference too.
 func (c *Client) Settle(ctx context.Context, network string, body []byte) pipeline.Settlement {
 	answer, err := c.call(ctx, http.MethodPost, c.settle, body)
+	return outcomeOf(answer, err, network)
+}
+
+// SettleAmount is Settle for so many of the token's units, which in the upto scheme may be fewer than were verified.
+func (c *Client) SettleAmount(ctx context.Context, network string, body []byte, units string) pipeline.Settlement {
+	body, err := withAmount(body, units)
+	if err != nil {
+		return pipeline.Settlement{Verdict: pipeline.NotSent, Reason: err.Error()}
+	}
+	answer, err := c.call(ctx, http.MethodPost, c.settle, body)
+	outcome := outcomeOf(answer, err, network)
+
+	var said struct {
+		Amount string `json:"amount"`
+	}
+	_ = json.Unmarshal(answer.Body, &said) // it need not repeat the amount
+	if outcome.Verdict == pipeline.Settled && said.Amount != "" && said.Amount != units {
+		outcome.Verdict = pipeline.Unknown
+		outcome.Reason = "success was reported for another amount than " + units + " units"
+	}
+	return outcome
+}
+
+func outcomeOf(answer outbound.Answer, err error, network string) pipeline.Settlement {
 	switch {
 	case errors.Is(err, outbound.ErrNotSent):
 		return pipeline.Settlement{Verdict: pipeline.NotSent, Reason: err.Error(), Outage: true}

@@ -4,6 +4,7 @@ import (
 	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/config/settings"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/money"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/rails/facilitator"
 )
 
@@ -14,6 +15,7 @@ import (
 //			decimals <n>
 //			eip712   <name> <version>
 //		}
+//		transfer eip3009|permit2...
 //		testnet
 //		explorer <url>
 //		# and any of pay_to, facilitator, rpc, rpc_rate, confirmations
@@ -23,6 +25,7 @@ import (
 //		bearer <token>
 //		cdp    <key id> <key secret>
 //		payai  <key id> <key secret>
+//		minimum <amount> <currency>
 //	}
 //	rpc            <url>
 //	rpc_rate       <requests a second>
@@ -50,12 +53,26 @@ func (a *Access) settings() settings.Block {
 				return err
 			}
 			return settings.Block{
-				"bearer": settings.Strings(&f.Bearer),
-				"cdp":    settings.Strings(&f.CDPKeyID, &f.CDPKeySecret),
-				"payai":  settings.Strings(&f.PayAIKeyID, &f.PayAIKeySecret),
+				"bearer":  settings.Strings(&f.Bearer),
+				"cdp":     settings.Strings(&f.CDPKeyID, &f.CDPKeySecret),
+				"payai":   settings.Strings(&f.PayAIKeyID, &f.PayAIKeySecret),
+				"minimum": settings.Once(func(d *caddyfile.Dispenser) error { return parseMinimum(d, f) }),
 			}.Parse(d)
 		}),
 	}
+}
+
+func parseMinimum(d *caddyfile.Dispenser, f *facilitator.Config) error {
+	var amount, currency string
+	if err := settings.Args(d, &amount, &currency); err != nil {
+		return err
+	}
+	minimum, err := money.ParsePrice(amount, currency)
+	if err != nil {
+		return d.Errf("minimum: %v", err)
+	}
+	f.Minimum = &minimum
+	return nil
 }
 
 func (f Families[M]) parseNetwork(d *caddyfile.Dispenser, c *Config) error {
@@ -72,6 +89,7 @@ func (f Families[M]) parseNetwork(d *caddyfile.Dispenser, c *Config) error {
 	block := network.settings()
 	block["testnet"] = settings.Flag(&network.Testnet)
 	block["explorer"] = settings.Strings(&network.Explorer)
+	block["transfer"] = settings.List(&network.Transfer)
 	block["asset"] = settings.Once(network.parseAsset)
 	if err := block.Parse(d); err != nil {
 		return err

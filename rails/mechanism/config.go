@@ -47,6 +47,9 @@ type NetworkConfig struct {
 	Name string `json:"name"`
 	// Asset is the token. Default: USDC, on the built-in networks.
 	Asset *AssetConfig `json:"asset,omitempty"`
+	// Transfer lists how x402's exact scheme moves a token on an EVM chain: "eip3009", "permit2" or both.
+	// Permit2 moves any ERC-20 token. Default: eip3009.
+	Transfer []string `json:"transfer,omitempty"`
 	// Access overrides the rail's defaults.
 	Access
 	// Testnet declares that a chain which is not built in carries no real money.
@@ -55,7 +58,7 @@ type NetworkConfig struct {
 	Explorer string `json:"explorer,omitempty"`
 }
 
-// AssetConfig describes a token. On an EVM chain, every field is required.
+// AssetConfig describes a token. On an EVM chain, every field is required, but Permit2 needs no EIP-712 domain.
 type AssetConfig struct {
 	// Currency is the name by which prices refer to the token.
 	Currency string `json:"currency"`

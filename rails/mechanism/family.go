@@ -101,6 +101,9 @@ func (f Families[M]) Inherit(c, parent Config) Config {
 		if at >= 0 {
 			theirs := parent.Networks[at]
 			inherited = parent.AccessTo(theirs)
+			if network.Asset == nil && network.Transfer == nil { // it says what the inherited token can do
+				network.Transfer = theirs.Transfer
+			}
 			network.Asset = cmp.Or(network.Asset, theirs.Asset)
 			network.Explorer = cmp.Or(network.Explorer, theirs.Explorer)
 			network.Testnet = network.Testnet || theirs.Testnet

@@ -31,6 +31,30 @@ type X402Offer interface {
 	Verify(ctx context.Context, proof X402Proof, details facilitator.Details) (journal.Payment, error)
 }
 
+// NoX402Offer is the offer of a mechanism that does not suit the terms.
+var NoX402Offer X402Offer = noX402Offer{}
+
+type noX402Offer struct{}
+
+func (noX402Offer) Accepts() []X402Option { return nil }
+
+func (noX402Offer) Way(X402Proof) pipeline.Way { return pipeline.Way{} }
+
+func (noX402Offer) Verify(context.Context, X402Proof, facilitator.Details) (journal.Payment, error) {
+	return journal.Payment{}, ErrNotOffered
+}
+
+// Partial is a mechanism that can take less than the buyer has authorized.
+type Partial interface {
+	pipeline.HoldRounder
+}
+
+// Sponsored is an X402Proof that may bring its token's allowance with it.
+type Sponsored interface {
+	// PermitKey is as in pipeline.Identity.
+	PermitKey() []byte
+}
+
 // X402LocalVerifier is an X402Offer that can check an ordinary wallet's proof without the facilitator.
 type X402LocalVerifier interface {
 	// VerifyLocally is as in pipeline.LocalVerifier.
@@ -45,9 +69,11 @@ type X402Option struct {
 	// Awaits is set while the option lacks something that this facilitator has yet to say in /supported.
 	// Challenges leave the option out until then. Give it a placeholder of full length, since its size counts.
 	Awaits *facilitator.Client
+	// Extensions are what the challenge must declare for it, by name. The map is shared, and never changed.
+	Extensions map[string]jsontext.Value
 }
 
-// X402Payment is a buyer's payment in either version, without its extensions.
+// X402Payment is a buyer's payment in either version.
 type X402Payment struct {
 	Version  int                      `json:"x402Version"`
 	Payload  jsontext.Value           `json:"payload"`
@@ -55,6 +81,8 @@ type X402Payment struct {
 	// Version 1 has these two instead of Accepted.
 	SchemeV1  string `json:"scheme"`
 	NetworkV1 string `json:"network"`
+	// BuyerExtensions leave out the rail's own, which hold the buyer's secrets.
+	BuyerExtensions map[string]jsontext.Value `json:"-"`
 }
 
 // X402Proof is a decoded X402Payment.

@@ -38,7 +38,7 @@ type requirementsV1 struct {
 func newChallenge(
 	options []mechanism.X402Option, resource facilitator.Resource, ticket pipeline.Ticket, reason string,
 ) *paymentRequired {
-	required := &paymentRequired{Version: 2, Extensions: ownExtensions(ticket), Resource: resource, Error: reason}
+	required := &paymentRequired{Version: 2, Extensions: ownExtensions(options, ticket), Resource: resource, Error: reason}
 	for _, option := range options {
 		required.Accepts = append(required.Accepts, option.Requirements)
 	}

@@ -1,11 +1,13 @@
 package x402
 
 import (
+	"maps"
 	"regexp"
 
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/rails/mechanism"
 )
 
 // The keys of the rail's own extensions.
@@ -49,12 +51,16 @@ var identifierDeclaration = encode(declaration[identifierInfo]{
 // briefIdentifierDeclaration leaves out the syntax, which the extension's specification fixes anyway.
 var briefIdentifierDeclaration = encode(declaration[identifierInfo]{Schema: infoSchema{Type: "object"}})
 
-// ownExtensions returns those that every challenge has.
-func ownExtensions(ticket pipeline.Ticket) map[string]jsontext.Value {
-	return map[string]jsontext.Value{
+// ownExtensions returns those that every challenge has, and those that its options need.
+func ownExtensions(options []mechanism.X402Option, ticket pipeline.Ticket) map[string]jsontext.Value {
+	extensions := map[string]jsontext.Value{
 		identifierExtension: identifierDeclaration,
 		ticketExtension:     encode(declaration[ticketInfo]{Info: ticketInfo{ticket}, Schema: infoSchema{Type: "object"}}),
 	}
+	for _, option := range options {
+		maps.Copy(extensions, option.Extensions)
+	}
+	return extensions
 }
 
 // addGuestExtensions adds those that guests have made for x402.

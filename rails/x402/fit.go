@@ -38,7 +38,7 @@ func (o *offer) Fit(req *pipeline.Request, c pipeline.Challenge, spare int, to *
 	if required.writeWithin(room, to) {
 		return
 	}
-	required.Extensions = ownExtensions(c.Ticket)
+	required.Extensions = ownExtensions(o.options(), c.Ticket)
 	required.writeWithin(room, to) // if the offers alone are too long, cutting gains nothing
 }
 

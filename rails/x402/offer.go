@@ -12,6 +12,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/money"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/rails/facilitator"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/rails/mechanism"
@@ -45,6 +46,10 @@ type offer struct {
 func (r *Rail) Offer(terms pipeline.Terms) (pipeline.Offer, error) {
 	o := &offer{capability: terms.Capability, listings: r.listings}
 	for _, m := range r.Set {
+		if terms.Capability.PartialOnly && !isPartial(m) {
+			o.parts = append(o.parts, mechanism.NoX402Offer)
+			continue
+		}
 		part, err := m.Offer(terms)
 		if err != nil {
 			return nil, err
@@ -52,13 +57,32 @@ func (r *Rail) Offer(terms pipeline.Terms) (pipeline.Offer, error) {
 		o.parts = append(o.parts, part)
 	}
 
-	blank := newChallenge(o.allOptions(), o.resource(""), "", "")
+	options := o.allOptions()
+	if len(options) == 0 {
+		return nil, pipeline.ErrNoOffer
+	}
+	blank := newChallenge(options, o.resource(""), "", "")
 	o.size = len(encode(blank)) + maxURL + maxError + maxTicket + listingKey
 	if excess := o.size - maxChallenge; excess > 0 {
 		return nil, fmt.Errorf("the x402 challenge would be %d bytes too large for a header: "+
 			"shorten the description, or accept fewer networks", excess)
 	}
 	return o, nil
+}
+
+func isPartial(m mechanism.X402) bool {
+	_, partial := m.(mechanism.Partial)
+	return partial
+}
+
+// RoundHold implements pipeline.HoldRounder.
+func (r *Rail) RoundHold(price money.Price) money.Price {
+	for _, m := range r.Set {
+		if partial, ok := m.(mechanism.Partial); ok {
+			price = partial.RoundHold(price)
+		}
+	}
+	return price
 }
 
 // Ready implements pipeline.Readier. The offer is ready once it has any option to show.

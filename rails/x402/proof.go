@@ -46,6 +46,7 @@ func (r *Rail) Decode(req *pipeline.Request) (pipeline.Proof, error) {
 	if sent.Version != 1 && sent.Version != 2 {
 		return nil, errors.New("the payment's x402Version must be 2 or 1")
 	}
+	sent.BuyerExtensions = sent.Extensions.Others
 	for i, m := range r.Set {
 		decoded, err := m.Decode(&sent.X402Payment)
 		if err != nil {
@@ -106,6 +107,9 @@ func newProof(sent *envelope, decoded mechanism.X402Proof, mechanismIndex int) (
 		Ticket:         sent.Extensions.Redelivery.Info.Ticket,
 		IdempotencyKey: id,
 		Sender:         decoded.Sender,
+	}
+	if sponsored, ok := decoded.(mechanism.Sponsored); ok {
+		identity.PermitKey = sponsored.PermitKey()
 	}
 	return &proof{sent: sent, decoded: decoded, mechanism: mechanismIndex, identity: identity}, nil
 }

@@ -5,6 +5,7 @@ package x402
 import (
 	"errors"
 	"net/http"
+	"slices"
 
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
@@ -13,6 +14,7 @@ import (
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/rails/evm"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/rails/evm/eip3009"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/rails/evm/permit2"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/rails/mechanism"
 )
 
@@ -22,7 +24,7 @@ const name = "x402"
 
 // families lists the mechanisms that the rail can be paid by.
 var families = mechanism.Families[mechanism.X402]{
-	evm.Family(eip3009.X402),
+	evm.Family(permit2.Upto, eip3009.X402, permit2.Exact),
 }
 
 // The protocol's headers.
@@ -95,7 +97,7 @@ func (r *Rail) Provision(caddy.Context) error {
 var secretHeaders = []string{challengeHeader, proofHeader, receiptHeader, proofHeaderV1, receiptHeaderV1}
 
 var protocol = pipeline.Protocol{Name: name, Versions: []string{"2", "1"}, Limits: []string{
-	"The exact scheme on EVM chains, by EIP-3009 authorization; no Permit2.",
+	"On EVM chains: the exact scheme, by EIP-3009 or Permit2, and the upto scheme for metered calls.",
 }}
 
 // Info implements pipeline.Rail.
@@ -103,6 +105,7 @@ func (r *Rail) Info() pipeline.RailInfo {
 	info := r.RailInfo(name)
 	info.Protocol = protocol
 	info.Flow = pipeline.Authorization
+	info.PartialCapture = slices.ContainsFunc(r.Set, isPartial)
 	info.SecretHeaders = secretHeaders
 	return info
 }
@@ -112,6 +115,7 @@ func (*Rail) Scrub(http.Header) {}
 
 // Interface guards.
 var (
+	_ pipeline.HoldRounder  = (*Rail)(nil)
 	_ pipeline.Rail         = (*Rail)(nil)
 	_ caddy.Provisioner     = (*Rail)(nil)
 	_ caddyfile.Unmarshaler = (*Rail)(nil)

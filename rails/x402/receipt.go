@@ -6,16 +6,19 @@ import (
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/rails/evm/permit2"
 )
 
 // settleResponse is the protocol's receipt.
 type settleResponse struct {
-	Success     bool         `json:"success"`
-	ErrorReason string       `json:"errorReason,omitempty"`
-	Transaction string       `json:"transaction"`
-	Network     string       `json:"network"`
-	Payer       string       `json:"payer"`
-	Extra       receiptExtra `json:"extra,omitzero"`
+	Success     bool   `json:"success"`
+	ErrorReason string `json:"errorReason,omitempty"`
+	Transaction string `json:"transaction"`
+	Network     string `json:"network"`
+	Payer       string `json:"payer"`
+	// Amount is what an upto payment took, in its token's units.
+	Amount string       `json:"amount,omitempty"`
+	Extra  receiptExtra `json:"extra,omitzero"`
 }
 
 // receiptExtra tells a buyer why a receipt names no transaction yet.
@@ -30,6 +33,9 @@ func newSettleResponse(tx *journal.Transaction, refusal string) settleResponse {
 		Transaction: payment.Reference,
 		Network:     payment.Network,
 		Payer:       payment.Payer,
+	}
+	if response.Success {
+		response.Amount = permit2.UptoAmount(payment)
 	}
 	if tx.Collecting() { // clients take anything but success for a reason to pay again
 		response.Success = true

@@ -150,13 +150,8 @@ func (e *RPC) faucet(call rpcCall) (json.RawMessage, *rpcError) {
 	if len(call.Params) != 1 || json.Unmarshal(call.Params[0], &to) != nil {
 		return nil, &rpcError{Code: codeInvalidParams, Message: "sandbox_faucet takes one address"}
 	}
-	plain := make(chan error, 1)
-	go func() { // so that both are in one block
-		_, err := e.chain.FaucetPlain(to, Allowance)
-		plain <- err
-	}()
-	hash, err := e.chain.Faucet(to, Allowance)
-	if err := errors.Join(err, <-plain); err != nil {
+	hash, err := e.chain.FaucetBoth(to)
+	if err != nil {
 		return nil, &rpcError{Code: codeServer, Message: err.Error()}
 	}
 	return fmt.Appendf(nil, "%q", hash.Hex()), nil

@@ -63,9 +63,12 @@ func (c *Chain) Faucet(to common.Address, amount int64) (common.Hash, error) {
 	return c.Execute(token.Call("faucet(address,uint256)", to, big.NewInt(amount)))
 }
 
-// FaucetPlain is Faucet for the second token.
-func (c *Chain) FaucetPlain(to common.Address, amount int64) (common.Hash, error) {
-	return wait(c.RelayTo(token.PlainAddress, token.Call("faucet(address,uint256)", to, big.NewInt(amount))))
+// FaucetBoth gives an account Allowance of each token, and waits for the block. It returns the first token's transaction.
+func (c *Chain) FaucetBoth(to common.Address) (common.Hash, error) {
+	if _, err := c.RelayTo(token.PlainAddress, token.Call("faucet(address,uint256)", to, big.NewInt(Allowance))); err != nil {
+		return common.Hash{}, err
+	}
+	return c.Faucet(to, Allowance) // the relayer's transactions are mined in order
 }
 
 // FundGas gives an account one ether for transactions of its own, and waits for the block.

@@ -31,7 +31,7 @@ type charge struct {
 
 // charges lists the ways to pay on the given terms, the preferred first. It adds each token's domain to extra.
 func (b base) charges(terms pipeline.Terms, extra extra) ([]*charge, error) {
-	prices, err := b.Charges(terms.Prices)
+	prices, err := b.offered().Charges(terms.Prices)
 	if err != nil {
 		return nil, err
 	}

@@ -18,27 +18,27 @@ const scheme = "exact"
 // base is the part of the mechanism that both wire formats share.
 type base struct{ *evm.Acceptor }
 
+// offered has the networks whose tokens are taken by EIP-3009.
+func (b base) offered() *evm.Acceptor {
+	return b.Where(func(network *evm.Network) bool { return network.ByEIP3009 })
+}
+
+// Currencies implements part of mechanism.Mechanism.
+func (b base) Currencies() []string { return b.offered().Currencies() }
+
 // Check implements pipeline.Checker.
 func (b base) Check(ctx context.Context) []pipeline.Check {
-	return b.CheckNetworks(ctx, scheme, checkDomain)
+	return b.offered().CheckNetworks(ctx, scheme, checkDomain)
 }
 
 func checkDomain(ctx context.Context, network *evm.Network, head evm.Block) pipeline.Check {
 	domain := fmt.Sprintf("%q, version %s", network.Token.Name, network.Token.Version)
-	separator, err := readDomain(ctx, network, head)
-	if err == nil && separator != network.TokenDomain() {
-		err = fmt.Errorf("the token's domain is not %s, so no buyer's signature will verify", domain)
+	_, err := network.Node.Read(ctx, network.Token.Address, head.Number.String(), authorizationState,
+		evm.Word(network.PayTo), common.Hash{})
+	if err == nil {
+		err = network.CheckDomain(ctx, head)
 	}
 	return pipeline.Checked("token EIP-712 domain", domain, err,
-		"use an EIP-3009 token, and set eip712 to what its name() and version() return")
-}
-
-// readDomain returns the token's domain separator. It fails for a token without EIP-3009.
-func readDomain(ctx context.Context, network *evm.Network, head evm.Block) (common.Hash, error) {
-	token := network.Token.Address
-	at := head.Number.String()
-	if _, err := network.Node.Read(ctx, token, at, authorizationState, evm.Word(network.PayTo), common.Hash{}); err != nil {
-		return common.Hash{}, err
-	}
-	return network.Node.Read(ctx, token, at, "DOMAIN_SEPARATOR()")
+		"use an EIP-3009 token, and set eip712 to what its name() and version() return; "+
+			"for any other token, add `transfer permit2` to the network's block")
 }

@@ -14,10 +14,6 @@ import (
 	"github.com/caddyagentcommerce/caddy-agent-commerce/rails/facilitator"
 )
 
-// longestOverrun is how far past a challenge's lifetime an authorization may run. An unknown
-// payment cannot be called unpaid before it expires, so expiry must come.
-const longestOverrun = time.Hour
-
 // authorization is what the buyer signs.
 type authorization struct {
 	From        evm.Address `json:"from"`
@@ -137,9 +133,6 @@ func (p *payment) prepare(c *charge, details facilitator.Details) (journal.Payme
 
 func (p *payment) checkTerms(c *charge, now time.Time) error {
 	a := &p.Authorization
-	left := a.ValidBefore.Seconds() - now.Unix()
-	needed := int64(c.needed / time.Second)
-	lifetime := c.requirements.MaxTimeoutSeconds
 	switch {
 	case !p.isOn(c.Network):
 		return errors.New("the payment is in another token, or on another network, than the offer")
@@ -147,16 +140,8 @@ func (p *payment) checkTerms(c *charge, now time.Time) error {
 		return fmt.Errorf("the authorization's recipient is not %s", c.requirements.PayTo)
 	case a.Value.Big().Cmp(c.Units) != 0:
 		return fmt.Errorf("the authorization's amount is %s units; the price is exactly %s", a.Value.Big(), c.Units)
-	case a.ValidAfter.Seconds() > now.Unix():
-		return errors.New("the authorization is not valid yet")
-	case left <= 0:
-		return errors.New("the authorization has expired")
-	case left < needed:
-		return fmt.Errorf("the authorization expires in %d seconds, and the call and its settlement may take %d", left, needed)
-	case left > lifetime+int64(longestOverrun/time.Second):
-		return fmt.Errorf("the authorization lasts too long; let it expire %d seconds from now", lifetime)
 	}
-	return nil
+	return evm.Validity{From: a.ValidAfter, Until: a.ValidBefore}.Check(now, c.needed, c.requirements.MaxTimeoutSeconds)
 }
 
 // Settle implements mechanism.Proof.

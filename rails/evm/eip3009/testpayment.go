@@ -42,7 +42,7 @@ func (c *charge) testPayment(ctx context.Context, details facilitator.Details) p
 	wallet, err := evm.OpenTestWallet()
 	if err != nil {
 		test.Err = err
-		test.Remedy = "make a throwaway key with `openssl rand -hex 32`, and put it in " + evm.TestKeyVariable
+		test.Remedy = evm.TestKeyRemedy
 		return test
 	}
 
