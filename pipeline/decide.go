@@ -283,7 +283,7 @@ func (f facts) retryOwnProof(tx *journal.Transaction) action {
 		return refuseReplayed
 	case f.payment == nil:
 		return f.retrySpentProof(tx)
-	case !sameTerms(&tx.Payment, f.payment):
+	case !f.hasTermsOf(&tx.Payment):
 		return refuseReplayed
 	case f.isExhausted(tx):
 		return refuseUsedUp
@@ -303,10 +303,11 @@ func (f facts) retrySpentProof(tx *journal.Transaction) action {
 	return refuseUnverified
 }
 
-// sameTerms reports whether two proofs with one nonce are the same authorization.
-func sameTerms(was, is *journal.Payment) bool {
-	return was.Rail == is.Rail && was.Authorized == is.Authorized && was.Price.Currency == is.Price.Currency &&
-		was.PayableUntil.Unix() == is.PayableUntil.Unix()
+// hasTermsOf reports whether the request's proof is the same authorization as an earlier one with its nonce.
+func (f facts) hasTermsOf(was *journal.Payment) bool {
+	is := f.payment
+	sameExpiry := f.undated || was.PayableUntil.Unix() == is.PayableUntil.Unix()
+	return sameExpiry && was.Rail == is.Rail && was.Authorized == is.Authorized && was.Price.Currency == is.Price.Currency
 }
 
 func (f facts) retryPaid(tx *journal.Transaction) action {

@@ -29,6 +29,9 @@ func (s *sale) findEarlier(verified verification, look lookup) (finding, error) 
 		keyed: s.req.IdempotencyKey != "", mayWait: look.mayWait,
 		repeatable: capability.Repeatable, readsOnly: capability.Backend.Method == http.MethodGet,
 	}}
+	if verified.payment != nil {
+		found.undated = verified.offer.way(s.req.Proof).Undated
+	}
 	var err error
 	if !look.optimistic {
 		err = s.readHistory(&found)

@@ -15,6 +15,8 @@ type facts struct {
 	proofKey                      []byte // nil for a standing credential, such as a credit token
 	ticket                        Ticket
 	payment                       *journal.Payment // nil if the proof did not verify
+	// undated is as in Way.
+	undated bool
 	// payer is the payment's, or else whoever is known to have signed the proof. A card names none.
 	payer   string
 	keyed   bool

@@ -178,7 +178,8 @@ type Identity struct {
 	IdempotencyKey string
 	// Sender, if set, names who the proof claims to come from, as journal.Payment.Sender would, without
 	// asking a provider. authentic says that the gateway has checked the claim itself, by a signature
-	// or a secret. It can cost a signature check or a read, so it is called only when it matters.
+	// or a secret. A proof that names no time may need a node to show that it is not an old one, and the
+	// rail bounds such calls. It can cost a signature check or a read, so it is called only when it matters.
 	Sender func(ctx context.Context) (payer string, authentic bool)
 }
 

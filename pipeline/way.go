@@ -12,6 +12,9 @@ type Way struct {
 	Minimum money.Amount
 	// Unit is the smallest amount that the payment's token can express. A charge is rounded up to a multiple of it.
 	Unit money.Amount
+	// Undated says that the proof names no time, so its PayableUntil is an estimate that grows
+	// each time it is verified. Its replay key must then cover everything that is signed.
+	Undated bool
 }
 
 // MixedOffer is an Offer whose proofs do not all pay as its Terms and its RailInfo say.
