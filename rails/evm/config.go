@@ -81,18 +81,9 @@ func openNetwork(n mechanism.NetworkConfig, access mechanism.Access, live bool, 
 	if err != nil {
 		return nil, err
 	}
-	test := chain.test || n.Testnet
-	switch {
-	case n.Testnet && !chain.test && chain.usdc != "":
-		return nil, errors.New("this is a main network; remove `testnet`")
-	case test && live:
-		return nil, errors.New("a test network's tokens are free, so it cannot be part of a live rail; " +
-			"remove the network, or `live`")
-	case !test && !live && chain.usdc == "":
-		return nil, errors.New("this chain may carry real money; add `live` to the rail, or `testnet` to the network's block")
-	case !test && !live:
-		return nil, errors.New("this network carries real money; add `live` to the rail, " +
-			"or use a test network such as " + chain.testNetwork())
+	kind := mechanism.Chain{BuiltIn: chain.usdc != "", Test: chain.test, TestNetwork: chain.testNetwork()}
+	if err := kind.CheckMode(n, live); err != nil {
+		return nil, err
 	}
 
 	if access.Confirmations < 0 || access.RPCRate < 0 {

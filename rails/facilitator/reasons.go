@@ -103,6 +103,8 @@ var refusals = map[string]bool{
 	"permit2_not_yet_valid":              true,
 	"upto_facilitator_mismatch":          true,
 
+	"unsupported_transaction_version": true,
+
 	"payment_expired": true,
 	"invalid_exact_evm_payload_authorization_valid_after":  true,
 	"invalid_exact_evm_payload_authorization_valid_before": true,
@@ -115,7 +117,8 @@ var refusals = map[string]bool{
 // isOutage reports whether a reason says that the facilitator itself has failed.
 func isOutage(reason string) bool {
 	switch reason {
-	case "unknown_error", "unexpected_verify_error", "unexpected_settle_error", "settle_exact_node_failure":
+	case "unknown_error", "unexpected_verify_error", "unexpected_settle_error", "settle_exact_node_failure",
+		"invalid_exact_solana_transaction_signing_failed":
 		return true
 	}
 	return false

@@ -75,3 +75,14 @@ func withAmount(body []byte, units string) ([]byte, error) {
 	r.Requirements.Amount = units
 	return json.Marshal(r)
 }
+
+// Bodies returns Body, and the body to keep for a repeat of the settlement. That one
+// needs no extensions, among which a listing can be many times the size of the payment.
+func Bodies(requirements Requirements, payload any, details Details) (first, repeat []byte, err error) {
+	first, err = Body(requirements, payload, details)
+	if err != nil || len(details.Extensions) == 0 {
+		return first, first, err
+	}
+	repeat, err = Body(requirements, payload, Details{Resource: details.Resource})
+	return first, repeat, err
+}

@@ -147,6 +147,16 @@ func (c *Client) Watch(ctx context.Context) {
 	}
 }
 
+// Refresh is for a sign that the Known answer is out of date. It is asked for again within seconds.
+func (c *Client) Refresh() {
+	k := &c.knowledge
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if soon := time.Now().Add(retryEvery); soon.Before(k.next) {
+		k.next = soon
+	}
+}
+
 // askIfDue begins an attempt in the background, unless one is running or was made lately. The caller holds the lock.
 func (c *Client) askIfDue() {
 	k := &c.knowledge

@@ -62,7 +62,7 @@ type NetworkConfig struct {
 type AssetConfig struct {
 	// Currency is the name by which prices refer to the token.
 	Currency string `json:"currency"`
-	// Address is the token's contract.
+	// Address is the token's contract, or its mint on Solana.
 	Address string `json:"address"`
 	// Decimals is what the contract's decimals() returns.
 	Decimals *int `json:"decimals"`

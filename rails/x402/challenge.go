@@ -8,6 +8,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/rails/evm"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/rails/facilitator"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/rails/mechanism"
 )
@@ -110,7 +111,7 @@ func (r *paymentRequired) members() []pipeline.Member {
 // so version 2 appears there only when no network has a version 1 name.
 func (r *paymentRequired) membersV1(options []mechanism.X402Option) []pipeline.Member {
 	var accepts []requirementsV1
-	for _, option := range options {
+	for _, option := range evmFirst(options) {
 		if option.NetworkV1 == "" {
 			continue
 		}
@@ -130,6 +131,20 @@ func (r *paymentRequired) membersV1(options []mechanism.X402Option) []pipeline.M
 		return []pipeline.Member{member("x402Version", r.Version), member("error", r.Error), member("accepts", r.Accepts)}
 	}
 	return []pipeline.Member{member("x402Version", 1), member("error", r.Error), member("accepts", accepts)}
+}
+
+// evmFirst orders the options for version 1. A client of that version with a bare EVM key takes
+// the first offer, on whatever network, while one with a Solana key looks for its own.
+func evmFirst(options []mechanism.X402Option) []mechanism.X402Option {
+	ordered := make([]mechanism.X402Option, 0, len(options))
+	for _, wanted := range []bool{true, false} {
+		for _, option := range options {
+			if strings.HasPrefix(option.Network, evm.IDPrefix) == wanted {
+				ordered = append(ordered, option)
+			}
+		}
+	}
+	return ordered
 }
 
 // documentV1 is the same terms as a document of their own.

@@ -16,6 +16,7 @@ import (
 	"github.com/caddyagentcommerce/caddy-agent-commerce/rails/evm/eip3009"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/rails/evm/permit2"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/rails/mechanism"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/rails/solana"
 )
 
 func init() { caddy.RegisterModule(Rail{}) }
@@ -25,6 +26,7 @@ const name = "x402"
 // families lists the mechanisms that the rail can be paid by.
 var families = mechanism.Families[mechanism.X402]{
 	evm.Family(permit2.Upto, eip3009.X402, permit2.Exact),
+	solana.Family(),
 }
 
 // The protocol's headers.
@@ -98,6 +100,7 @@ var secretHeaders = []string{challengeHeader, proofHeader, receiptHeader, proofH
 
 var protocol = pipeline.Protocol{Name: name, Versions: []string{"2", "1"}, Limits: []string{
 	"On EVM chains: the exact scheme, by EIP-3009 or Permit2, and the upto scheme for metered calls.",
+	"On Solana: the exact scheme, by a plain transfer; no smart wallets.",
 }}
 
 // Info implements pipeline.Rail.

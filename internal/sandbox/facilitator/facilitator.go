@@ -11,6 +11,7 @@ import (
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/chain"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/fault"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/loopback"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/solana"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/token"
 )
 
@@ -21,6 +22,8 @@ type Facilitator struct {
 	// Each endpoint counts and keeps its requests, and takes faults.
 	Supported, Verify, Settle fault.Point
 
+	Solana *Solana
+
 	chain    *chain.Chain
 	bearer   atomic.Pointer[string]
 	provider atomic.Pointer[Provider]
@@ -30,11 +33,11 @@ type Facilitator struct {
 
 // Start serves a facilitator on a port, or on a free one if that is 0.
 func Start(c *chain.Chain, port int) (_ *Facilitator, err error) {
-	f := &Facilitator{chain: c}
+	f := &Facilitator{chain: c, Solana: newSolana()}
 	mux := http.NewServeMux()
 	mux.Handle("GET /supported", f.Supported.Wrap(f.authenticated(f.supported)))
-	mux.Handle("POST /verify", f.Verify.Wrap(f.authenticated(f.verify)))
-	mux.Handle("POST /settle", f.Settle.Wrap(f.authenticated(f.settle)))
+	mux.Handle("POST /verify", f.Verify.Wrap(f.authenticated(f.Solana.or(f.verify))))
+	mux.Handle("POST /settle", f.Settle.Wrap(f.authenticated(f.Solana.or(f.settle))))
 	f.Server, err = loopback.Serve(port, mux)
 	return f, err
 }
@@ -60,11 +63,12 @@ func (f *Facilitator) supported(w http.ResponseWriter, _ *http.Request) {
 	type versioned struct {
 		Version int `json:"x402Version"`
 		kind
-		Extra map[string]string `json:"extra,omitempty"`
+		Extra any `json:"extra,omitempty"`
 	}
 	kinds := []versioned{
 		{Version: 2, kind: kind{"exact", token.Network}},
 		{Version: 1, kind: kind{"exact", token.NetworkV1}},
+		{Version: 2, kind: kind{"exact", solana.Network}, Extra: f.Solana.extra()},
 	}
 	if !f.noUpto.Load() {
 		extra := map[string]string{"facilitatorAddress": f.chain.Relayer().Hex()}
@@ -77,7 +81,7 @@ func (f *Facilitator) supported(w http.ResponseWriter, _ *http.Request) {
 	}{
 		Kinds:      kinds,
 		Extensions: []string{permitExtension, approvalExtension},
-		Signers:    map[string][]string{"eip155:*": {f.chain.Relayer().Hex()}},
+		Signers:    map[string][]string{"eip155:*": {f.chain.Relayer().Hex()}, "solana:*": f.Solana.signers()},
 	})
 }
 

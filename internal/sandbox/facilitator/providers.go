@@ -190,6 +190,9 @@ func isSettle(r *http.Request) bool { return r.URL.Path == "/settle" }
 
 // peekPayment reads as much of the payment as it can, and leaves the body for the endpoint.
 func peekPayment(r *http.Request) payment {
+	if onSolana, ok := peekSolana(r); ok {
+		return onSolana.outline()
+	}
 	var p payment
 	body, _ := r.GetBody() // set by fault.Point, and never fails
 	_ = json.NewDecoder(body).Decode(&p)
