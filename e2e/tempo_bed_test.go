@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"testing"
 	"time"
 
 	"github.com/ethereum/go-ethereum/common"
@@ -46,4 +47,30 @@ func crashNonce(proof buyer.Proof) common.Hash {
 		return common.BytesToHash(tx.Calls[0].Data)
 	}
 	return proof.Signed().Authorization.Nonce
+}
+
+const tempoPrice = 80_000
+
+const tempoShop = `
+	price 0.08 USDC
+	rate_limit {
+		failed_proofs off
+	}
+	capability work {
+		route POST /work
+	}
+	capability other {
+		route POST /other
+	}
+	capability work-first {
+		route POST /work-first
+		flow authorization
+		timeout 15s
+	}`
+
+// tempoBed starts a gateway that takes only Tempo.
+func tempoBed(t *testing.T) *testbed.Bed {
+	bed := testbed.New(t)
+	bed.Start(testbed.Shop(tempoRailConfig + tempoShop))
+	return bed
 }

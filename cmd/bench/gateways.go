@@ -37,13 +37,14 @@ func caddy(directives string) gateway {
 
 // shop sells POST /paid on one rail and gives POST /free away. Its settings are the defaults, but for these lines.
 func shop(rail, lines string) gateway {
+	return shopWith("rail "+rail+" {\nnetwork base-sepolia\npay_to $MERCHANT\nfacilitator $FACILITATOR\n}", lines)
+}
+
+// shopWith is shop, for a rail's whole block.
+func shopWith(rail, lines string) gateway {
 	return caddy(`agent_commerce {
 		journal sqlite "$DIR/journal.db"
-		rail ` + rail + ` {
-			network base-sepolia
-			pay_to $MERCHANT
-			facilitator $FACILITATOR
-		}
+		` + rail + `
 		capability free {
 			route POST /free
 			input ` + "`" + querySchema + "`" + `

@@ -43,6 +43,8 @@ func (s *services) facilitator(w http.ResponseWriter, r *http.Request) {
 	payer, nonce := member(body, "from"), member(body, "nonce")
 	w.Header().Set("Content-Type", "application/json")
 	switch r.URL.Path {
+	case tempoPath:
+		s.tempoNode(w, body)
 	case "/supported":
 		_, _ = fmt.Fprintf(w, `{"kinds":[{"x402Version":2,"scheme":"exact","network":%q}],"extensions":[],"signers":{}}`, token.Network)
 	case "/verify":

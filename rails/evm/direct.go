@@ -53,7 +53,6 @@ func (n *Node) Ask(ctx context.Context, result any, method string, params ...any
 type Call struct {
 	From common.Address `json:"from,omitzero"`
 	To   common.Address `json:"to"`
-	Gas  hexutil.Uint64 `json:"gas,omitzero"`
 	Data hexutil.Bytes  `json:"data"`
 }
 

@@ -32,6 +32,9 @@ type Inquiry struct {
 	Tx *journal.Transaction
 	// Head is the newest block when the inquiry began.
 	Head Block
+	// NoLookBack keeps Search from the blocks before the payment was recorded. It is for a search
+	// that usually finds nothing, which would otherwise take many requests.
+	NoLookBack bool
 }
 
 // Inquire begins an inquiry. It returns pipeline.ErrNoEvidence if the payment's network has no rpc.

@@ -128,7 +128,7 @@ func (q *Inquiry) Find(ctx context.Context, query Query) (*Event, error) {
 	search.accepts = query.Accepts
 	search.bookmark = place
 	found, err := search.forward(ctx, uint64(q.Head.Number), q.Tx.Payment.PayableUntil)
-	if found == nil && err == nil {
+	if found == nil && err == nil && !q.NoLookBack {
 		found, err = search.backward(ctx)
 	}
 	// A node that has pruned the oldest blocks refuses them, which ends the search too.

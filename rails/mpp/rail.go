@@ -41,6 +41,8 @@ type Rail struct {
 	mechanism.Set[mechanism.MPP] `json:"-"`
 	// schemes has one for each mechanism of the set, in the same order.
 	schemes []*paymentauth.Scheme
+	// limits describe those mechanisms to buyers.
+	limits []string
 	// complete is Config with the x402 rail's defaults. It is nil until Bind.
 	complete *mechanism.Config
 	pipeline *pipeline.Pipeline
@@ -83,6 +85,7 @@ func (r *Rail) open(defaults mechanism.Config) error {
 			return err
 		}
 		r.schemes = append(r.schemes, scheme)
+		r.limits = append(r.limits, limits[m.Method()])
 	}
 	r.Set = set
 	r.complete = &complete
@@ -115,16 +118,17 @@ func (r *Rail) Info() pipeline.RailInfo {
 	if r.complete != nil {
 		info = r.complete.RailInfo(name)
 	}
-	info.Protocol = protocol
+	info.Protocol = pipeline.Protocol{Name: name, Versions: []string{paymentauth.Draft}, Limits: r.limits}
 	info.Flow = pipeline.Upfront
 	info.SecretHeaders = paymentauth.SecretHeaders
 	return info
 }
 
-var protocol = pipeline.Protocol{Name: "mpp", Versions: []string{paymentauth.Draft}, Limits: []string{
-	"The charge intent of the evm method, with authorization credentials; no sessions.",
-	"The charge intent of the tempo method, in pull mode, with the fee paid by the buyer.",
-}}
+// limits says, for each method, which parts of it to expect.
+var limits = map[string]string{
+	"evm":        "The charge intent of the evm method, with authorization credentials; no sessions.",
+	tempo.Method: "The charge intent of the tempo method, in pull mode, with the fee paid by the buyer; no sessions.",
+}
 
 // Scrub implements pipeline.Rail.
 func (*Rail) Scrub(header http.Header) { paymentauth.Scrub(header) }

@@ -118,6 +118,8 @@ func (t transfer) search(ctx context.Context, q *evm.Inquiry) (found pipeline.Se
 	for _, topic := range t.topics() {
 		topics = append(topics, []common.Hash{topic})
 	}
+	// A node refuses an expiry that is minutes ahead, so no payment is made while its clock is far behind ours.
+	q.NoLookBack = true
 	event, err := q.Search(ctx, t.Token, topics)
 	if event == nil || err != nil {
 		return found, false, err

@@ -8,14 +8,19 @@ import (
 	"time"
 
 	"github.com/ethereum/go-ethereum/common"
-	"github.com/ethereum/go-ethereum/common/hexutil"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/rails/evm"
 )
 
+// leastGas is what any transaction costs before it does anything.
+const leastGas = 21_000
+
 // checkOnChain asks the node what the transaction's bytes cannot tell.
 func (p *payment) checkOnChain(ctx context.Context, c charge) error {
+	if p.tx.Gas < leastGas {
+		return errors.New(reasonGas)
+	}
 	if c.worksFirst {
 		if err := p.checkSendable(ctx); err != nil {
 			return err
@@ -27,14 +32,10 @@ func (p *payment) checkOnChain(ctx context.Context, c charge) error {
 			return err
 		}
 	}
-	_, err := p.network.Node.Simulate(ctx, evm.Call{
-		From: p.transfer.From, To: p.transfer.Token, Gas: hexutil.Uint64(p.tx.Gas), Data: p.transfer.callData(),
-	})
+	// The gas limit is left out, since a plain call can need more gas than the transaction does.
+	_, err := p.network.Node.Simulate(ctx, evm.Call{From: p.transfer.From, To: p.transfer.Token, Data: p.transfer.callData()})
 	if err == nil {
 		return nil
-	}
-	if reason := rejection(err); reason != "" {
-		return errors.New(reason)
 	}
 	if isRevert(err) {
 		return errors.New("the transfer would fail: the account has insufficient funds, or the token's rules forbid it")

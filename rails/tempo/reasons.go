@@ -13,7 +13,10 @@ const (
 	codeUnknownMethod = -32601
 )
 
-const reasonLowFee = "the transaction's maxFeePerGas is under the base fee"
+const (
+	reasonLowFee = "the transaction's maxFeePerGas is under the base fee"
+	reasonGas    = "the transaction's gas limit is too low or too high"
+)
 
 // rejections are a node's verdicts that a transaction is not valid, so that it has not passed it on.
 // Nodes have no codes for them, so each has phrases of Tempo's node and of Anvil, in lower case. A used
@@ -25,7 +28,7 @@ var rejections = []struct {
 	{"the account has insufficient funds for the fee", []string{"insufficient fee token balance", "insufficient funds"}},
 	{"the fee cannot be paid in that token", []string{"fee token"}},
 	{reasonLowFee, []string{"base fee"}},
-	{"the transaction's gas limit is too low or too high", []string{"intrinsic gas", "out of gas", "gas limit"}},
+	{reasonGas, []string{"intrinsic gas", "out of gas", "gas limit"}},
 	{"the access key may not make this payment", []string{"keychain", "access key", "keyauthorization", "spending limit"}},
 	{"the transaction expires too soon or too late", []string{"valid_before"}},
 }
