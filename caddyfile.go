@@ -14,6 +14,7 @@ import (
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/config/settings"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/config/shorthand"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/host/app"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/host/private"
 )
 
@@ -209,7 +210,7 @@ func (p parser) siteName(siteAddress, publicURL string) string {
 		host = public.Hostname()
 	}
 
-	host = cmp.Or(host, defaultSite)
+	host = cmp.Or(host, app.DefaultSite)
 	name := host
 	for n := 1; p.State[directive+" "+name] != nil; n++ {
 		if name = fmt.Sprintf("%s-%d", host, n); n == 1 && address.Port != "" {

@@ -35,9 +35,6 @@ import (
 // namespace is the prefix of every guest module's id.
 const namespace = "http.agent_commerce."
 
-// defaultSite names a site that has neither a name nor a host name.
-const defaultSite = "default"
-
 func init() { caddy.RegisterModule(Handler{}) }
 
 // Handler sells capabilities of the API that the next handler serves. A request
@@ -129,7 +126,7 @@ func (h *Handler) Provision(ctx caddy.Context) (err error) {
 	}
 
 	if h.JournalRaw == nil {
-		h.JournalRaw = json.RawMessage(`{"store": "sqlite"}`)
+		h.JournalRaw = json.RawMessage(app.DefaultJournal)
 	}
 	source, err := ctx.LoadModule(h, "JournalRaw")
 	if err != nil {
@@ -218,7 +215,7 @@ func (h *Handler) pipelineConfig(ctx caddy.Context, server *caddyhttp.Server) (c
 	if h.MaxMemory != 0 && h.MaxMemory < memory.MinLimit {
 		return config, fmt.Errorf("max_memory must be at least %d MiB", memory.MinLimit>>20)
 	}
-	site := cmp.Or(h.Site, public.Hostname(), defaultSite)
+	site := app.SiteName(h.Site, public)
 	config = pipeline.Config{
 		Site: site, Merchant: cmp.Or(h.Merchant, site), PublicURL: public.String(), MaxInFlight: h.MaxInFlight,
 		Backend: &backend.Backend{Server: server, Gateway: h, Host: cmp.Or(public.Host, site), Exempt: h.exemptMatchers},

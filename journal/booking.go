@@ -182,6 +182,7 @@ func (b *booking) addTransaction(t *Transaction, cause Event) {
 			entry.Reason = cause.Detail
 			entry.By = cause.By
 		}
+		entry.Transaction = t
 		b.add(entry)
 	}
 }
@@ -249,13 +250,4 @@ func (e *Entry) insert() Statement {
 		},
 		Row: e.ID, Expect: ChangesARow, Refusal: ErrBooked,
 	}
-}
-
-// entries lists all that the booking has made.
-func (b *booking) entries() []Entry {
-	if b.inRow == nil {
-		return b.rows
-	}
-	sale, _ := b.inRow.RowEntry()
-	return append([]Entry{sale}, b.rows...)
 }

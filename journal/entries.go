@@ -116,20 +116,22 @@ func (j *Journal) Entry(ctx context.Context, id string) (*Entry, error) {
 	return db.One(ctx, j.store, scanEntry, selectEntries+" WHERE id = ?", db.Text(id))
 }
 
-// OnEntries has each entry that this process commits passed to a function, until stop is
-// called. The function must return at once, and keep nothing of the entry's Transaction.
-func (j *Journal) OnEntries(notify func(*Entry)) (stop func()) {
-	j.listeners.Store(&notify, notify)
-	return func() { j.listeners.Delete(&notify) }
-}
+// OnEntries has each entry that this process commits passed to a function, which replaces any earlier one
+// of the same name, as after a reload. It must return at once, and keep nothing of the entry.
+func (j *Journal) OnEntries(name string, notify func(*Entry)) { j.listeners.Store(name, notify) }
 
 func (j *Journal) announce(b *booking) {
 	if b.inRow == nil && len(b.rows) == 0 {
 		return
 	}
-	j.listeners.Range(func(_, notify any) bool {
-		for _, entry := range b.entries() {
-			notify.(func(*Entry))(&entry)
+	j.listeners.Range(func(_, listener any) bool {
+		notify := listener.(func(*Entry))
+		if b.inRow != nil {
+			sale, _ := b.inRow.RowEntry()
+			notify(&sale)
+		}
+		for i := range b.rows {
+			notify(&b.rows[i])
 		}
 		return true
 	})

@@ -62,6 +62,11 @@ func (j *Journal) servedSites(ctx context.Context) ([]string, error) {
 	return served, nil
 }
 
+// RecordedSites names every site that has a transaction or a balance. It reads them all.
+func (j *Journal) RecordedSites(ctx context.Context) ([]string, error) {
+	return db.All(ctx, j.store, db.Value[string], "SELECT site FROM transactions UNION SELECT site FROM balances ORDER BY site")
+}
+
 // Stranded is one site's unspent credit in one kind of money.
 type Stranded struct {
 	Site     string

@@ -28,8 +28,10 @@ type Transaction struct {
 	Site       string
 	Mode       Mode
 	Capability string
-	Channel    string
-	RequestID  string
+	// SoldThrough is the capability that stands for Capability and for others, if one does. It is not stored.
+	SoldThrough string
+	Channel     string
+	RequestID   string
 	// Fingerprint identifies what was bought and for whom; InputDigest covers the input alone.
 	Fingerprint, InputDigest []byte
 	// LooseFingerprint leaves out what may change between a purchase and its retry: the capability's

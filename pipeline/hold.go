@@ -99,6 +99,7 @@ func (s *sale) draft(payment journal.Payment) journal.Transaction {
 	tx.Payment.ProofKey = s.proofKey()
 	if s.req.BookedAs != "" {
 		tx.Capability = s.req.BookedAs
+		tx.SoldThrough = s.req.Capability.ID
 	}
 	if s.req.Session != "" {
 		tx.Session = hex.EncodeToString(journal.Key("session", s.req.Session)[:16])

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/money"
@@ -35,6 +36,22 @@ func (p *Pipeline) movementsOf(ctx context.Context, tx *journal.Transaction) ([]
 		return finder.Movements(ctx, tx)
 	}
 	return nil, ErrNoEvidence
+}
+
+// findTimeout bounds a look at the provider that its caller can do without.
+const findTimeout = 10 * time.Second
+
+// recordFound records the movements that the payment's provider shows, if it can be asked.
+func (p *Pipeline) recordFound(ctx context.Context, tx *journal.Transaction) error {
+	looking, cancel := context.WithTimeout(ctx, findTimeout)
+	defer cancel()
+	movements, _ := p.movementsOf(looking, tx) // whatever is missed here is recorded when the rail next sees it
+	for _, m := range movements {
+		if err := p.recordMovement(ctx, tx, m); err != nil && !errors.Is(err, ErrOverRefund) {
+			return err
+		}
+	}
+	return nil
 }
 
 // ErrOverRefund refuses a refund that would take the sum of a payment's refunds past its amount. That
@@ -197,8 +214,22 @@ func (p *Pipeline) RecordReportedRefunds(ctx context.Context, id string, total m
 		if err := checkMovable(tx); err != nil {
 			return err
 		}
+		if err := p.recordFound(ctx, tx); err != nil {
+			return err
+		}
+		entries, err := p.journal.EntriesOf(ctx, tx)
+		if err != nil {
+			return err
+		}
+		// A shop never takes its word back, so refunds that have since been reversed or corrected still count.
 		payment := &tx.Payment
-		missing := min(total, payment.Price.Amount) - payment.Refunded - payment.RefundAmount
+		missing := total - payment.RefundAmount
+		for _, e := range entries {
+			if e.Kind == journal.Refund {
+				missing -= e.Amount
+			}
+		}
+		missing = min(missing, payment.Price.Amount-payment.Refunded-payment.RefundAmount)
 		if missing <= 0 {
 			return nil
 		}

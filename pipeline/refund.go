@@ -142,12 +142,8 @@ func (p *Pipeline) refundThrough(ctx context.Context, refunder Refunder, tx *jou
 // beginRefund first records what the provider has given back already, so that the amount is measured
 // against what is really left. done says that this was all that the operator had asked for.
 func (p *Pipeline) beginRefund(ctx context.Context, tx *journal.Transaction, d Decision) (done bool, err error) {
-	// If the provider cannot be asked, it still refuses to give back more than it has.
-	movements, _ := p.movementsOf(ctx, tx)
-	for _, m := range movements {
-		if err := p.recordMovement(ctx, tx, m); err != nil && !errors.Is(err, ErrOverRefund) {
-			return false, err
-		}
+	if err := p.recordFound(ctx, tx); err != nil {
+		return false, err
 	}
 	if d.Amount == 0 && tx.Payment.Refunded == tx.Payment.Price.Amount {
 		return true, nil

@@ -21,6 +21,10 @@ func (s *Summary) Statements(ctx context.Context, q Query) ([]*Statement, error)
 	if err := s.journal.CloseBooks(ctx, q.Until); err != nil {
 		return nil, err
 	}
+	// The answer is the same without this, but the next one would be as slow.
+	for more := true; more; {
+		more, _ = s.tally(ctx, oldOnly)
+	}
 	period := q.interval()
 	before, err := s.totals(ctx, q, interval{always.since, period.since})
 	if err != nil {

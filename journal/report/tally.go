@@ -118,7 +118,8 @@ func (s *Summary) tally(ctx context.Context, reach reach) (added bool, err error
 			ON CONFLICT (id) DO UPDATE SET totalled_until = excluded.totalled_until WHERE summary_progress.totalled_until = ?`,
 		Args: []any{until.UnixMilli(), from}, Row: summaryRow, Expect: journal.ChangesARow, Refusal: journal.ErrStale,
 	}
-	return true, s.store.Write(ctx, append([]journal.Statement{advance}, addToTotals(subtotals)...))
+	err = s.store.Write(ctx, append([]journal.Statement{advance}, addToTotals(subtotals)...))
+	return err == nil, err
 }
 
 // endOfStep returns a time by which tallySize more rows lie in either table. It is far off if neither has so many.

@@ -22,11 +22,14 @@ func (t *Total) add(other Total, sign int64) {
 	t.Billionths += sign * other.Billionths
 }
 
+// Negated returns the total with the opposite sum, and the same count.
+func (t Total) Negated() Total { return Total{t.Count, -t.Units, -t.Billionths} }
+
 // Amount writes the sum as money.Amount would.
 func (t Total) Amount() string {
 	units, fraction := t.split()
 	if units < 0 {
-		return "-" + Total{Units: -t.Units, Billionths: -t.Billionths}.Amount()
+		return "-" + t.Negated().Amount()
 	}
 	return strconv.FormatInt(units, 10) + strings.TrimPrefix(fraction.String(), "0")
 }

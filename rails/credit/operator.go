@@ -49,7 +49,12 @@ func (r *Rail) Balance(ctx context.Context, id string) (*journal.Balance, error)
 
 // History returns what operators have done to a balance, oldest first.
 func (r *Rail) History(ctx context.Context, b *journal.Balance) ([]Entry, error) {
-	docs, err := r.pipeline.Journal().Grouped(ctx, b.Site, entryKind, b.ID, maxHistory)
+	return History(ctx, r.pipeline.Journal(), b)
+}
+
+// History is the rail's History, for a reader that has only the journal.
+func History(ctx context.Context, j *journal.Journal, b *journal.Balance) ([]Entry, error) {
+	docs, err := j.Grouped(ctx, b.Site, entryKind, b.ID, maxHistory)
 	entries := make([]Entry, len(docs))
 	for i, doc := range docs {
 		err = errors.Join(err, json.Unmarshal(doc.Data, &entries[i]))

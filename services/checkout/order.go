@@ -231,6 +231,11 @@ func (s *Service) addEvent(ctx context.Context, body []byte) error {
 		if order.Events = append(order.Events, event); len(order.Events) > maxEvents {
 			return invalid("the order has too many events")
 		}
+		if event.Type == OrderRefunded { // first, since a repeated event gets no further than its id
+			if err := s.bookRefunds(ctx, order, event); err != nil {
+				return err
+			}
+		}
 		s.announce(doc, order)
 		if err := s.pipeline.Journal().Save(ctx, doc); !errors.Is(err, errRaced) {
 			return err

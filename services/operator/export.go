@@ -63,6 +63,20 @@ func lineOf(e *journal.Entry) *Line {
 	return line
 }
 
+// InZone yields entries with their dates in a time zone, as an export then writes them.
+func InZone(entries iter.Seq2[*journal.Entry, error], zone *time.Location) iter.Seq2[*journal.Entry, error] {
+	return func(yield func(*journal.Entry, error) bool) {
+		for entry, err := range entries {
+			if err == nil {
+				entry.At = entry.At.In(zone)
+			}
+			if !yield(entry, err) {
+				return
+			}
+		}
+	}
+}
+
 // ExportJSONLines writes a Line for each entry, such as those of report.Entries.
 func ExportJSONLines(w io.Writer, entries iter.Seq2[*journal.Entry, error]) error {
 	encoder := json.NewEncoder(w)

@@ -79,6 +79,9 @@ func (q *queue) add(report *pipeline.Report) {
 			data[fact.name] = fact.value
 		}
 	}
+	if payment := &report.Transaction.Payment; payment.Refunded > 0 {
+		data["refunded"] = payment.Refunded.String()
+	}
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if len(q.waiting) >= maxQueued {

@@ -9,7 +9,6 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
-	"github.com/caddyagentcommerce/caddy-agent-commerce/money"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
 )
 
@@ -21,6 +20,8 @@ var (
 	calls       = counter("calls_total", "Calls to capabilities, by how they ended.", "site", "mode", "capability", "channel", "rail", "outcome")
 	revenue     = counter("revenue_total", "Money taken, before refunds. Credit counts when it is bought.", moneyLabels...)
 	refunds     = counter("refunds_total", "Money given back.", moneyLabels...)
+	chargebacks = counter("chargebacks_total", "Money taken back by payers' banks.", moneyLabels...)
+	losses      = counter("losses_total", "The price of results that were delivered and never paid for.", moneyLabels...)
 	creditSpent = counter("credit_spent_total", "Prepaid credit spent on calls, which is in revenue already.", moneyLabels...)
 
 	eventsDropped = counter("events_dropped_total", "Events lost because their handlers did not keep up.", "event")
@@ -69,27 +70,6 @@ func (m *meter) countCall(report *pipeline.Report) {
 			m.steps[i].Observe(took.Seconds())
 		}
 	}
-}
-
-func countMoney(report *pipeline.Report) {
-	tx := report.Transaction
-	var total *prometheus.CounterVec
-	switch prepaid := tx.Payment.Prepaid; {
-	case sold(report) && prepaid:
-		total = creditSpent
-	case sold(report):
-		total = revenue
-	case refunded(report) && !prepaid:
-		total = refunds
-	default:
-		return
-	}
-	price := tx.Payment.Price
-	capability := tx.Capability
-	if report.Request != nil && report.Request.BookedAs != "" {
-		capability = report.Request.Capability.ID
-	}
-	total.WithLabelValues(tx.Site, string(tx.Mode), capability, tx.Channel, tx.Payment.Rail, price.Currency).Add(float64(price.Amount) / float64(money.Unit))
 }
 
 const scrapeTimeout = 3 * time.Second

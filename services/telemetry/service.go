@@ -40,7 +40,7 @@ func (s *Service) Provision(ctx caddy.Context) (err error) {
 	if s.events, err = newEvents(ctx); err != nil {
 		return err
 	}
-	return register(s.registry, calls, revenue, refunds, creditSpent, stepDuration, eventsDropped)
+	return register(s.registry, calls, revenue, refunds, chargebacks, losses, creditSpent, stepDuration, eventsDropped)
 }
 
 // Bind implements pipeline.Binder.
@@ -50,7 +50,10 @@ func (s *Service) Bind(p *pipeline.Pipeline) error {
 }
 
 // Start implements pipeline.Starter.
-func (s *Service) Start(context.Context) error { return register(s.registry, newBacklog(s.pipeline)) }
+func (s *Service) Start(context.Context) error {
+	s.pipeline.Journal().OnEntries("metrics", countEntry)
+	return register(s.registry, newBacklog(s.pipeline), newBooks(s.pipeline))
+}
 
 // Run implements pipeline.Runner. It reports what recovery has concluded.
 func (s *Service) Run(ctx context.Context) {
@@ -80,7 +83,6 @@ func (s *Service) Observe(report *pipeline.Report) {
 		s.meter.countCall(report)
 	}
 	if report.Transaction != nil {
-		countMoney(report)
 		s.log(report)
 		s.events.announce(report)
 	}
@@ -116,6 +118,8 @@ func attention(report *pipeline.Report) string {
 	switch tx := report.Transaction; {
 	case report.Change == pipeline.RefundBegun:
 		return "" // its outcome is reported in a moment
+	case report.Change == "charged_back", report.Change == "refund_reversed":
+		return report.Change
 	case report.Lost:
 		return string(journal.Lost)
 	case tx.Unresolved() && tx.Payment.Refunding:

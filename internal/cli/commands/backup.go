@@ -11,7 +11,7 @@ import (
 func init() { register(backupCommand) }
 
 func backupCommand() *cobra.Command {
-	return onSites(&cobra.Command{
+	return onRecords(&cobra.Command{
 		Use:   "backup FILE",
 		Short: "Writes a verified copy of the journal, while sales go on",
 		Long: `Copies the whole journal, with every site in it, as it is at one moment. The copy

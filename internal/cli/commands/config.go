@@ -27,24 +27,15 @@ func (f *configFlags) addTo(cmd *cobra.Command) {
 // provision builds the configuration's sites as `caddy validate` does. It
 // starts nothing, and logs neither to the terminal nor to the server's files.
 func (f *configFlags) provision() (*app.App, error) {
-	caddy.BufferedLog() // drained into the discarding log below
-	if err := loadEnvFiles(f.envFiles); err != nil {
-		return nil, err
-	}
-	text, file, _, err := caddycmd.LoadConfig(f.file, f.adapter)
+	text, file, err := f.read()
 	if err != nil {
 		return nil, err
-	}
-	if file == "" {
-		return nil, errors.New("there is no Caddyfile in this directory: name the server's configuration with --config")
 	}
 	var config caddy.Config
 	if err := caddy.StrictUnmarshalJSON(caddy.RemoveMetaFields(text), &config); err != nil {
 		return nil, fmt.Errorf("decoding %s: %w", file, err)
 	}
-	discard := &caddy.CustomLog{BaseLog: caddy.BaseLog{WriterRaw: []byte(`{"output": "discard"}`)}}
-	config.Logging = &caddy.Logging{Logs: map[string]*caddy.CustomLog{caddy.DefaultLoggerName: discard}}
-	ctx, err := caddy.ProvisionContext(&config)
+	ctx, err := provisionQuietly(&config)
 	if err != nil {
 		return nil, err
 	}
@@ -53,6 +44,29 @@ func (f *configFlags) provision() (*app.App, error) {
 		return nil, fmt.Errorf("%s has no agent_commerce block", file)
 	}
 	return lifecycle.(*app.App), nil
+}
+
+func provisionQuietly(config *caddy.Config) (caddy.Context, error) {
+	discard := &caddy.CustomLog{BaseLog: caddy.BaseLog{WriterRaw: []byte(`{"output": "discard"}`)}}
+	config.Logging = &caddy.Logging{Logs: map[string]*caddy.CustomLog{caddy.DefaultLoggerName: discard}}
+	return caddy.ProvisionContext(config)
+}
+
+// read returns the configuration as JSON, and the name of its file.
+func (f *configFlags) read() (text []byte, file string, err error) {
+	if err := f.loadEnvironment(); err != nil {
+		return nil, "", err
+	}
+	text, file, _, err = caddycmd.LoadConfig(f.file, f.adapter)
+	if err == nil && file == "" {
+		err = errors.New("there is no Caddyfile in this directory: name the server's configuration with --config")
+	}
+	return text, file, err
+}
+
+func (f *configFlags) loadEnvironment() error {
+	caddy.BufferedLog() // drained into the discarding log of provisionQuietly
+	return loadEnvFiles(f.envFiles)
 }
 
 // loadEnvFiles reads the files exactly as the server did. Caddy exports its

@@ -3,6 +3,7 @@ package commands
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"time"
 
@@ -29,9 +30,13 @@ func creditList() *cobra.Command {
 	cmd := &cobra.Command{Use: "list [BALANCE]", Short: "Lists balances and what is unspent, or shows one balance's history", Args: cobra.MaximumNArgs(1)}
 	limit := cmd.Flags().Int("limit", 100, "The most balances to list for each site, newest first")
 	after := cmd.Flags().String("after", "", "List the balances that follow this one")
-	return onSites(cmd, func(s *session, args []string) error {
+	return onRecords(cmd, func(s *session, args []string) error {
 		if len(args) == 1 {
-			return s.onBalance(args[0], func(*credit.Rail, *journal.Balance) error { return nil })
+			site, _, err := s.findBalance(args[0])
+			if err != nil {
+				return err
+			}
+			return s.printBalance(site, args[0])
 		}
 		if *limit < 1 {
 			return errors.New("--limit must be above zero")
@@ -150,37 +155,51 @@ func creditRail(site *app.Site) *credit.Rail {
 	return rail
 }
 
-// onBalance finds a balance among the sites, acts on it, and prints it with its history.
-func (s *session) onBalance(id string, act func(*credit.Rail, *journal.Balance) error) error {
+func (s *session) findBalance(id string) (*app.Site, *journal.Balance, error) {
 	for _, site := range s.sites {
-		rail := creditRail(site)
-		if rail == nil {
+		balance, err := site.Pipeline.Journal().Balance(s.ctx, id)
+		if errors.Is(err, journal.ErrNotFound) || err == nil && balance.Site != site.Name() {
 			continue
 		}
-		balance, err := rail.Balance(s.ctx, id)
-		if errors.Is(err, journal.ErrNotFound) {
-			continue
-		}
-		if err == nil {
-			err = act(rail, balance)
-		}
-		if err != nil {
-			return err
-		}
-		return s.printBalance(rail, id)
+		return site, balance, err
 	}
-	return errors.New(`no site with a credit rail has that balance: its id begins with "bal_", and "credit list" shows them`)
+	return nil, nil, errors.New(`no site with a credit rail has that balance: its id begins with "bal_", and "credit list" shows them`)
 }
 
-func (s *session) printBalance(rail *credit.Rail, id string) error {
-	balance, err := rail.Balance(s.ctx, id)
+// onBalance finds a balance among the sites, acts on it, and prints it with its history.
+func (s *session) onBalance(id string, act func(*credit.Rail, *journal.Balance) error) error {
+	site, balance, err := s.findBalance(id)
 	if err != nil {
 		return err
 	}
-	history, err := rail.History(s.ctx, balance)
+	rail := creditRail(site)
+	if rail == nil {
+		return fmt.Errorf("site %s has no credit rail", site.Name())
+	}
+	if err := act(rail, balance); err != nil {
+		return err
+	}
+	return s.printBalance(site, id)
+}
+
+// balanceEntries is how many of a balance's latest entries are shown. Its spends are left to "export --payer".
+const balanceEntries = 100
+
+func (s *session) printBalance(site *app.Site, id string) error {
+	j := site.Pipeline.Journal()
+	balance, err := j.Balance(s.ctx, id)
 	if err != nil {
 		return err
 	}
+	history, err := credit.History(s.ctx, j, balance)
+	if err != nil {
+		return err
+	}
+	entries, err := j.TableEntries(s.ctx, journal.EntryFilter{Balance: id, NewestFirst: true, Limit: balanceEntries})
+	if err != nil {
+		return err
+	}
+	slices.Reverse(entries)
 	rows := balanceRows(balance)
 	if len(history) > 0 {
 		rows = append(rows, nil, []string{"TIME", "ACTION", "AMOUNT", "BY", "REFERENCE", "REASON"})
@@ -188,8 +207,12 @@ func (s *session) printBalance(rail *credit.Rail, id string) error {
 	for _, e := range history {
 		rows = append(rows, []string{e.At.Format(time.RFC3339), e.Action, e.Amount.String(), e.By, e.Reference, e.Reason})
 	}
+	if len(entries) > 0 {
+		rows = append(append(rows, nil), entryRows(entries)...)
+	}
 	return s.print(struct {
 		*journal.Balance
-		History []credit.Entry `json:"history"`
-	}{balance, history}, rows...)
+		History []credit.Entry   `json:"history"`
+		Entries []*journal.Entry `json:"entries"`
+	}{balance, history, entries}, rows...)
 }

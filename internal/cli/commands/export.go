@@ -16,18 +16,19 @@ func init() { register(exportCommand) }
 
 func exportCommand() *cobra.Command {
 	filter, format := journal.Filter{}, "csv"
-	cmd := onSites(&cobra.Command{
+	var dates *period
+	cmd := onRecords(&cobra.Command{
 		Use:   "export",
-		Short: "Prints settled and refunded payments for bookkeeping",
-		Long: `Prints every payment that was settled, oldest first, as CSV or JSON Lines.
+		Short: "Prints the books' entries for bookkeeping",
+		Long: `Prints every movement of money, oldest first, as CSV or JSON Lines. Each has its own
+date: a refund is a line in the period in which it was made.
 
-The sum of "received", for each currency, is the money that came in and stayed.
-A spend of prepaid credit has none, since its money came in when the credit was bought.
-Credit that was paid back has a line of its own, below zero. So has the refund of a
-purchase that a reused payment paid for: the payment keeps the line where it came in.
+For each currency, the sum of "received" is the money that came in and stayed, and
+the sum of "credit" is by how much unspent credit grew.
 
+A period that is over is closed by this: its entries never change afterwards.
 Test money and real money are never exported together.`,
-		Example: "  caddy agent-commerce export --since 2027-01-01 --until 2027-02-01 > january.csv",
+		Example: "  caddy agent-commerce export --month 2027-01 --timezone Europe/Berlin > january.csv",
 		Args:    cobra.NoArgs,
 	}, func(s *session, _ []string) (err error) {
 		if filter.Mode == "" {
@@ -35,12 +36,13 @@ Test money and real money are never exported together.`,
 				return err
 			}
 		}
+		entries := operator.InZone(s.entries(filter), dates.zone)
 		if s.json || format == "jsonl" {
-			return operator.ExportJSONLines(s.out, s.entries(filter))
+			return operator.ExportJSONLines(s.out, entries)
 		}
-		return operator.ExportCSV(s.out, s.entries(filter))
+		return operator.ExportCSV(s.out, entries)
 	})
-	addFilterFlags(cmd, &filter)
+	dates = addFilterFlags(cmd, &filter)
 	cmd.Flags().Var(oneOf(&format, "csv", "jsonl"), "format", "CSV, or JSON Lines as with --json")
 	return cmd
 }

@@ -7,9 +7,7 @@ import (
 	"iter"
 	"slices"
 	"strings"
-	"time"
 
-	"github.com/caddyserver/caddy/v2"
 	"github.com/spf13/cobra"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/host/app"
@@ -85,19 +83,16 @@ func (s *session) find(id string) (*app.Site, *journal.Transaction, error) {
 	return nil, nil, missing
 }
 
-func addFilterFlags(cmd *cobra.Command, filter *journal.Filter) {
+func addFilterFlags(cmd *cobra.Command, filter *journal.Filter) *period {
 	flags := cmd.Flags()
 	flags.StringVar(&filter.Payer, "payer", "", "Only this payer's")
 	flags.StringVar(&filter.Capability, "capability", "", "Only this capability's")
-	flags.Var(oneOf(&filter.Mode, journal.Test, journal.Live), "mode", "Only this kind of money")
-	flags.Var(moment{&filter.Since}, "since", "Only those begun at or after this: "+momentSyntax)
-	flags.Var(moment{&filter.Until}, "until", "Only those begun before this")
-	cmd.PreRunE = func(*cobra.Command, []string) error {
-		if !filter.Until.IsZero() && !filter.Since.Before(filter.Until) {
-			return errors.New("--until must be later than --since, and is not itself included: for one day, name the next")
-		}
-		return nil
-	}
+	addModeFlag(cmd, filter)
+	return addPeriodFlags(cmd, filter)
+}
+
+func addModeFlag(cmd *cobra.Command, filter *journal.Filter) {
+	cmd.Flags().Var(oneOf(&filter.Mode, journal.Test, journal.Live), "mode", "Only this kind of money")
 }
 
 // choice is a flag that takes one of a few words.
@@ -119,26 +114,4 @@ func (c choice[T]) Set(text string) error {
 		return errors.New("choose " + c.Type())
 	}
 	return nil
-}
-
-// moment is a flag that takes a time.
-type moment struct{ value *time.Time }
-
-const momentSyntax = "a date in UTC (2027-01-31), a time (2027-01-31T09:00:00+01:00) or an age (90m, 7d)"
-
-func (moment) String() string { return "" }
-
-func (moment) Type() string { return "time" }
-
-func (m moment) Set(text string) (err error) {
-	if age, err := caddy.ParseDuration(text); err == nil && age >= 0 {
-		*m.value = time.Now().Add(-age)
-		return nil
-	}
-	for _, layout := range []string{time.DateOnly, time.RFC3339} {
-		if *m.value, err = time.Parse(layout, text); err == nil {
-			return nil
-		}
-	}
-	return errors.New("write " + momentSyntax)
 }

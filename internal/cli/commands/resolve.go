@@ -6,6 +6,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/money"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/services/operator"
 )
@@ -23,8 +24,9 @@ func resolveCommand() *cobra.Command {
 		Long: `Records that an unknown payment is settled or refused, or that an owed or unconfirmed
 purchase has been delivered after all. The journal keeps who said so, and why.
 
-It refuses whatever the chain or Stripe contradicts, and refuses "refused"
-while the proof can still be paid.`,
+It refuses whatever the chain or Stripe contradicts, "settled" for a payment that
+they answer about and do not show, and "refused" while the proof can still be paid.
+To take back "settled", use "correct".`,
 	}, "The payment's transaction hash or PaymentIntent", func(s *session, p *pipeline.Pipeline, a operator.Action) (*journal.Transaction, error) {
 		if as == "" {
 			return nil, errors.New("say what you found with --status settled, refused or delivered")
@@ -36,18 +38,37 @@ while the proof can still be paid.`,
 }
 
 func refundCommand() *cobra.Command {
-	return onTransaction(&cobra.Command{
-		Use:   "refund ID",
-		Short: "Refunds a payment, or records a refund that you have sent",
+	var amount positiveAmount
+	cmd := onTransaction(&cobra.Command{
+		Use:   "refund ID [--amount AMOUNT]",
+		Short: "Refunds a payment or a part of it, or records a refund that you have sent",
 		Long: `Refunds a card payment through Stripe, or a spend of credit to its balance.
 
 The gateway holds no wallet key. For a payment on a chain, run this first without
 --reference: it says what to send, and stops the payment from paying for another
-call. Then send the whole amount back yourself, and give that transfer's hash with
+call. Then send that amount back yourself, and give that transfer's hash with
 --reference: it is checked on the chain, then recorded.`,
 	}, "The hash of your transfer back to the payer", func(s *session, p *pipeline.Pipeline, a operator.Action) (*journal.Transaction, error) {
+		a.Amount = amount.Amount
 		return operator.Refund(s.ctx, p, a)
 	})
+	cmd.Flags().Var(&amount, "amount", "How much, in the payment's currency (default: all that is left)")
+	return cmd
+}
+
+// positiveAmount is a flag that refuses zero, which a refund would take for the whole payment.
+type positiveAmount struct{ money.Amount }
+
+func (*positiveAmount) String() string { return "" }
+
+func (*positiveAmount) Type() string { return "amount" }
+
+func (a *positiveAmount) Set(text string) (err error) {
+	a.Amount, err = money.ParseAmount(text)
+	if err == nil && a.Amount == 0 {
+		return errors.New("it must be above zero")
+	}
+	return err
 }
 
 // onTransaction makes cmd act on the transaction that its argument names, and print the outcome.

@@ -39,18 +39,30 @@ var errAttention = errors.New("something needs attention")
 // onSites makes cmd call run with the sites' journals open, beside a server or
 // without one. It adds --config, --adapter, --envfile, --site and --json.
 func onSites(cmd *cobra.Command, run func(s *session, args []string) error) *cobra.Command {
-	return onConfig(cmd, func(s *session, args []string) error {
+	return onConfig(cmd, inspecting(run))
+}
+
+// inspecting opens the sites' journals before run.
+func inspecting(run func(s *session, args []string) error) func(s *session, args []string) error {
+	return func(s *session, args []string) error {
 		for _, site := range s.sites {
 			if err := site.Inspect(s.ctx); err != nil {
 				return err
 			}
 		}
 		return run(s, args)
-	})
+	}
 }
 
 // onConfig is onSites for a command that opens journals by itself.
 func onConfig(cmd *cobra.Command, run func(s *session, args []string) error) *cobra.Command {
+	return onSession(cmd, func(_ *session, config *configFlags) (*app.App, error) { return config.provision() }, run)
+}
+
+// onSession makes cmd call run on the sites that load returns.
+func onSession(
+	cmd *cobra.Command, load func(*session, *configFlags) (*app.App, error), run func(s *session, args []string) error,
+) *cobra.Command {
 	var (
 		config configFlags
 		s      session
@@ -59,11 +71,12 @@ func onConfig(cmd *cobra.Command, run func(s *session, args []string) error) *co
 	cmd.Flags().StringVar(&s.siteName, "site", "", "Only this site (default: every site of the configuration)")
 	cmd.Flags().BoolVar(&s.json, "json", false, "Print JSON")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		lifecycle, err := config.provision()
+		s.ctx = cmd.Context()
+		s.out = bufio.NewWriter(cmd.OutOrStdout())
+		lifecycle, err := load(&s, &config)
 		if err != nil {
 			return err
 		}
-		s.ctx, s.out = cmd.Context(), bufio.NewWriter(cmd.OutOrStdout())
 		if err = s.choose(lifecycle.Sites()); err == nil {
 			err = run(&s, args)
 		}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/host/app"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/money"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/services/operator"
 )
 
@@ -22,12 +23,13 @@ const tableRows = 1000
 
 func transactionsCommand() *cobra.Command {
 	filter := journal.Filter{NewestFirst: true}
-	cmd := onSites(&cobra.Command{
+	cmd := onRecords(&cobra.Command{
 		Use:   "transactions [ID]",
 		Short: "Lists transactions, newest first, or shows one with its timeline",
 		Example: `  caddy agent-commerce transactions --owed --unresolved
   caddy agent-commerce transactions --status settled --since 24h --json`,
-		Args: cobra.MaximumNArgs(1),
+		Args:        cobra.MaximumNArgs(1),
+		Annotations: map[string]string{wantsRails: "yes"},
 	}, func(s *session, args []string) error {
 		if len(args) == 1 {
 			return showTransaction(s, args[0])
@@ -115,6 +117,7 @@ func printTransaction(s *session, site *app.Site, tx *journal.Transaction) error
 		{"id", tx.ID}, {"state", string(d.State)}, {"site", tx.Site}, {"capability", tx.Capability + " over " + tx.Channel}, {"request", tx.RequestID},
 		{"payment", fmt.Sprintf("%s: %s of %s money, by %s", p.Status, p.Price, tx.Mode, strings.TrimSpace(p.Rail+" "+p.Network))},
 		{"payer", p.Payer}, {"reference", p.Reference}, {"link", d.Link}, {"payable until", optionalTime(d.PayableUntil)}, {"refund", p.RefundReference},
+		{"refunded", optionalAmount(p.Refunded)}, {"charged back", optionalAmount(p.ChargedBack)}, {"order", tx.Order},
 		{"reusable until", optionalTime(p.ReusableUntil)}, {"reused from", p.ReusedFrom}, {"reused by", p.ReusedBy},
 		{"execution", fmt.Sprintf("%s (runs: %d)", tx.Execution.Status, tx.Execution.Runs)},
 		{"delivery", string(tx.Delivery.Status)}, {"continued by", d.ContinuedBy},
@@ -126,6 +129,9 @@ func printTransaction(s *session, site *app.Site, tx *journal.Transaction) error
 		}
 		rows = append(rows, []string{e.At.Format("2006-01-02T15:04:05.000Z07:00"), e.Kind, e.Detail})
 	}
+	if len(d.Entries) > 0 {
+		rows = append(append(rows, nil), entryRows(d.Entries)...)
+	}
 	return s.print(nil, rows...)
 }
 
@@ -134,4 +140,11 @@ func optionalTime(t time.Time) string {
 		return ""
 	}
 	return t.Format(time.RFC3339)
+}
+
+func optionalAmount(amount money.Amount) string {
+	if amount == 0 {
+		return ""
+	}
+	return amount.String()
 }

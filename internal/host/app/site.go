@@ -1,9 +1,11 @@
 package app
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"net/url"
 	"slices"
 	"time"
 
@@ -29,6 +31,17 @@ type Site struct {
 	ready   bool
 	// unstarted are the guests that wait for a journal that is away.
 	unstarted []pipeline.Starter
+}
+
+// DefaultJournal is the JSON of the journal of a site that names none.
+const DefaultJournal = `{"store": "sqlite"}`
+
+// DefaultSite names a site that has neither a name nor a host name.
+const DefaultSite = "default"
+
+// SiteName returns a site's name, given its "site" and its "public_url". Either may be empty.
+func SiteName(configured string, public *url.URL) string {
+	return cmp.Or(configured, public.Hostname(), DefaultSite)
 }
 
 // Name is what scopes the site's records.
