@@ -36,8 +36,8 @@ func TestBooksSubtractCreditThatIsPaidBack(t *testing.T) {
 
 	for _, c := range []struct{ column, flag, want string }{
 		{"received", "--since=1d", "5.00 -1.25 0.08"},
-		{"status", "--mode=test", "settled repaid settled"},
-		{"refund_reference", "--payer=" + pack, "0xback"},
+		{"kind", "--mode=test", "credit_bought credit_repaid sale"},
+		{"reference", "--payer=" + pack, "0xback"},
 		{"received", "--capability=company.verify", "0.08"},
 		{"received", "--until=1d", ""},
 		{"received", "--mode=live", ""},
@@ -53,7 +53,7 @@ func TestBooksSubtractCreditThatIsPaidBack(t *testing.T) {
 		consoleExpect(t, consoleGet(bed, "/revenue").At("currencies.0"), want)
 	}
 	expectRevenue(map[string]string{
-		"revenue.amount": "3.83", "refunded.amount": "1.25",
+		"revenue.amount": "3.83", "creditRepaid.amount": "1.25",
 		"by.rail.0.revenue.amount": "5.08", "by.rail.1.name": "credit paid back", "by.rail.1.revenue.amount": "-1.25",
 	})
 	consoleExpect(t, consoleGet(bed, "/revenue?mode=live"), map[string]string{"currencies": "[]"})
@@ -61,5 +61,5 @@ func TestBooksSubtractCreditThatIsPaidBack(t *testing.T) {
 	// More can go out than came in, as when the pack was sold in an earlier period.
 	creditCommand(t, bed, "credit", "grant", "0.30", "USDC", "--to", pack)
 	creditCommand(t, bed, "credit", "refund", pack, "--reference", "0xrest")
-	expectRevenue(map[string]string{"revenue.amount": "-0.22", "refunded.amount": "5.30", "refunded.count": "2"})
+	expectRevenue(map[string]string{"revenue.amount": "-0.22", "creditRepaid.amount": "5.30", "creditRepaid.count": "2"})
 }

@@ -293,11 +293,7 @@ func exportedTotal(t *testing.T, node *testbed.Caddy, args ...string) (total mon
 		t.Fatalf("export: %v, %s", err, out)
 	}
 	for _, row := range rows[1:] {
-		amount, err := money.ParseAmount(row[slices.Index(rows[0], "received")])
-		if err != nil {
-			t.Fatal(err)
-		}
-		total += amount
+		total += signedAmount(t, row[slices.Index(rows[0], "received")])
 	}
 	return total
 }

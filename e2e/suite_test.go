@@ -289,9 +289,7 @@ func (s *suite) expectMore(runs, charges int) {
 func (s *suite) expectUnserved(a suiteAnswer, execution string) {
 	s.t.Helper()
 	payment, charges := "released", 0
-	if s.rail.prepaid {
-		payment = "refunded"
-	} else if s.upfront {
+	if s.upfront && !s.rail.prepaid {
 		payment, charges = "settled", 1
 	}
 	s.expectReceipt(a, payment+" "+execution+" undelivered")

@@ -156,19 +156,24 @@ func (b upgradeBed) receipts() []buyer.JSON {
 	return operatorJSON[[]buyer.JSON](b.t, b.Command("transactions", "--json"))
 }
 
+// exec runs SQL on the journal, without opening it as one.
+func (b upgradeBed) exec(script string) {
+	if b.Database != "" {
+		pgtest.Exec(b.t, b.Database, script)
+		return
+	}
+	db, err := sql.Open("sqlite", b.Journal)
+	b.must(err)
+	_, err = db.ExecContext(b.t.Context(), script)
+	b.must(err)
+	b.must(db.Close())
+}
+
 // restore loads the old journal, and returns what was held then.
 func (b upgradeBed) restore() (held upgradeHoldings) {
 	dump, err := os.ReadFile(b.fixture(".sql"))
 	b.must(err)
-	if b.Database != "" {
-		pgtest.Exec(b.t, b.Database, string(dump))
-	} else {
-		db, err := sql.Open("sqlite", b.Journal)
-		b.must(err)
-		_, err = db.ExecContext(b.t.Context(), string(dump))
-		b.must(err)
-		b.must(db.Close())
-	}
+	b.exec(string(dump))
 	holdings, err := os.ReadFile(b.fixture(".json"))
 	b.must(err)
 	b.must(json.Unmarshal(holdings, &held))
@@ -215,9 +220,7 @@ func (b upgradeBed) expectSameBooks(held upgradeHoldings) {
 	if len(statuses) != 6 {
 		t.Errorf("the fixture has only the states %v", statuses)
 	}
-	if export := b.Command("export").Stdout; export != held.Export {
-		t.Errorf("the export was\n%s\nand is\n%s", held.Export, export)
-	}
+	b.expectSameTakings(held.Export)
 
 	j := b.OpenJournal()
 	defer j.Close()

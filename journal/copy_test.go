@@ -41,6 +41,9 @@ func TestImportCopiesEveryTableOrNothing(t *testing.T) {
 		change.Effects = journal.Effects{Claims: []journal.Claim{{Key: []byte{byte(i)}}}, Documents: []*journal.Document{{ID: tx.ID + "\xff", Data: body}}, Balances: []journal.BalanceChange{credit("b", 1)}}
 		file.commit(change, nil)
 	}
+	tx.Refund("re_1")
+	file.commit(journal.Change{Transaction: tx}, nil)
+	noError(t, file.CloseBooks(t.Context(), file.now()))
 	_, err := report.New(file.Journal, file.now).Summarize(t.Context())
 	noError(t, err)
 

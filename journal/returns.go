@@ -50,24 +50,27 @@ func (p *Payment) credit() money.Amount {
 
 // kept is what the merchant has and is not giving back.
 func (p *Payment) kept() money.Amount {
-	switch {
-	case !p.Refunding:
-		return p.Left()
-	case p.RefundAmount == 0: // which is all that is left
-		return 0
+	if p.Refunding {
+		return max(p.Left()-p.RefundDue(), 0)
 	}
-	return max(p.Left()-p.RefundAmount, 0)
+	return p.Left()
 }
 
-// BeginRefund is the intent to refund Payment.RefundAmount or, if that is zero, all that is left.
+// RefundDue is RefundAmount or, if that is not set, all of the price that has not gone back.
+func (p *Payment) RefundDue() money.Amount {
+	if p.RefundAmount > 0 {
+		return p.RefundAmount
+	}
+	return max(p.Price.Amount-p.Refunded-p.ChargedBack, 0)
+}
+
+// BeginRefund is the intent to refund Payment.RefundDue.
 // Until the refund has ended, the result is not delivered again.
 func (t *Transaction) BeginRefund() {
 	p := &t.Payment
 	p.Refunding = true
 	p.RefundID = strconv.FormatInt(t.Version, 10)
-	if p.RefundAmount == 0 {
-		p.RefundAmount = p.Left()
-	}
+	p.RefundAmount = p.RefundDue()
 }
 
 // CancelRefund records that the refund did not happen.
@@ -82,11 +85,9 @@ func (p *Payment) endRefund() {
 	p.RefundID = ""
 }
 
-// Refund records that Payment.RefundAmount has gone back or, if that is zero, all that was
-// left. reference names the refund at the provider.
+// Refund records that Payment.RefundDue has gone back. reference names the refund at the provider.
 func (t *Transaction) Refund(reference string) {
-	t.BeginRefund()
-	amount := t.Payment.RefundAmount
+	amount := t.Payment.RefundDue()
 	t.Payment.endRefund()
 	t.Move(Refund, amount, reference)
 }

@@ -117,7 +117,11 @@ func (m *model) auditCredit(orders []*order) {
 			m.violate("%s was debited %d times; served: %t", o.input, debits[o], o.served)
 		}
 	}
+	sums := m.auditBooks()
 	for id, amount := range spent {
+		if sums.credit[id] != granted-amount || sums.received != 0 {
+			m.violate("%s has spent %s, and the entries add up to %+v", id, amount, sums)
+		}
 		balance, err := j.Balance(m.t.Context(), id)
 		if must(m.t, err); balance.Amount+amount != granted {
 			m.violate("%s has %s left after spending %s", id, balance.Amount, amount)

@@ -58,6 +58,7 @@ type model struct {
 	store      journal.Store
 	pipeline   *pipeline.Pipeline
 	reconciler reconciler.Service
+	closed     []closedPeriod
 }
 
 func newModel(t *testing.T, seed uint64, rail func(*world) pipeline.Rail) *model {
@@ -110,6 +111,7 @@ func (m *model) restart() {
 // pass lets time go by, in which late payments land and the reconciler works.
 func (m *model) pass(d time.Duration) {
 	m.now = m.now.Add(d)
+	m.closeIfDue()
 	m.late = slices.DeleteFunc(m.late, func(p *proof) bool {
 		lands := m.calm || m.random.IntN(3) == 0
 		if lands {
@@ -334,6 +336,7 @@ func (m *model) audit(rare ...string) {
 			m.violate("%s was paid %d times, and the journal has %d", nonce, want, settled[nonce])
 		}
 	}
+	m.auditTakings()
 	for _, violation := range m.violations {
 		m.t.Error(violation)
 	}

@@ -130,7 +130,16 @@ func (p *Pipeline) refundThrough(ctx context.Context, refunder Refunder, tx *jou
 		return p.untilRecorded(ctx, tx, func() error { return p.completeRefund(ctx, tx, intent.RefundID, made) })
 	case refund.Verdict == Refused, refund.Verdict == NotSent && firstTry:
 		failure := journal.Event{Kind: "refund_failed", Detail: refund.Reason, By: d.By}
-		err := p.untilRecorded(ctx, tx, func() error { return p.cancelRefund(ctx, tx, intent.RefundID, failure) })
+		err := p.untilRecorded(ctx, tx, func() error {
+			// The provider also refuses if the money has gone back in another way.
+			if err := p.recordFound(ctx, tx); err != nil {
+				return err
+			}
+			return p.cancelRefund(ctx, tx, intent.RefundID, failure)
+		})
+		if err == nil && isRefundedWhole(tx, d) {
+			return nil
+		}
 		return errors.Join(fmt.Errorf("the refund failed: %s", refund.Reason), err)
 	}
 	if firstTry {
@@ -145,7 +154,7 @@ func (p *Pipeline) beginRefund(ctx context.Context, tx *journal.Transaction, d D
 	if err := p.recordFound(ctx, tx); err != nil {
 		return false, err
 	}
-	if d.Amount == 0 && tx.Payment.Refunded == tx.Payment.Price.Amount {
+	if isRefundedWhole(tx, d) {
 		return true, nil
 	}
 	if err := p.RefundablePart(ctx, tx, d.Amount); err != nil {
@@ -154,6 +163,11 @@ func (p *Pipeline) beginRefund(ctx context.Context, tx *journal.Transaction, d D
 	tx.Payment.RefundAmount = d.Amount
 	tx.BeginRefund()
 	return false, p.commitDecision(ctx, tx.Conclude(p.Now()), journal.Event{Kind: RefundBegun, Detail: d.Reason, By: d.By})
+}
+
+// isRefundedWhole reports whether the decision was to refund all of a payment, and all of it has been.
+func isRefundedWhole(tx *journal.Transaction, d Decision) bool {
+	return d.Amount == 0 && tx.Payment.Refunded == tx.Payment.Price.Amount
 }
 
 func isRefunding(tx *journal.Transaction, refundID string) bool {

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
@@ -58,8 +59,8 @@ type Part struct {
 	Totals
 }
 
-// operatorPart names, in each breakdown, the entries that have no capability, rail or channel.
-const operatorPart = "credit granted or paid back"
+// repaidPart names repayments of credit in each breakdown, since they have no capability, rail or channel.
+const repaidPart = "credit paid back"
 
 // MaxSeries is how many spans a series may have.
 const MaxSeries = 1000
@@ -129,16 +130,19 @@ func (r *Revenue) addToSeries(start time.Time, l line) {
 
 // addToParts takes lines in order of name.
 func (r *Revenue) addToParts(l line) {
-	name := cmp.Or(l.name, operatorPart)
+	if l.dimension == dimensions[0] { // each dimension has every entry
+		r.add(l.kind, l.Total)
+	}
+	if strings.HasSuffix(l.kind, string(journal.CreditGranted)) { // which is nobody's revenue
+		return
+	}
+	name := cmp.Or(l.name, repaidPart)
 	parts := r.By[l.dimension]
 	if len(parts) == 0 || parts[len(parts)-1].Name != name {
 		parts = append(parts, Part{Name: name})
 	}
 	parts[len(parts)-1].add(l.kind, l.Total)
 	r.By[l.dimension] = parts
-	if l.dimension == dimensions[0] { // each dimension has every entry
-		r.add(l.kind, l.Total)
-	}
 }
 
 // series cuts the query's period into its spans, from the journal's first record to the present.

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"math/big"
 	"math/rand/v2"
 	"slices"
 	"strings"
@@ -124,51 +123,6 @@ func (w *summaryWorld) catchUp() {
 	}
 }
 
-func (w *summaryWorld) checkRevenue(site string, mode journal.Mode, span report.Span) {
-	w.Helper()
-	sums, counts := map[string]*big.Rat{}, map[string]int64{}
-	for _, tx := range w.all {
-		p := tx.Payment
-		kind := map[string]string{"settled false": "revenue", "settled true": "credit", "refunded false": "refunded"}[fmt.Sprint(p.Status, " ", p.Prepaid)]
-		if kind == "" || tx.Site != site || tx.Mode != mode {
-			continue
-		}
-		for _, part := range []string{"all", span.Start(tx.CreatedAt, 0).String(), "capability" + tx.Capability, "rail" + p.Rail, "channel" + tx.Channel} {
-			key := p.Price.Currency + " " + part + " " + kind
-			if counts[key]++; sums[key] == nil {
-				sums[key] = new(big.Rat)
-			}
-			sums[key].Add(sums[key], big.NewRat(int64(p.Price.Amount), 1e9))
-		}
-	}
-	check := func(name string, totals report.Totals) {
-		for kind, got := range map[string]report.Total{"revenue": totals.Revenue, "refunded": totals.Refunded, "credit": totals.Credit} {
-			key := name + " " + kind
-			amount, _ := new(big.Rat).SetString(got.Amount())
-			if got.Count != counts[key] || sums[key] == nil && amount.Sign() != 0 || sums[key] != nil && amount.Cmp(sums[key]) != 0 {
-				w.Fatalf("%s: got %d for %s, want %d for %v", key, got.Count, got.Amount(), counts[key], sums[key])
-			}
-			delete(sums, key)
-		}
-	}
-	revenues, err := w.nodes[0].Revenue(w.Context(), report.Query{Site: site, Mode: mode, Span: span})
-	w.must(err)
-	for _, r := range revenues {
-		check(r.Currency+" all", r.Totals)
-		for _, period := range r.Series {
-			check(r.Currency+" "+period.Start.String(), period.Totals)
-		}
-		for dimension, parts := range r.By {
-			for _, part := range parts {
-				check(r.Currency+" "+dimension+part.Name, part.Totals)
-			}
-		}
-	}
-	if len(sums) > 0 {
-		w.Fatalf("the report lacks %v", sums)
-	}
-}
-
 // checkSearch pages through a search, and compares it with a look at everything.
 func (w *summaryWorld) checkSearch(f journal.Filter, text string) {
 	w.Helper()
@@ -240,7 +194,7 @@ func TestSummaryAgreesWithTheTransactions(t *testing.T) {
 
 func testSummaryAgreesWithTheTransactions(t *testing.T, source journal.Source) {
 	w := newSummaryWorld(t, source)
-	for round := range 8 {
+	for range 8 {
 		var batch []*journal.Transaction
 		for _, tx := range w.all {
 			if (w.random.IntN(40) == 0 || tx.Payment.Reference == "" && w.random.IntN(2) == 0) && w.advance(tx) {
@@ -257,8 +211,6 @@ func testSummaryAgreesWithTheTransactions(t *testing.T, source journal.Source) {
 		w.commit(batch)
 		w.clock.Add(time.Hour.Milliseconds())
 		w.catchUp()
-		w.checkRevenue("a", journal.Live, []report.Span{report.Hour, report.Day, report.Month}[round%3])
-		w.checkRevenue("b", journal.Test, report.Month)
 		w.checkSearches(batch[0])
 	}
 }
@@ -283,7 +235,6 @@ func testSummaryFindsATransactionFromASlowClock(t *testing.T, source journal.Sou
 	w.must(w.nodes[0].Commit(t.Context(), journal.Change{Transaction: late}))
 	w.clock.Add(time.Hour.Milliseconds())
 	w.catchUp()
-	w.checkRevenue(late.Site, late.Mode, report.Day)
 	w.checkSearches(late)
 }
 

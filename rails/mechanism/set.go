@@ -126,7 +126,7 @@ func (s Set[M]) CheckRefund(ctx context.Context, tx *journal.Transaction, refere
 	if err != nil {
 		return err
 	}
-	return m.CheckRefund(ctx, tx, tx.Payment.RefundAmount, reference)
+	return m.CheckRefund(ctx, tx, tx.Payment.RefundDue(), reference)
 }
 
 // Funds implements pipeline.FundsChecker.

@@ -21,7 +21,7 @@ func (r *Rail) Refund(ctx context.Context, tx *journal.Transaction) pipeline.Set
 	if !isIntentID(payment.Reference) {
 		return pipeline.Settlement{Verdict: pipeline.Refused, Reason: "the record names no PaymentIntent; refund it in Stripe's dashboard"}
 	}
-	due, err := payment.RefundAmount.Units(decimals(payment.Price.Currency))
+	due, err := payment.RefundDue().Units(decimals(payment.Price.Currency))
 	if err != nil {
 		return pipeline.Settlement{Verdict: pipeline.Refused, Reason: err.Error()}
 	}

@@ -148,7 +148,6 @@ func (t testPurchase) run(ctx context.Context, test pipeline.TestPayment) []pipe
 	}
 	if refunder, ok := t.rail.(pipeline.Refunder); ok {
 		t.tx.Payment.Reference = settlement.Reference
-		t.tx.Payment.RefundAmount = t.tx.Payment.Price.Amount
 		refund := refunder.Refund(ctx, t.tx)
 		checks = append(checks, pipeline.Checked(t.name+" refund", "refunded, as "+refund.Reference, failureOf(refund),
 			"see that the key may write refunds"))

@@ -46,8 +46,8 @@ type reconciliation struct {
 
 func reconcileCommand() *cobra.Command {
 	var (
-		r     = reconciliation{Findings: []reconciler.Finding{}}
-		since time.Time
+		r    = reconciliation{Findings: []reconciler.Finding{}}
+		from moment
 	)
 	cmd := onSites(&cobra.Command{
 		Use:   "reconcile",
@@ -63,6 +63,7 @@ Exits with status 1 if any payment is still unknown, or fails the audit. Owed sa
 are counted, and leave the status alone: a buyer who retries is served.`,
 		Args: cobra.NoArgs,
 	}, func(s *session, _ []string) error {
+		since := from.in(time.UTC)
 		if !since.IsZero() && !r.Audit {
 			return errors.New("--since is for --audit: reconciling looks at everything that is unfinished")
 		}
@@ -90,7 +91,7 @@ are counted, and leave the status alone: a buyer who retries is served.`,
 	})
 	cmd.Flags().BoolVar(&r.DryRun, "dry-run", false, "Show what would change, and change nothing")
 	cmd.Flags().BoolVar(&r.Audit, "audit", false, "Check reported successes against the chain and Stripe")
-	cmd.Flags().Var(moment{&since}, "since", "Audit from this time on (default 24h): "+momentSyntax)
+	cmd.Flags().Var(&from, "since", "Audit from this time on (default 24h): "+momentSyntax)
 	return cmd
 }
 
