@@ -19,6 +19,7 @@ import (
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/buyer"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/fault"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/solana"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/token"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/testbed"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
@@ -33,7 +34,13 @@ func crashShop(journal string) string {
 			journal ` + journal + `
 			public_url http://shop.localhost
 			rail x402 {
-				{$X402_KEYS}
+				network base-sepolia {
+					pay_to {$MERCHANT}
+					facilitator {$FACILITATOR}
+					rpc {$RPC}
+					rpc_rate 1000
+				}
+				{$SOLANA}
 				settle_timeout 4s
 			}
 			rail mpp {
@@ -165,7 +172,8 @@ func (l *crashLedger) newOrder() *crashOrder {
 // pursue tries until the order is served or given up. A request, once sent, is
 // never cut short by the buyer, who would then not know what it was sent.
 func (l *crashLedger) pursue(ctx context.Context, order *crashOrder, wallet buyer.Wallet, nodes []*testbed.Caddy) {
-	path, pay := "/authorization", []buyer.Method{wallet.X402, wallet.MPP, crashOnTempo(l.bed, wallet)}[rand.N(3)]
+	ways := []buyer.Method{wallet.X402, wallet.MPP, crashOnTempo(l.bed, wallet), crashOnSolana(l.bed, wallet)}
+	path, pay := "/authorization", ways[rand.N(len(ways))]
 	if order.upfront {
 		path = "/upfront"
 	}
@@ -206,6 +214,7 @@ func (l *crashLedger) pursue(ctx context.Context, order *crashOrder, wallet buye
 func (l *crashLedger) audit(node *testbed.Caddy) {
 	t, bed := l.t, l.bed
 	bed.Tempo.Advance(time.Minute) // past the expiry of whatever was never sent
+	bed.ExpireSolana()
 	var receipts []journal.Receipt
 	bed.Eventually("every payment to be decided", func() bool {
 		node.Command("reconcile") // a killed node may have taken a transaction for minutes
@@ -257,7 +266,9 @@ func (l *crashLedger) audit(node *testbed.Caddy) {
 		}
 	}
 
-	balance := money.Amount(bed.Balance(bed.Merchant.Address)+bed.Tempo.Balance(bed.Merchant.Address)) * (money.Unit / money.Amount(token.USDC))
+	onSolana, _ := bed.Solana.Balance(bed.SolanaMerchant.Address, solana.USDC)
+	units := bed.Balance(bed.Merchant.Address) + bed.Tempo.Balance(bed.Merchant.Address) + int64(onSolana)
+	balance := money.Amount(units) * (money.Unit / money.Amount(token.USDC))
 	if total := exportedTotal(t, node); total != balance || len(settled) != charged {
 		t.Errorf("the journal has %s in %d payments and the merchant %s in %d; %d were served", total, len(settled), balance, charged, served)
 	}
@@ -280,6 +291,9 @@ func (l *crashLedger) spentNonces() map[common.Hash]string {
 	}
 	for _, payment := range l.bed.TempoPayments() {
 		spent[payment.Memo] = payment.Tx.Hex()
+	}
+	for _, payment := range l.bed.SolanaTransfers() {
+		spent[common.Hash(payment.Message)] = payment.ID
 	}
 	return spent
 }

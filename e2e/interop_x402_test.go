@@ -3,6 +3,7 @@ package e2e
 import (
 	"bufio"
 	"os"
+	"os/exec"
 	"strings"
 	"testing"
 
@@ -54,7 +55,14 @@ func startOfficialFacilitator(t *testing.T, bed *testbed.Bed, program string) (u
 		t.Fatal(err)
 	}
 	cmd := interopCommand(t, program, "-rpc", bed.RPC.URL)
-	cmd.Env, cmd.Stderr = append(os.Environ(), "PRIVATE_KEY="+relayer.PrivateKey()), t.Output()
+	cmd.Env = append(os.Environ(), "PRIVATE_KEY="+relayer.PrivateKey())
+	return startFacilitatorProgram(t, cmd)
+}
+
+// startFacilitatorProgram runs a program that prints its URL, until the test ends.
+func startFacilitatorProgram(t *testing.T, cmd *exec.Cmd) (url string) {
+	t.Helper()
+	cmd.Stderr = t.Output()
 	stdout, err := cmd.StdoutPipe()
 	if err == nil {
 		err = cmd.Start()

@@ -23,6 +23,7 @@ var (
 		chainRail("x402", "{$RAIL_X402}", func(w buyer.Wallet, a suiteAnswer) (buyer.Proof, error) { return w.SignX402(a.X402) }),
 		chainRail("mpp", "rail mpp {\n{$X402_KEYS}\n}", func(w buyer.Wallet, a suiteAnswer) (buyer.Proof, error) { return w.SignMPP(a.MPP[0]) }),
 		tempoRail,
+		solanaRail(),
 		cardRail,
 		creditRail(),
 	}

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"crypto/sha256"
 	"testing"
 	"time"
 
@@ -8,6 +9,7 @@ import (
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/buyer"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/fault"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/solana"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/tempo"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/testbed"
 )
@@ -41,8 +43,12 @@ func crashOnTempo(bed *testbed.Bed, wallet buyer.Wallet) buyer.Method {
 	return tempoLasting(bed.NewTempoWallet(wallet.OnTempo().Key), crashProofLife).MPP
 }
 
-// crashNonce returns what names a proof's payment on its chain: a Tempo transfer's memo, or else a nonce.
+// crashNonce returns what names a proof's payment on its chain: a Tempo transfer's memo,
+// the hash of a Solana transaction's message, or else a nonce.
 func crashNonce(proof buyer.Proof) common.Hash {
+	if tx, err := solana.Parse(proof.SolanaTransaction()); err == nil {
+		return sha256.Sum256(tx.Signed)
+	}
 	if tx, _, err := tempo.Parse(proof.TempoTransaction()); err == nil {
 		return common.BytesToHash(tx.Calls[0].Data)
 	}

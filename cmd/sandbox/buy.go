@@ -13,6 +13,7 @@ import (
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/buyer"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/loopback"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/solana"
 )
 
 func buyCommand(port *int) *cobra.Command {
@@ -46,7 +47,7 @@ func buyCommand(port *int) *cobra.Command {
 	cmd.Flags().StringVarP(&method, "request", "X", http.MethodGet, "the method; with --data, POST")
 	cmd.Flags().StringVarP(&body, "data", "d", "", "the body: JSON, unless a Content-Type header says otherwise")
 	cmd.Flags().StringArrayVarP(&headers, "header", "H", nil, "a header, as 'Name: value'")
-	cmd.Flags().StringVar(&rail, "pay", "x402", "how to pay: x402, x402-v1, upto, permit2, mpp, tempo or card")
+	cmd.Flags().StringVar(&rail, "pay", "x402", "how to pay: x402, x402-v1, upto, permit2, solana, mpp, tempo or card")
 	return cmd
 }
 
@@ -59,6 +60,10 @@ func payer(ctx context.Context, rail string, port int) (buyer.Method, error) {
 	if rail == "tempo" {
 		return funded(ctx, ports.Tempo, "tempo_fundAddress", wallet.Address.Hex(), wallet.OnTempo().MPP), nil
 	}
+	if rail == "solana" {
+		onSolana := buyer.NewSolanaWallet(solana.Client{URL: "http://" + loopback.Addr(ports.Solana)})
+		return funded(ctx, ports.Solana, "sandbox_faucet", onSolana.Address.String(), onSolana.X402), nil
+	}
 	node, err := ethclient.DialContext(ctx, "http://"+loopback.Addr(ports.RPC)) // it connects only when asked something
 	if err != nil {
 		return nil, err
@@ -68,7 +73,7 @@ func payer(ctx context.Context, rail string, port int) (buyer.Method, error) {
 		"x402": wallet.X402, "x402-v1": wallet.X402V1, "upto": wallet.Upto, "permit2": wallet.Permit2, "mpp": wallet.MPP,
 	}[rail]
 	if !ok {
-		return nil, fmt.Errorf("--pay is x402, x402-v1, upto, permit2, mpp, tempo or card, not %q", rail)
+		return nil, fmt.Errorf("--pay is x402, x402-v1, upto, permit2, solana, mpp, tempo or card, not %q", rail)
 	}
 	return funded(ctx, ports.RPC, "sandbox_faucet", wallet.Address.Hex(), sign), nil
 }

@@ -10,7 +10,7 @@ import (
 	"github.com/spf13/cobra"
 )
 
-// defaultPort is the gateway's. The world's services take the next five.
+// defaultPort is the gateway's. The world's services take the next six.
 const defaultPort = 8402
 
 func main() {
@@ -25,7 +25,7 @@ func main() {
 func command() *cobra.Command {
 	var port int
 	root := demoCommand(&port)
-	root.PersistentFlags().IntVar(&port, "port", defaultPort, "the gateway's port; the services take the next five; 0 picks free ones")
+	root.PersistentFlags().IntVar(&port, "port", defaultPort, "the gateway's port; the services take the next six; 0 picks free ones")
 	root.AddCommand(serveCommand(&port), buyCommand(&port))
 	root.SilenceUsage = true
 	root.CompletionOptions.DisableDefaultCmd = true

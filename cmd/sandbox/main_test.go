@@ -83,10 +83,10 @@ func stayUp(t *testing.T, args ...string) int {
 	return 0
 }
 
-// freePorts finds six free ports in a row, below those that loopback.Reserve gives to other tests.
+// freePorts finds seven free ports in a row, below those that loopback.Reserve gives to other tests.
 func freePorts() int {
 	first := 10_000 + rand.IntN(9_000)
-	for port := first; port < first+6; port++ {
+	for port := first; port < first+7; port++ {
 		if _, err := loopback.Take(port); err != nil {
 			first = port + 1
 		}
@@ -112,8 +112,10 @@ func TestBuyPaysTheRunningDemo(t *testing.T) {
 		})
 	}
 	buying.Wait()
-	if out, err := buy("tempo", verifyInput); err != nil || !strings.Contains(out, "Acme Ltd") {
-		t.Errorf("a purchase on Tempo printed: %s", out)
+	for _, chain := range []string{"tempo", "solana"} {
+		if out, err := buy(chain, verifyInput); err != nil || !strings.Contains(out, "Acme Ltd") {
+			t.Errorf("a purchase on %s printed: %s", chain, out)
+		}
 	}
 	if out, err := buy("x402", `{"company_id":"absent"}`); err == nil || !strings.Contains(out, "no such company") {
 		t.Errorf("a failed call printed: %s", out)

@@ -11,6 +11,7 @@ import (
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/chain"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/facilitator"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/sampleapi"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/solana"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/stripe"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/tempo"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/token"
@@ -71,7 +72,9 @@ func portsAfter(gateway int) sandbox.Ports {
 	if gateway == 0 {
 		return sandbox.Ports{}
 	}
-	return sandbox.Ports{API: gateway + 1, Facilitator: gateway + 2, RPC: gateway + 3, Stripe: gateway + 4, Tempo: gateway + 5}
+	return sandbox.Ports{
+		API: gateway + 1, Facilitator: gateway + 2, RPC: gateway + 3, Stripe: gateway + 4, Tempo: gateway + 5, Solana: gateway + 6,
+	}
 }
 
 func startWorld(port int, funded ...common.Address) (_ *sandbox.World, stop func(), _ error) {
@@ -84,6 +87,7 @@ func startWorld(port int, funded ...common.Address) (_ *sandbox.World, stop func
 		evm.Close()
 		return nil, nil, fmt.Errorf("%w\nIs another sandbox running? --port chooses other ports", err)
 	}
+	world.Solana.SetPace(solana.RealPace)
 	return world, func() { world.Close(); evm.Close() }, nil
 }
 
@@ -92,6 +96,7 @@ func describe(out io.Writer, world *sandbox.World) {
 	row(out, "Facilitator", "%s", world.Facilitator.URL)
 	row(out, "Chain RPC", "%s (%s, with test USDC at %s)", world.RPC.URL, token.NetworkV1, token.Address)
 	row(out, "Tempo RPC", "%s (a stand-in for %s, with pathUSD)", world.Tempo.URL, tempo.Network)
+	row(out, "Solana RPC", "%s (a stand-in for %s; pay_to %s)", world.Solana.URL, solana.NetworkV1, solana.ExampleMerchant)
 	row(out, "Stripe", "%s (a stand-in; key %s, profile %s)", world.Stripe.URL, stripe.SecretKey, stripe.Profile)
 }
 

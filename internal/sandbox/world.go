@@ -1,5 +1,5 @@
 // Package sandbox is a local world to sell in: a real EVM with a test token,
-// an x402 facilitator and stand-ins for Stripe and Tempo, all on loopback. It shares no
+// an x402 facilitator and stand-ins for Stripe, Tempo and Solana, all on loopback. It shares no
 // code with the plugin, which must never import it.
 package sandbox
 
@@ -10,12 +10,13 @@ import (
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/chain"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/facilitator"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/loopback"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/solana"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/stripe"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/tempo"
 )
 
 // Ports says where each service listens. Zero picks a free port.
-type Ports struct{ API, Facilitator, RPC, Stripe, Tempo int }
+type Ports struct{ API, Facilitator, RPC, Stripe, Tempo, Solana int }
 
 // World is the services that surround a gateway. Many worlds can share a chain.
 type World struct {
@@ -25,17 +26,19 @@ type World struct {
 	RPC         *chain.RPC
 	Stripe      *stripe.Stripe
 	Tempo       *tempo.Node
+	Solana      *solana.Node
 }
 
 // Start starts the services, with api as the merchant's backend.
 func Start(c *chain.Chain, api http.Handler, ports Ports) (*World, error) {
 	w := &World{Chain: c}
-	var errs [5]error
+	var errs [6]error
 	w.API, errs[0] = loopback.Serve(ports.API, api)
 	w.Facilitator, errs[1] = facilitator.Start(c, ports.Facilitator)
 	w.RPC, errs[2] = c.Serve(ports.RPC)
 	w.Stripe, errs[3] = stripe.Start(ports.Stripe)
 	w.Tempo, errs[4] = tempo.Start(ports.Tempo)
+	w.Solana, errs[5] = w.Facilitator.Solana.Ledger.Serve(ports.Solana)
 	if err := errors.Join(errs[:]...); err != nil {
 		w.Close()
 		return nil, err
@@ -52,13 +55,15 @@ func (w *World) Env() map[string]string {
 		"STRIPE_API":        w.Stripe.URL,
 		"STRIPE_PROFILE":    stripe.Profile,
 		"STRIPE_SECRET_KEY": stripe.SecretKey,
+		"SOLANA_RPC":        w.Solana.URL,
 		"TEMPO_RPC":         w.Tempo.URL,
 	}
 }
 
 // Close stops the services, and leaves the chain running.
 func (w *World) Close() {
-	for _, server := range []*loopback.Server{w.API, w.Facilitator.Server, w.RPC.Server, w.Stripe.Server, w.Tempo.Server} {
+	servers := []*loopback.Server{w.API, w.Facilitator.Server, w.RPC.Server, w.Stripe.Server, w.Tempo.Server, w.Solana.Server}
+	for _, server := range servers {
 		if server != nil {
 			server.Close()
 		}

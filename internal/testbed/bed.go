@@ -14,6 +14,7 @@ import (
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/buyer"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/chain"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/loopback"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/solana"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/stripe"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/token"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/testbed/pgtest"
@@ -32,6 +33,9 @@ type Bed struct {
 	Journal  string
 	Database string        // the PostgreSQL journal's URL, if the test runs on one
 	Lease    time.Duration // of that journal's nodes
+
+	SolanaMerchant solana.Keypair     // has an empty account for USDC
+	SolanaWallet   buyer.SolanaWallet // starts with solana.Allowance
 
 	t   testing.TB
 	env map[string]string
@@ -68,6 +72,7 @@ func NewOn(t testing.TB, c *chain.Chain) *Bed {
 	b.Setenv("RAIL_X402", "rail x402 {\n"+keys+"\n}")
 	b.Setenv("RAIL_STRIPE", "rail stripe {\nsecret_key {env.STRIPE_SECRET_KEY}\nprofile "+stripe.Profile+"\napi "+b.Stripe.URL+"\n}")
 	b.addTempo()
+	b.addSolana()
 	// Requests to loopback skip a proxy. Any other meets this closed port, so a forgotten URL reaches no real service.
 	nowhere := "http://" + b.FreeAddr()
 	b.Setenv("HTTP_PROXY", nowhere)

@@ -117,7 +117,7 @@ func (b *Bed) Expect(res *buyer.Response, status int, code string) {
 // been paid, so many times. Payments are transfers on chain and card charges.
 func (b *Bed) ExpectTotals(runs, payments int) {
 	b.t.Helper()
-	transfers, charges := len(b.Transfers())+len(b.TempoPayments()), len(b.Stripe.Charges())
+	transfers, charges := len(b.Transfers())+len(b.TempoPayments())+len(b.SolanaTransfers()), len(b.Stripe.Charges())
 	if got := b.Backend.Count(); got != runs || transfers+charges != payments {
 		b.t.Fatalf("want %d backend runs and %d payments, got %d runs, %d transfers and %d card charges", runs, payments, got, transfers, charges)
 	}

@@ -92,6 +92,9 @@ func openNetwork(config mechanism.NetworkConfig, access mechanism.Access, live b
 	if config.Confirmations != 0 {
 		return nil, errors.New("on Solana a payment counts once it is finalized; remove `confirmations`")
 	}
+	if config.Transfer != nil {
+		return nil, errors.New("`transfer` is for EVM tokens; remove it")
+	}
 
 	n := &network{cluster: found}
 	if found.isBuiltIn() {

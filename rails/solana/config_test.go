@@ -58,6 +58,7 @@ func TestConfiguration(t *testing.T) {
 		liveRail + "pay_to 0x" + strings.Repeat("2", 40):        "not a Solana address",
 		liveRail + "pay_to " + buyer.PrivateKey():               "not a Solana address",
 		liveRail:                                    "no pay_to",
+		devnet("transfer permit2"):                  "for EVM tokens",
 		devnet("confirmations 2"):                   "remove `confirmations`",
 		devnet("") + "network solana-devnet":        "listed twice",
 		devnet("asset PYUSD " + mainnetUSDC):        "`decimals` must be",

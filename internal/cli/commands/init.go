@@ -14,23 +14,29 @@ import (
 	"text/template"
 	"unicode"
 
+	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/caddyconfig/httpcaddyfile"
 	"github.com/spf13/cobra"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/money"
-	"github.com/caddyagentcommerce/caddy-agent-commerce/rails/evm"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/rails/facilitator"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/rails/mechanism"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/rails/tempo"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/rails/x402"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/route"
 )
 
 func init() { register(initCommand) }
 
 const (
+	// starterCurrency is the one that every built-in network takes.
+	starterCurrency = "USDC"
+
 	starterNetwork     = "base-sepolia"
 	starterFacilitator = "https://x402.org/facilitator"
 	starterRPC         = "https://sepolia.base.org"
+	starterSolana      = "solana-devnet"
+	starterSolanaRPC   = "https://api.devnet.solana.com"
 	starterTempoRPC    = "https://rpc.moderato.tempo.xyz"
 )
 
@@ -124,9 +130,10 @@ Without --pay-to, it asks for what the flags leave out.`,
 	flags.StringVar(&s.Price, "price", "0.01 USDC", "Price of a call")
 	flags.StringVar(&s.Import, "import", "", "File of capabilities to sell instead of --route, as import-openapi writes it")
 	flags.StringVar(&s.Merchant, "merchant", "", "Name that buyers see")
-	flags.StringVar(&s.Network, "network", starterNetwork, "Test network, such as "+tempo.Testnet)
-	flags.StringVar(&s.Facilitator, "facilitator", "", "URL of the facilitator (default on "+starterNetwork+": "+starterFacilitator+")")
-	flags.StringVar(&s.RPC, "rpc", "", "URL of a node (default with that facilitator: "+starterRPC+")")
+	flags.StringVar(&s.Network, "network", starterNetwork, "Test network, such as "+starterSolana+" or "+tempo.Testnet)
+	flags.StringVar(&s.Facilitator, "facilitator", "",
+		"URL of the facilitator (default on "+starterNetwork+" and "+starterSolana+": "+starterFacilitator+")")
+	flags.StringVar(&s.RPC, "rpc", "", "URL of a node (default with that facilitator, and on Tempo: the network's public one)")
 	flags.BoolVar(&s.MCP, "mcp", false, "Also sell each capability as an MCP tool")
 	flags.StringVar(&s.Credit, "credit", "", `Also sell prepaid credit, in a pack of this price, such as "5.00 USDC"`)
 	cmd.MarkFlagsMutuallyExclusive("route", "import")
@@ -161,6 +168,10 @@ func (s *starter) write(w io.Writer) error {
 	// Another facilitator may stand for another chain, such as the sandbox's, on which the public node knows nothing.
 	if s.Network == starterNetwork && s.Facilitator == "" {
 		s.Facilitator, s.RPC = starterFacilitator, cmp.Or(s.RPC, starterRPC)
+	}
+	if s.Network == starterSolana && s.Facilitator == "" {
+		s.Facilitator = starterFacilitator
+		s.RPC = cmp.Or(s.RPC, starterSolanaRPC)
 	}
 	if s.Network == tempo.Testnet && s.RPC == "" {
 		s.RPC = starterTempoRPC
@@ -227,32 +238,20 @@ func (s *starter) checkPayment() error {
 	if s.PayTo == "" {
 		return errors.New("--pay-to: give the wallet address that receives the payments")
 	}
-	open := evm.Open
-	if s.Rail() == "mpp" {
-		if s.Facilitator != "" {
-			return errors.New("--facilitator: Tempo has none; leave the flag out")
-		}
-		open = tempo.Open
-	}
-	acceptor, err := open(s.Rail(), mechanism.Config{
-		Networks: []mechanism.NetworkConfig{{Name: s.Network}},
-		Access:   mechanism.Access{PayTo: s.PayTo, Facilitator: &facilitator.Config{URL: s.Facilitator}, RPC: s.RPC},
-	})
+	canCharge, err := s.openRail()
 	if err != nil {
-		return fmt.Errorf("these flags do not make a test-network rail: %w", err)
+		return err
 	}
-	token := acceptor.Networks[0].Token
 	parse := func(text string) (money.Price, error) {
 		amount, currency, _ := strings.Cut(text, " ")
-		price, err := money.ParsePrice(amount, cmp.Or(strings.TrimSpace(currency), token.Currency))
+		price, err := money.ParsePrice(amount, cmp.Or(strings.TrimSpace(currency), starterCurrency))
 		if err != nil {
 			return price, err
 		}
-		if price.Currency != token.Currency {
-			return price, fmt.Errorf("%s is paid in %s", s.Network, token.Currency)
+		if price.Currency != starterCurrency {
+			return price, fmt.Errorf("%s is paid in %s", s.Network, starterCurrency)
 		}
-		_, err = price.Amount.Units(token.Decimals)
-		return price, err
+		return price, canCharge(price)
 	}
 	price, err := parse(s.Price)
 	if err != nil {
@@ -271,4 +270,28 @@ func (s *starter) checkPayment() error {
 	}
 	s.Credit = pack.String()
 	return nil
+}
+
+// openRail checks the flags as the rail will, and returns its check of a price.
+func (s *starter) openRail() (canCharge func(money.Price) error, err error) {
+	const failure = "these flags do not make a test-network rail: %w"
+	config := mechanism.Config{
+		Networks: []mechanism.NetworkConfig{{Name: s.Network}},
+		Access:   mechanism.Access{PayTo: s.PayTo, Facilitator: &facilitator.Config{URL: s.Facilitator}, RPC: s.RPC},
+	}
+	if s.Rail() == "x402" {
+		rail := &x402.Rail{Config: config}
+		if err := rail.Provision(caddy.Context{}); err != nil {
+			return nil, fmt.Errorf(failure, err)
+		}
+		return rail.CanCharge, nil
+	}
+	if s.Facilitator != "" {
+		return nil, errors.New("--facilitator: Tempo has none; leave the flag out")
+	}
+	acceptor, err := tempo.Open(s.Rail(), config)
+	if err != nil {
+		return nil, fmt.Errorf(failure, err)
+	}
+	return acceptor.CanCharge, nil
 }

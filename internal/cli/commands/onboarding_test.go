@@ -58,6 +58,8 @@ func TestBadArgumentsPrintNoCaddyfile(t *testing.T) {
 		{initWith("--pay-to", "0x123"), "not an address"},
 		{initWith("--network", "base"), "real money"},
 		{initWith("--network", "sepolia"), "no facilitator"},
+		{initWith("--network", "solana-devnet"), "not a Solana address"},
+		{initWith("--network", "solana"), "real money"},
 		{initWith("--price", "0.0000001"), "finer"},
 		{initWith("--price", "1 EUR"), "USDC"},
 		{initWith("--site", "a b"), "--site"},

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/ethereum/go-ethereum/crypto"
+
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/solana"
 )
 
@@ -31,6 +33,11 @@ type SolanaDraft struct {
 // NewSolanaWallet makes an empty wallet.
 func NewSolanaWallet(chain solana.Reader) SolanaWallet {
 	return SolanaWallet{Keypair: solana.NewKeypair(), Chain: chain}
+}
+
+// OnSolana returns the same buyer's wallet on Solana.
+func (w Wallet) OnSolana(chain solana.Reader) SolanaWallet {
+	return SolanaWallet{Keypair: solana.KeypairFrom(crypto.FromECDSA(w.Key)), Chain: chain}
 }
 
 // Altering returns the same wallet, changing each payment before it is signed.

@@ -23,8 +23,9 @@ type Solana struct {
 	// feePayers are its keys. /supported names each in turn.
 	feePayers atomic.Pointer[[]solana.Keypair]
 	named     atomic.Uint64
-	// sent has the messages that it has submitted, and whether it has reported each one's outcome.
-	sent sync.Map
+	// sent has a submission for each message.
+	sent       sync.Map
+	beforeSend atomic.Pointer[func()]
 }
 
 func newSolana() *Solana {
@@ -41,6 +42,9 @@ func (s *Solana) ReplaceFeePayers(count int) {
 	}
 	s.feePayers.Store(&keys)
 }
+
+// BeforeNextSend has something happen once, between a settlement's simulation and its block.
+func (s *Solana) BeforeNextSend(happen func()) { s.beforeSend.Store(&happen) }
 
 // extra is the "extra" of its kind in /supported.
 func (s *Solana) extra() json.RawMessage {
@@ -137,6 +141,9 @@ func (s *Solana) settle(p solanaPayment, impatient bool) settlement {
 
 	for _, key := range *s.feePayers.Load() {
 		tx.Sign(key)
+	}
+	if happen := s.beforeSend.Swap(nil); happen != nil {
+		(*happen)()
 	}
 	if err := s.Ledger.Send(tx); err != nil {
 		answer.Reason = solanaReason + "transaction_failed"

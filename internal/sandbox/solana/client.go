@@ -54,6 +54,3 @@ func (c Client) Mint(address Key) (Mint, error) {
 	}
 	return Mint{Address: address, Program: info.Value.Owner, Decimals: data[decimalsAt]}, nil
 }
-
-// Faucet has the sandbox's node give a wallet Allowance of each dollar token.
-func (c Client) Faucet(wallet Key) error { return c.Call(nil, faucetMethod, wallet) }

@@ -97,11 +97,15 @@ type Keypair struct {
 
 // NewKeypair makes an account with a random key.
 func NewKeypair() Keypair {
-	public, secret, err := ed25519.GenerateKey(rand.Reader)
-	if err != nil {
-		panic(err)
-	}
-	return Keypair{Address: Key(public), Secret: secret}
+	seed := make([]byte, ed25519.SeedSize)
+	_, _ = rand.Read(seed) // it never fails
+	return KeypairFrom(seed)
+}
+
+// KeypairFrom returns the account of a 32-byte seed.
+func KeypairFrom(seed []byte) Keypair {
+	secret := ed25519.NewKeyFromSeed(seed)
+	return Keypair{Address: Key(secret.Public().(ed25519.PublicKey)), Secret: secret}
 }
 
 // PrivateKey returns the key as other clients take it: 64 bytes in base58.

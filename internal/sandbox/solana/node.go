@@ -112,7 +112,7 @@ func (n *Node) answer(name string, params []json.RawMessage) (any, *rpcError) {
 			return nil, invalidParams("%v", err)
 		}
 	}
-	if name == faucetMethod {
+	if name == "sandbox_faucet" {
 		return n.faucet(q)
 	}
 	method, ok := methods[name]
@@ -131,8 +131,6 @@ func (n *Node) answer(name string, params []json.RawMessage) (any, *rpcError) {
 	}
 	return method(n, q)
 }
-
-const faucetMethod = "sandbox_faucet"
 
 // faucet gives a wallet Allowance of each dollar token, which also opens its accounts for them.
 func (n *Node) faucet(q query) (any, *rpcError) {
