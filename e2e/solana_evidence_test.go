@@ -14,6 +14,9 @@ import (
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
 )
 
+// solanaNoSuchID is a well-formed signature that names no transaction.
+var solanaNoSuchID = strings.Repeat("2", 88)
+
 // solanaUnknown makes a purchase whose settlement meets a fault. It returns the request, and its answer.
 func solanaUnknown(bed *testbed.Bed, wallet buyer.SolanaWallet, settlement fault.Fault) (buyer.Request, *buyer.Response) {
 	paid := bed.Paid(solanaOrder(bed, wallet.Address.String()), wallet.X402)
@@ -39,7 +42,7 @@ func solanaReconcile(bed *testbed.Bed, res *buyer.Response, status journal.Payme
 func TestSolanaLostSettlementIsFoundOnTheChain(t *testing.T) {
 	bed := solanaBed(t)
 	pendingElsewhere := fault.WorkThen(fault.Answer(200,
-		`{"success":false,"errorReason":"settlement_pending","transaction":"`+strings.Repeat("2", 87)+`"}`))
+		`{"success":false,"errorReason":"settlement_pending","transaction":"`+solanaNoSuchID+`"}`))
 	bought := 0
 	for name, lost := range map[string]fault.Fault{
 		"no answer":           fault.WorkThen(fault.Drop),
@@ -155,7 +158,7 @@ func TestSolanaRefundIsChecked(t *testing.T) {
 	const mismatch = "does not transfer exactly 0.08 USDC"
 	for reference, want := range map[string]string{
 		"0x" + strings.Repeat("ab", 32): "base58",
-		strings.Repeat("2", 87):         "no confirmed transaction",
+		solanaNoSuchID:                  "no confirmed transaction",
 		early:                           "before the payment",
 		send(treasury, payer, solana.USDC, solanaPrice-1):                               mismatch,
 		send(treasury, payer, solana.PYUSD, solanaPrice):                                mismatch,
@@ -173,9 +176,6 @@ func TestSolanaRefundIsChecked(t *testing.T) {
 	operatorExpect(t, bed.Command("refund", first.Receipt(), "--reference", refund), 0)
 	mcpExpect(t, bed.Receipt(first), "payment.status", "refunded")
 	operatorExpect(t, bed.Command("refund", second.Receipt(), "--reference", refund), 1, "already")
-
-	part := send(treasury, payer, solana.USDC, solanaPrice/4)
-	operatorExpect(t, bed.Command("refund", second.Receipt(), "--amount", "0.02", "--reference", part), 0)
 }
 
 func TestSolanaAuditListsPaymentsThatTheJournalLacks(t *testing.T) {

@@ -258,11 +258,11 @@ func TestSolanaWaitsForItsFeePayer(t *testing.T) {
 	if got := networks(); got != token.Network {
 		t.Errorf("before the facilitator has answered, the offers are on %q", got)
 	}
+	providersAwaitLog(bed, "HTTP 429")
 	res := bed.Send(solanaOrder(bed, ""))
 	if bed.Expect(res, 503, "unavailable"); res.Challenged() || res.Header.Get("Retry-After") == "" {
 		t.Errorf("want Retry-After and no challenge, got %s", res)
 	}
-	providersAwaitLog(bed, "HTTP 429")
 
 	bed.Facilitator.Supported.Heal()
 	bed.Eventually("the offer on Solana", func() bool { return networks() == solana.Network+" "+token.Network })

@@ -60,6 +60,7 @@ var rows = []row{
 	x402Row("deferred", deferredShop, "x402"),
 	{name: "mpp", gateway: shop("mpp", ""), path: "/paid", pay: inHeader(buyer.Wallet.MPP), want: sold, versus: "x402"},
 	tempoRow,
+	solanaRow,
 	{name: "credit", gateway: creditShop, path: "/paid", prepaid: true, want: proxied, versus: "go-middleware/x402"},
 
 	{name: "postgres/x402", gateway: shop("x402", "").onPostgres(), trips: 4, path: "/paid", pay: inHeader(buyer.Wallet.X402), want: sold, versus: "x402"},

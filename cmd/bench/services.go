@@ -45,6 +45,8 @@ func (s *services) facilitator(w http.ResponseWriter, r *http.Request) {
 	switch r.URL.Path {
 	case tempoPath:
 		s.tempoNode(w, body)
+	case solanaPath + "/supported", solanaPath + "/verify", solanaPath + "/settle":
+		s.solanaFacilitator(w, r, body)
 	case "/supported":
 		_, _ = fmt.Fprintf(w, `{"kinds":[{"x402Version":2,"scheme":"exact","network":%q}],"extensions":[],"signers":{}}`, token.Network)
 	case "/verify":

@@ -33,12 +33,13 @@ function decode(base64) {
 }
 
 // A validator knows a repeat by its message. LiteSVM goes by the signature, which a simulation may lack.
-function simulate(base64, checkSignatures) {
+function simulate(base64, { sigVerify = false, replaceRecentBlockhash = false } = {}) {
   const { transaction, message } = decode(base64);
-  if (history.some((sent) => sent.message === message)) return 'AlreadyProcessed';
-  const result = svm.withSigverify(checkSignatures).simulateTransaction(transaction);
-  svm.withSigverify(true);
-  return result instanceof FailedTransactionMetadata ? String(result.err()) : null;
+  if (history.some((sent) => sent.message === message)) return { err: 'AlreadyProcessed' };
+  const result = svm.withSigverify(sigVerify).withBlockhashCheck(!replaceRecentBlockhash).simulateTransaction(transaction);
+  svm.withSigverify(true).withBlockhashCheck(true);
+  const err = result instanceof FailedTransactionMetadata ? String(result.err()) : null;
+  return { err, logs: [], unitsConsumed: Number(result.meta().computeUnitsConsumed()) };
 }
 
 export const methods = {
@@ -61,11 +62,11 @@ export const methods = {
     });
   },
 
-  simulateTransaction: (base64, options) => valued({ err: simulate(base64, options?.sigVerify ?? false), logs: [] }),
+  simulateTransaction: (base64, options) => valued(simulate(base64, options)),
 
   sendTransaction(base64) {
-    const failure = simulate(base64, true);
-    if (failure) throw new Error(`Transaction simulation failed: ${failure}`);
+    const { err } = simulate(base64, { sigVerify: true });
+    if (err) throw new Error(`Transaction simulation failed: ${err}`);
     const { transaction, message } = decode(base64);
     const result = svm.sendTransaction(transaction);
     if (result instanceof FailedTransactionMetadata) throw new Error(String(result.err()));

@@ -9,8 +9,10 @@ import (
 	"sync"
 	"time"
 
+	"github.com/caddyserver/caddy/v2"
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
+	"go.uber.org/zap"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
 )
@@ -173,6 +175,10 @@ func (c *Client) askIfDue() {
 		_, err := c.Supported(context.Background())
 		k.mu.Lock()
 		defer k.mu.Unlock()
+		if err != nil && k.failure == nil { // once for each outage
+			caddy.Log().Named("agent_commerce").Warn("the facilitator does not say what it supports, so offers that "+
+				"depend on that are left out or stay as they were", zap.String("host", c.Host()), zap.Error(err))
+		}
 		k.asking = false
 		k.failure = err
 		if err != nil {

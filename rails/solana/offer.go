@@ -103,7 +103,7 @@ func (m *exact) Offer(terms pipeline.Terms) (mechanism.X402Offer, error) {
 	}
 	if timeout := terms.Capability.Timeout; len(o.charges) > 0 && o.flow != pipeline.Upfront && timeout > longestWork {
 		return nil, fmt.Errorf("a payment on %s expires in about 30 seconds, too soon for `flow %s` with a timeout of %s: "+
-			"remove the flow, or set `timeout %s` or less", o.charges[0].network.name, o.flow, timeout, longestWork)
+			"use `flow upfront`, or `timeout %s` or less", o.charges[0].network.name, o.flow, timeout, longestWork)
 	}
 	return o, nil
 }
