@@ -63,7 +63,8 @@ func (j *Journal) writeBooked(ctx context.Context, c *Change, now time.Time, mor
 		if err := booked.check(); err != nil {
 			return booked, err
 		}
-		err := j.write(ctx, c, booked.around(append(c.statements(now), more...)))
+		statements := c.appendNotices(c.statements(now), &booked, now)
+		err := j.write(ctx, c, booked.around(append(statements, more...)))
 		if !errors.Is(err, errClosed) {
 			return booked, err
 		}

@@ -53,6 +53,9 @@ func New(store Store, now func() time.Time) *Journal {
 // Store returns the store, for what is particular to one kind.
 func (j *Journal) Store() Store { return j.store }
 
+// Node is the name by which Store.Serving lists this process.
+func (j *Journal) Node() string { return j.node }
+
 // Serve takes the serving role, and concludes what a dead process left open.
 // After ErrAway, it does both by itself once the store can be reached.
 func (j *Journal) Serve(ctx context.Context) error {

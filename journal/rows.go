@@ -180,5 +180,6 @@ func (t *Transaction) synced() {
 	t.movements = nil
 	t.stood = t.standing()
 	t.final = t.outcome()
+	t.noteEnding()
 	t.storedOrdinary = t.ordinary()
 }

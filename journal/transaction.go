@@ -67,6 +67,7 @@ type Transaction struct {
 	final  outcome       // how it had ended, to tell reports when that changes
 	// storedOrdinary says that the row's seldom columns have their defaults.
 	storedOrdinary bool
+	ending         lastEnding
 	storedSale     rowSale
 	storedPosition position
 

@@ -145,7 +145,8 @@ func (p *Pipeline) refundThrough(ctx context.Context, refunder Refunder, tx *jou
 	if firstTry {
 		p.observe(&Report{Transaction: tx, Change: RefundUnknown})
 	}
-	return fmt.Errorf("the refund's outcome is not known yet: %s", refund.Reason)
+	err := p.journal.Notify(ctx, tx.AttentionNotice(journal.AttentionRefundUnknown, intent.RefundID))
+	return errors.Join(fmt.Errorf("the refund's outcome is not known yet: %s", refund.Reason), err)
 }
 
 // beginRefund first records what the provider has given back already, so that the amount is measured

@@ -115,21 +115,15 @@ func refunded(report *pipeline.Report) bool { return report.Change == "refunded"
 
 // attention returns why a person should look at the transaction, or "".
 func attention(report *pipeline.Report) string {
-	switch tx := report.Transaction; {
+	switch {
 	case report.Change == pipeline.RefundBegun:
 		return "" // its outcome is reported in a moment
 	case report.Change == "charged_back", report.Change == "refund_reversed":
 		return report.Change
 	case report.Lost:
 		return string(journal.Lost)
-	case tx.Unresolved() && tx.Payment.Refunding:
-		return pipeline.RefundUnknown
-	case tx.Unresolved():
-		return "unknown"
-	case tx.Owed() && !tx.Reusable(time.Now()): // the reconciler reports a reusable one when its time is up
-		return "owed"
 	}
-	return ""
+	return string(report.Transaction.Attention(time.Now()))
 }
 
 var (
