@@ -160,6 +160,31 @@ func (p parser) namedGuest(into *caddy.ModuleMap) settings.Setting {
 	})
 }
 
+// repeatable is a guest whose key may appear many times in a block. Each adds to the same module.
+type repeatable interface {
+	caddyfile.Unmarshaler
+	Repeatable()
+}
+
+// guestSetting reads a service or a modifier, whose name is its key.
+func (p parser) guestSetting(kinds, name string, into *caddy.ModuleMap) settings.Setting {
+	info, _ := caddy.GetModule(namespace + kinds + "." + name) // the name came from the list of modules
+	module, repeats := info.New().(repeatable)
+	if !repeats {
+		return settings.Once(func(*caddyfile.Dispenser) error { return p.addGuest(kinds, into) })
+	}
+	return settings.Repeated(func(d *caddyfile.Dispenser) error {
+		if err := module.UnmarshalCaddyfile(d.NewFromNextSegment()); err != nil {
+			return err
+		}
+		if *into == nil {
+			*into = caddy.ModuleMap{}
+		}
+		(*into)[name] = caddyconfig.JSON(module, nil)
+		return nil
+	})
+}
+
 func (p parser) addGuest(kinds string, into *caddy.ModuleMap) error {
 	name := p.Val()
 	if _, taken := (*into)[name]; taken {

@@ -124,7 +124,7 @@ func (p parser) shared(s *Settings, kinds string, guests *caddy.ModuleMap) setti
 		}),
 	}
 	for _, name := range p.guestKeys[kinds] {
-		block[name] = settings.Once(func(*caddyfile.Dispenser) error { return p.addGuest(kinds, guests) })
+		block[name] = p.guestSetting(kinds, name, guests)
 	}
 	return block
 }

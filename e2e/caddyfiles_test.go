@@ -55,6 +55,8 @@ func plausibleValue(bed *testbed.Bed, name string) string {
 		return "https://" + bed.FreeAddr()
 	case name == "MERCHANT", strings.Contains(name, "PAY_TO"), strings.Contains(name, "ADDRESS"):
 		return bed.Merchant.Address.Hex()
+	case strings.Contains(name, "WEBHOOK_SECRET"):
+		return webhookSecret("a")
 	default: // long enough for any secret, and of the form of a Coinbase key
 		return base64.StdEncoding.EncodeToString([]byte(strings.Repeat("sandbox!", 8)))
 	}

@@ -41,7 +41,7 @@ func (b *bench) measure(ctx context.Context, r row) (sample, error) {
 		return sample{}, err
 	}
 	defer backend.Close()
-	facilitator, trusting, err := serveFacilitator(r, world.handler(r, world.facilitator), dir)
+	facilitator, trusting, err := serveFacilitator(r, world.withReceivers(world.handler(r, world.facilitator)), dir)
 	if err != nil {
 		return sample{}, err
 	}
@@ -86,6 +86,7 @@ func (b *bench) measure(ctx context.Context, r row) (sample, error) {
 	s, calls, err := b.drive(ctx, r, &stage{gateway: gateway, listen: listen, admin: admin, dir: dir, world: world, tls: trusting})
 	if err == nil {
 		world.awaitSettlements(calls * r.want.settlements)
+		err = world.awaitEvents(ctx, calls*r.want.events)
 	}
 	if output := gateway.stop(); err != nil {
 		return sample{}, fmt.Errorf("%w\nThe gateway's last output:\n%s", err, output)

@@ -39,8 +39,8 @@ type row struct {
 type outcome struct {
 	status int
 	// result says that the answer holds the backend's result; otherwise it must not.
-	result            bool
-	runs, settlements int64
+	result                    bool
+	runs, settlements, events int64
 }
 
 var (
@@ -48,6 +48,7 @@ var (
 	proxied    = outcome{status: http.StatusOK, result: true, runs: 1}
 	challenged = outcome{status: http.StatusPaymentRequired}
 	sold       = outcome{status: http.StatusOK, result: true, runs: 1, settlements: 1}
+	announced  = outcome{status: http.StatusOK, result: true, runs: 1, settlements: 1, events: 1}
 )
 
 var rows = []row{
@@ -66,6 +67,9 @@ var rows = []row{
 	{name: "postgres/x402", gateway: shop("x402", "").onPostgres(), trips: 4, path: "/paid", pay: inHeader(buyer.Wallet.X402), want: sold, versus: "x402"},
 	{name: "postgres/mpp", gateway: shop("mpp", "").onPostgres(), trips: 3, path: "/paid", pay: inHeader(buyer.Wallet.MPP), want: sold, versus: "mpp"},
 	{name: "postgres/credit", gateway: creditShop.onPostgres(), trips: 2, path: "/paid", prepaid: true, want: proxied, versus: "credit"},
+
+	{name: "webhook/x402", gateway: withReceiver(livePath), path: "/paid", pay: inHeader(buyer.Wallet.X402), want: announced, versus: "x402"},
+	{name: "webhook/silent", gateway: withReceiver(silentPath), path: "/paid", pay: inHeader(buyer.Wallet.X402), want: sold, versus: "x402"},
 
 	{name: "history/x402", gateway: pastShop, history: true, path: "/paid", pay: inHeader(buyer.Wallet.X402), want: sold, versus: "x402"},
 	{name: "history/x402+console", gateway: pastShop, history: true, browsed: true, path: "/paid", pay: inHeader(buyer.Wallet.X402), want: sold, versus: "history/x402"},

@@ -24,6 +24,8 @@ type services struct {
 	verifyTime, settleTime time.Duration
 	runs, settlements      atomic.Int64
 	spent                  sync.Map // of nonces
+	events                 atomic.Int64
+	announced              sync.Map // of webhooks' ids
 }
 
 func (s *services) backend(w http.ResponseWriter, r *http.Request) {

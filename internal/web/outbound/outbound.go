@@ -1,4 +1,4 @@
-// Package outbound makes the rails' HTTP calls to facilitators, chain nodes and Stripe.
+// Package outbound makes the rails' HTTP calls to facilitators, chain nodes and Stripe, and sends webhooks.
 //
 // It differs from http.Client where money is at stake: it follows no redirect, repeats no
 // request that can move money, tells a request that never left from one that may have
@@ -42,6 +42,9 @@ type Request struct {
 	// Repeatable lets a POST be sent again, as a GET is, when a kept-alive connection dies
 	// under it. Set it only on calls that change nothing.
 	Repeatable bool
+	// Pool, if set, keeps the call's connections apart from those of other calls to the same host,
+	// so that an endpoint that hangs cannot use up theirs.
+	Pool string
 }
 
 // Answer is a complete response.
@@ -58,7 +61,7 @@ func JSONHeader() http.Header { return http.Header{"Content-Type": {"application
 
 // Do sends the request and reads the whole answer, until ctx ends.
 func Do(ctx context.Context, call Request) (Answer, error) {
-	return call.send(ctx, transportFor(call.URL))
+	return call.send(ctx, transportFor(call.URL, call.Pool))
 }
 
 // send uses the transport directly, since http.Client follows redirects and quotes URLs.

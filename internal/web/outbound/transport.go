@@ -29,19 +29,21 @@ const (
 	maxHeaderBytes = 64 << 10
 )
 
-// transports holds one for each origin. They belong to the process, so connections outlive a reload
+// transports holds one for each origin and pool. They belong to the process, so connections outlive a reload
 // of the configuration.
 var transports sync.Map
 
-func transportFor(service *url.URL) *http.Transport {
-	origin := service.Scheme + "://" + service.Host
-	transport, found := transports.Load(origin)
+type transportKey struct{ scheme, host, pool string }
+
+func transportFor(service *url.URL, pool string) *http.Transport {
+	key := transportKey{service.Scheme, service.Host, pool}
+	transport, found := transports.Load(key)
 	if !found {
 		limit := maxConnectionsPerHost
 		if service.Scheme == "http" {
 			limit = maxPlainConnections
 		}
-		transport, _ = transports.LoadOrStore(origin, newTransport(limit))
+		transport, _ = transports.LoadOrStore(key, newTransport(limit))
 	}
 	return transport.(*http.Transport)
 }

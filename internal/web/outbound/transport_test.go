@@ -33,7 +33,7 @@ func TestPlainServiceTakesMoreCallsAtOnceThanAHostedOne(t *testing.T) {
 	callers.Wait()
 
 	hosted := &url.URL{Scheme: "https", Host: plain.Host}
-	if limit := transportFor(hosted).MaxConnsPerHost; limit != maxConnectionsPerHost {
+	if limit := transportFor(hosted, "").MaxConnsPerHost; limit != maxConnectionsPerHost {
 		t.Errorf("a hosted service gets %d connections", limit)
 	}
 }
