@@ -14,6 +14,13 @@ type Auditor interface {
 	Unrecorded(ctx context.Context, since time.Time, books Books, report func(Received)) error
 }
 
+// Follower is a rail whose provider can change a payment by itself, as by a chargeback. It
+// follows those changes while it serves.
+type Follower interface {
+	// CatchUp records now what has changed since the rail last looked.
+	CatchUp(ctx context.Context) error
+}
+
 // Books is what the journal holds, for an Auditor to compare with.
 type Books interface {
 	// Claim reports whether an account has yet to be audited, since several rails and sites may pay into one.

@@ -59,7 +59,7 @@ func completeSession(_ buyer.Wallet, create buyer.Request, _ *buyer.Response) (b
 	return call, nil
 }
 
-// handler is the usual service or, for a checkout's row, a shop's two endpoints and Stripe's two.
+// handler is the usual service or, for a checkout's row, a shop's two endpoints and Stripe's.
 func (s *services) handler(r row, usual http.HandlerFunc) http.Handler {
 	if r.path != sessionsPath {
 		return usual
@@ -80,5 +80,6 @@ func (s *services) handler(r row, usual http.HandlerFunc) http.Handler {
 	answer("POST /v1/payment_intents", func() string {
 		return fmt.Sprintf(`{"id":"pi_%d","status":"succeeded","amount":500,"currency":"usd"}`, s.settlements.Add(1))
 	})
+	answer("POST /v1/payment_intents/{id}", func() string { return `{}` })
 	return mux
 }

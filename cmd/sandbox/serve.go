@@ -3,6 +3,7 @@ package main
 import (
 	"fmt"
 	"io"
+	"time"
 
 	"github.com/ethereum/go-ethereum/common"
 	"github.com/spf13/cobra"
@@ -88,6 +89,7 @@ func startWorld(port int, funded ...common.Address) (_ *sandbox.World, stop func
 		return nil, nil, fmt.Errorf("%w\nIs another sandbox running? --port chooses other ports", err)
 	}
 	world.Solana.SetPace(solana.RealPace)
+	world.Stripe.FinishRefundsAfter(10 * time.Second)
 	return world, func() { world.Close(); evm.Close() }, nil
 }
 

@@ -101,6 +101,7 @@ func (r *Rail) charge(ctx context.Context, tx *journal.Transaction, due sum, tok
 	if err != nil {
 		return pipeline.Settlement{}, err
 	}
+	r.chargedAt.Store(time.Now().Unix())
 	return r.cancelIfActionRequired(ctx, &intent).classify(due), nil
 }
 

@@ -17,7 +17,43 @@ func (r *Rail) Check(ctx context.Context) []pipeline.Check {
 	if err != nil {
 		return []pipeline.Check{key}
 	}
-	return []pipeline.Check{key, r.checkMode(ctx), r.checkTokens(ctx), r.checkMinimum(ctx)}
+	return []pipeline.Check{
+		key, r.checkMode(ctx), r.checkTokens(ctx), r.checkMinimum(ctx), r.checkDisputes(ctx), r.checkEvents(ctx),
+	}
+}
+
+func (r *Rail) checkDisputes(ctx context.Context) pipeline.Check {
+	err := r.client.get(ctx, new(page[dispute]), "disputes", url.Values{"limit": {"1"}})
+	return pipeline.Checked("stripe disputes", "the key can read them", err,
+		"let the key read disputes, or chargebacks are not recorded and what they bought stays usable")
+}
+
+// checkEvents also says whether the last poll, by whichever node, was complete.
+func (r *Rail) checkEvents(ctx context.Context) pipeline.Check {
+	check := pipeline.Check{Name: "stripe events", Result: pipeline.Warn}
+	if err := r.client.get(ctx, new(page[event]), "events", url.Values{"limit": {"1"}}); err != nil {
+		check.Detail = err.Error()
+		check.Remedy = "let the key read events; without them, every poll lists the account's recent refunds and disputes"
+		return check
+	}
+	if failure := r.lastPollFailure(ctx); failure != "" {
+		check.Detail = "the last poll failed: " + failure
+		check.Remedy = "run reconcile to try again; until a poll succeeds, the books may lack refunds and chargebacks"
+		return check
+	}
+	return pipeline.Check{Name: check.Name, Result: pipeline.Pass, Detail: "the key can read them"}
+}
+
+// lastPollFailure leaves a journal that cannot be read to the journal's own check.
+func (r *Rail) lastPollFailure(ctx context.Context) string {
+	if r.pipeline == nil {
+		return ""
+	}
+	b, _ := r.readBookmark(ctx)
+	if b == nil {
+		return ""
+	}
+	return b.Failure
 }
 
 func (r *Rail) checkMode(ctx context.Context) pipeline.Check {

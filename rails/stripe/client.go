@@ -81,10 +81,27 @@ type paymentIntent struct {
 }
 
 type refund struct {
-	ID       string            `json:"id"`
-	Status   string            `json:"status"`
-	Amount   int64             `json:"amount"`
-	Metadata map[string]string `json:"metadata"`
+	ID            string            `json:"id"`
+	Status        string            `json:"status"`
+	Amount        int64             `json:"amount"`
+	Intent        string            `json:"payment_intent"`
+	Created       int64             `json:"created"`
+	FailureReason string            `json:"failure_reason"`
+	Metadata      map[string]string `json:"metadata"`
+}
+
+type dispute struct {
+	ID     string `json:"id"`
+	Status string `json:"status"`
+	Amount int64  `json:"amount"`
+	Intent string `json:"payment_intent"`
+	Reason string `json:"reason"`
+	// Movements are the withdrawal of the funds and their return, as far as those have happened.
+	Movements []balanceChange `json:"balance_transactions"`
+}
+
+type balanceChange struct {
+	Amount int64 `json:"amount"`
 }
 
 type grantedToken struct {

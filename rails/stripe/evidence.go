@@ -7,7 +7,6 @@ import (
 	"iter"
 	"net/http"
 	"net/url"
-	"strconv"
 	"strings"
 	"time"
 
@@ -93,31 +92,7 @@ func (i *paymentIntent) isFor(tx *journal.Transaction) bool {
 
 // intents lists the account's PaymentIntents of a period, newest first. An error ends the list.
 func (r *Rail) intents(ctx context.Context, from, to time.Time) iter.Seq2[*paymentIntent, error] {
-	return func(yield func(*paymentIntent, error) bool) {
-		query := url.Values{
-			"limit":        {"100"},
-			"created[gte]": {strconv.FormatInt(from.Unix(), 10)},
-			"created[lte]": {strconv.FormatInt(to.Unix(), 10)},
-		}
-		for more := true; more; {
-			var intents page[paymentIntent]
-			err := r.inquire(ctx, &intents, "payment_intents", query)
-			if err == nil && intents.Data == nil {
-				err = errors.New("the answer from Stripe is not a list")
-			}
-			if err != nil {
-				yield(nil, err)
-				return
-			}
-			for _, intent := range intents.Data {
-				if !yield(&intent, nil) {
-					return
-				}
-				query.Set("starting_after", intent.ID)
-			}
-			more = intents.HasMore
-		}
-	}
+	return list[paymentIntent](ctx, r, "payment_intents", url.Values{"created[gte]": unix(from), "created[lte]": unix(to)})
 }
 
 // Link implements pipeline.Linker.

@@ -2,7 +2,6 @@ package stripe
 
 import (
 	"context"
-	"net/url"
 	"time"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
@@ -44,11 +43,11 @@ func (r *Rail) classifyFound(ctx context.Context, tx *journal.Transaction, inten
 	if outcome.Verdict != pipeline.Settled || !takenOver || tx.Payment.Captured() > 0 {
 		return outcome
 	}
-	var refunds page[refund]
-	if err := r.inquire(ctx, &refunds, "refunds", url.Values{"payment_intent": {intent.ID}, "limit": {"100"}}); err != nil {
+	refunds, err := listOf[refund](ctx, r, "refunds", intent.ID)
+	if err != nil {
 		return pipeline.Settlement{Reference: intent.ID, Reason: err.Error()}
 	}
-	for _, refund := range refunds.Data {
+	for _, refund := range refunds {
 		if refund.classify().Verdict != pipeline.Refused {
 			return pipeline.Settlement{Verdict: pipeline.Refused, Reason: "the earlier charge for this payment was refunded"}
 		}

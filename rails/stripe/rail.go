@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"net/http"
 	"regexp"
+	"sync/atomic"
 	"time"
 
 	"github.com/caddyserver/caddy/v2"
@@ -60,6 +61,9 @@ type Rail struct {
 	// SettleTimeout is how long to wait for a charge, after which the outcome is unknown until
 	// Stripe's records decide it. Default: 60s.
 	SettleTimeout caddy.Duration `json:"settle_timeout,omitempty"`
+	// PollInterval is the pause between looks at Stripe for refunds and disputes. Default: a minute
+	// for four hours after a charge, and otherwise 15 minutes.
+	PollInterval caddy.Duration `json:"poll_interval,omitempty"`
 	// Live allows real money. A live key is refused without it, and a test key with it.
 	Live bool `json:"live,omitempty"`
 	paymentauth.Signing
@@ -69,8 +73,10 @@ type Rail struct {
 	client         *client
 	inquiries      *pace.Pacer
 	tooSmall       *smallAmounts
-	scheme         *paymentauth.Scheme
-	pipeline       *pipeline.Pipeline
+	// chargedAt is when this node last made a charge, in Unix seconds.
+	chargedAt *atomic.Int64
+	scheme    *paymentauth.Scheme
+	pipeline  *pipeline.Pipeline
 }
 
 // CaddyModule implements caddy.Module.
@@ -86,6 +92,7 @@ func (Rail) CaddyModule() caddy.ModuleInfo {
 //	api_version      <version>
 //	top_level_token
 //	settle_timeout   <duration>
+//	poll_interval    <duration>
 //	challenge_secret <secret>
 //	live
 func (r *Rail) UnmarshalCaddyfile(d *caddyfile.Dispenser) error {
@@ -96,6 +103,7 @@ func (r *Rail) UnmarshalCaddyfile(d *caddyfile.Dispenser) error {
 		"api_version":     settings.Strings(&r.APIVersion),
 		"top_level_token": settings.Flag(&r.TopLevelToken),
 		"settle_timeout":  settings.Duration(&r.SettleTimeout),
+		"poll_interval":   settings.Duration(&r.PollInterval),
 		"live":            settings.Flag(&r.Live),
 	}).ParseModule(d)
 }
@@ -115,6 +123,10 @@ func (r *Rail) Provision(caddy.Context) (err error) {
 	if r.SettleTimeout < 0 {
 		return errors.New("settle_timeout is negative; give a duration such as 60s")
 	}
+	if r.PollInterval < 0 {
+		return errors.New("poll_interval is negative; give a duration such as 5m")
+	}
+	r.chargedAt = new(atomic.Int64)
 	r.tokenParameter = nestedToken
 	if r.TopLevelToken {
 		r.tokenParameter = topLevelToken
@@ -192,6 +204,8 @@ var (
 	_ pipeline.Rail         = (*Rail)(nil)
 	_ pipeline.Binder       = (*Rail)(nil)
 	_ pipeline.Starter      = (*Rail)(nil)
+	_ pipeline.Runner       = (*Rail)(nil)
+	_ pipeline.Follower     = (*Rail)(nil)
 	_ pipeline.Investigator = (*Rail)(nil)
 	_ pipeline.Resender     = (*Rail)(nil)
 	_ pipeline.Refunder     = (*Rail)(nil)

@@ -25,12 +25,12 @@ func (r *Rail) Refund(ctx context.Context, tx *journal.Transaction) pipeline.Set
 	if err != nil {
 		return pipeline.Settlement{Verdict: pipeline.Refused, Reason: err.Error()}
 	}
-	earlier, err := r.refundsOf(ctx, tx)
+	earlier, err := listOf[refund](ctx, r, "refunds", payment.Reference)
 	if err != nil {
 		return classifyRefundFailure(err, pipeline.Unknown)
 	}
-	for _, refund := range earlier {
-		if refund.Metadata[transactionKey] == tx.ID && refund.Metadata[refundKey] == payment.RefundID {
+	for _, refund := range slices.Backward(earlier) {
+		if refund.isUnderWayFor(tx) {
 			return refund.classify()
 		}
 	}
@@ -47,40 +47,9 @@ func (r *Rail) Refund(ctx context.Context, tx *journal.Transaction) pipeline.Set
 	return made.classify()
 }
 
-// refundsOf returns a payment's refunds, newest first.
-func (r *Rail) refundsOf(ctx context.Context, tx *journal.Transaction) ([]refund, error) {
-	var found page[refund]
-	err := r.inquire(ctx, &found, "refunds", url.Values{"payment_intent": {tx.Payment.Reference}, "limit": {"100"}})
-	return found.Data, err
-}
-
-// Movements implements pipeline.MovementFinder.
-func (r *Rail) Movements(ctx context.Context, tx *journal.Transaction) ([]pipeline.Movement, error) {
-	if !isIntentID(tx.Payment.Reference) {
-		return nil, pipeline.ErrNoEvidence
-	}
-	refunds, err := r.refundsOf(ctx, tx)
-	if err != nil {
-		return nil, err
-	}
-	var movements []pipeline.Movement
-	for _, refund := range slices.Backward(refunds) {
-		price, err := priceOf(refund.Amount, tx.Payment.Price.Currency)
-		if err != nil {
-			return nil, err
-		}
-		m := pipeline.Movement{Amount: price.Amount, Reference: refund.ID, Reason: "found at Stripe"}
-		switch refund.classify().Verdict {
-		case pipeline.Settled:
-			m.Kind = journal.Refund
-		case pipeline.Refused:
-			m.Kind = journal.RefundReversed
-		default:
-			continue
-		}
-		movements = append(movements, m)
-	}
-	return movements, nil
+// isUnderWayFor reports whether this is the refund whose intent the transaction has on disk.
+func (f *refund) isUnderWayFor(tx *journal.Transaction) bool {
+	return tx.Payment.Refunding && f.Metadata[transactionKey] == tx.ID && f.Metadata[refundKey] == tx.Payment.RefundID
 }
 
 // classifyRefundFailure calls a refund refused when Stripe finds fault with the payment itself, as
@@ -104,6 +73,15 @@ func (f *refund) classify() pipeline.Settlement {
 		outcome.Reason = ""
 	case "failed", "canceled":
 		outcome.Verdict = pipeline.Refused
+		outcome.Reason = f.failure()
 	}
 	return outcome
+}
+
+// failure says why a refund did not reach the card.
+func (f *refund) failure() string {
+	if f.FailureReason == "" {
+		return "the refund's status is " + f.Status
+	}
+	return "the refund's status is " + f.Status + ", for " + f.FailureReason
 }

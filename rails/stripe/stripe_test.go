@@ -277,6 +277,8 @@ func TestRefundHappensOnce(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			s := newShop(t)
 			tx, _ := s.charge(c.card)
+			tx.Settle(tx.Payment.Reference, time.Now())
+			tx.BeginRefund()
 			s.stripe.Refund.Once(c.fault)
 			first := s.Refund(t.Context(), tx)
 			s.Refund(t.Context(), tx)

@@ -12,6 +12,7 @@ import (
 
 	"github.com/go-json-experiment/json"
 
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/web/outbound"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/money"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
@@ -183,7 +184,7 @@ func (p purchase) Execute(ctx context.Context, run *pipeline.Run, w http.Respons
 	return err
 }
 
-// conclude applies the backend's answer to a completing session, and returns the write that keeps its order, if it has one.
+// conclude applies the backend's answer to a completing session, and returns the writes that keep its order, if it has one.
 func (s *Service) conclude(session *Session, answer *orderAnswer) []*journal.Document {
 	if answer.ID == "" {
 		session.reopen(answer.Problems...)
@@ -197,7 +198,7 @@ func (s *Service) conclude(session *Session, answer *orderAnswer) []*journal.Doc
 	default:
 		session.OrderURL = session.BaseURL
 	}
-	return []*journal.Document{s.newOrder(session)}
+	return s.newOrder(session)
 }
 
 // completion is a payment that is watched until its session has an order or has let go of it.
@@ -225,7 +226,7 @@ func (s *Service) attend(ctx context.Context, doc *journal.Document) error {
 	}
 	done, err := s.advance(ctx, c.Transaction)
 	c.Tries++
-	doc.Delete, doc.Data, doc.DueAt = done, Encode(c), s.pipeline.Now().Add(backoff(c.Tries, longestOrderPause))
+	doc.Delete, doc.Data, doc.DueAt = done, Encode(c), s.pipeline.Now().Add(outbound.Backoff(c.Tries, longestOrderPause))
 	return errors.Join(err, s.pipeline.Journal().Save(ctx, doc))
 }
 

@@ -8,6 +8,7 @@ import (
 	"github.com/go-json-experiment/json"
 	"go.uber.org/zap"
 
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/web/outbound"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
 )
 
@@ -74,7 +75,7 @@ func (s *Service) tryFree(ctx context.Context, call *Call, session *Session, als
 	log, now := s.pipeline.Logger().With(zap.String("session", session.logID()), zap.Error(err)), s.pipeline.Now()
 	if now.Sub(attempt.Since) < freeOrderPatience {
 		log.Warn("a free order's outcome is unknown; it will be tried again")
-		attempt.DueAt = now.Add(backoff(attempt.Tries, longestOrderPause))
+		attempt.DueAt = now.Add(outbound.Backoff(attempt.Tries, longestOrderPause))
 	} else {
 		log.Error("giving up on a free order, which the shop may have placed")
 		session.State, session.Free = Canceled, nil

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"net/http"
 	"slices"
+	"strconv"
 	"time"
 
 	"github.com/go-json-experiment/json"
@@ -37,6 +38,8 @@ type Order struct {
 	PlacedAt  time.Time `json:"placed_at"`
 	Quote     Quote     `json:"quote"`
 	Events    []Event   `json:"events,omitempty"`
+	// Transaction is the order's payment. It is empty for a free order.
+	Transaction string `json:"transaction,omitzero"`
 
 	// Announced counts the webhooks that are done with: the order's creation, then one for each
 	// event. Tries counts the failures of the next.
@@ -121,17 +124,32 @@ func (o *Order) Everything() []Share {
 func (s *Session) Order() *Order {
 	q := s.Quote
 	q.Problems, q.ContinueURL = nil, "" // the backend's words may name the buyer
-	return &Order{ID: s.OrderID, URL: s.OrderURL, SessionID: s.ID, Client: s.Client, BaseURL: s.BaseURL, Quote: q}
+	return &Order{ID: s.OrderID, URL: s.OrderURL, SessionID: s.ID, Client: s.Client, BaseURL: s.BaseURL, Quote: q, Transaction: s.Transaction}
 }
 
-// newOrder returns the write that keeps a session's order. The document is named for the
+// newOrder returns the writes that keep a session's order, and tell of it. Its document is named for the
 // session, so that no answer of the backend's can make it conflict.
-func (s *Service) newOrder(session *Session) *journal.Document {
+func (s *Service) newOrder(session *Session) []*journal.Document {
 	order := session.Order()
 	order.PlacedAt = s.pipeline.Now()
 	doc := &journal.Document{Scope: s.pipeline.Scope(), Kind: orderKind, ID: session.ID, Group: orderGroup(order.ID)}
 	s.announce(doc, order)
-	return doc
+	docs := []*journal.Document{doc, s.notice(order, "placed", order.Quote.Total)}
+	if order.Transaction != "" {
+		docs = append(docs, s.newLabel(order))
+	}
+	return docs
+}
+
+// notice returns the write that tells the merchant's own systems of an order's latest change.
+func (s *Service) notice(order *Order, change string, minorUnits int64) *journal.Document {
+	amount, _ := s.cards.PriceOf(minorUnits, order.Quote.Currency) // it is at most a total that was charged
+	notice := journal.Notice{
+		Key:  "order " + order.SessionID + " " + strconv.Itoa(len(order.Events)),
+		Site: s.pipeline.Config().Site, Mode: s.pipeline.Mode(), TransactionID: order.Transaction,
+		Order: &journal.OrderChange{ID: order.ID, Change: change, Amount: amount},
+	}
+	return notice.Document(s.pipeline.Now())
 }
 
 // announce puts an order that has news into its document, and queues the webhook.
@@ -237,7 +255,11 @@ func (s *Service) addEvent(ctx context.Context, body []byte) error {
 			}
 		}
 		s.announce(doc, order)
-		if err := s.pipeline.Journal().Save(ctx, doc); !errors.Is(err, errRaced) {
+		amount := order.Quote.Total
+		if event.Type == OrderRefunded {
+			amount = event.Amount
+		}
+		if err := s.pipeline.Journal().Save(ctx, doc, s.notice(order, string(event.Type), amount)); !errors.Is(err, errRaced) {
 			return err
 		}
 	}

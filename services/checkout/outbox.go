@@ -11,6 +11,7 @@ import (
 	"github.com/go-json-experiment/json"
 	"go.uber.org/zap"
 
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/web/outbound"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
 )
 
@@ -107,7 +108,7 @@ func (s *Service) schedule(doc *journal.Document, order *Order, failure error) {
 	doc.Data = Encode(order)
 	switch {
 	case order.Tries > 0:
-		doc.DueAt = s.pipeline.Now().Add(backoff(order.Tries, longestWebhookPause))
+		doc.DueAt = s.pipeline.Now().Add(outbound.Backoff(order.Tries, longestWebhookPause))
 	case order.Announced > len(order.Events):
 		doc.DueAt = time.Time{}
 	default:

@@ -21,12 +21,13 @@ const (
 	lookAhead = 512
 )
 
-// Run implements pipeline.Runner. It retries orders and sends webhooks.
+// Run implements pipeline.Runner. It retries orders, sends webhooks and labels payments.
 func (s *Service) Run(ctx context.Context) {
 	var queues sync.WaitGroup
 	queues.Go(func() { s.drain(ctx, completionKind, orderWorkers, s.attend) })
 	queues.Go(func() { s.drain(ctx, sessionKind, orderWorkers, s.retryFree) })
 	queues.Go(func() { s.drain(ctx, orderKind, webhookWorkers, s.deliver) })
+	queues.Go(func() { s.drain(ctx, labelKind, labelWorkers, s.applyLabel) })
 	queues.Wait()
 }
 
@@ -68,9 +69,4 @@ func (s *Service) drain(ctx context.Context, kind string, workers int, work func
 		case <-time.After(pause):
 		}
 	}
-}
-
-// backoff is the pause after a number of tries: a second, doubling up to longest.
-func backoff(tries int, longest time.Duration) time.Duration {
-	return min(time.Second<<min(tries-1, 20), longest)
 }

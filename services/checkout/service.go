@@ -5,6 +5,7 @@ package checkout
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"maps"
@@ -17,6 +18,7 @@ import (
 	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/config/settings"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/money"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/route"
@@ -85,6 +87,8 @@ type Cards interface {
 	pipeline.Rail
 	ProfileID() string
 	PriceOf(minorUnits int64, currency string) (money.Price, error)
+	// NameOrder tells the provider which order a payment bought. Repeating it does no harm.
+	NameOrder(ctx context.Context, tx *journal.Transaction, orderID string) error
 }
 
 // Of returns the site's checkout, for an adapter that is being bound.

@@ -42,6 +42,8 @@ type reconciliation struct {
 	Unrecorded []pipeline.Received `json:"unrecorded,omitempty"`
 	// Unlisted says why some provider's payments could not be listed.
 	Unlisted string `json:"unlisted,omitzero"`
+	// Unfollowed says why some provider's refunds and disputes could not all be recorded.
+	Unfollowed string `json:"unfollowed,omitzero"`
 }
 
 func reconcileCommand() *cobra.Command {
@@ -54,7 +56,8 @@ func reconcileCommand() *cobra.Command {
 		Short: "Looks for evidence of unknown payments now",
 		Long: `Does now what a running server does in the background: asks the chain or Stripe
 about every unknown payment and every proof that can still be paid, records what
-is proved, and completes refunds that were begun.
+is proved, completes refunds that were begun, and records those refunds and
+disputes that were made at Stripe.
 
 With --audit it checks the payments that are recorded as made instead, lists those
 that the chain or Stripe holds and the journal lacks, and changes nothing.
@@ -77,6 +80,9 @@ are counted, and leave the status alone: a buyer who retries is served.`,
 			}
 			if err != nil {
 				return err
+			}
+			if !r.Audit && !r.DryRun {
+				r.catchUp(s, site.Pipeline)
 			}
 			left, err := operator.CountUnfinished(s.ctx, site.Pipeline)
 			if err != nil {
@@ -108,6 +114,14 @@ func (r *reconciliation) add(f reconciler.Finding) {
 	}
 	if (f.Now != f.Was || f.Attention) && len(r.Findings) < maxFindings {
 		r.Findings = append(r.Findings, f)
+	}
+}
+
+func (r *reconciliation) catchUp(s *session, p *pipeline.Pipeline) {
+	for _, follower := range pipeline.Guests[pipeline.Follower](p) {
+		if err := follower.CatchUp(s.ctx); err != nil {
+			r.Unfollowed = err.Error()
+		}
 	}
 }
 
@@ -151,6 +165,9 @@ func (r *reconciliation) print(s *session) error {
 	if r.Unlisted != "" {
 		rows = append(rows, []string{"The search for payments that the journal lacks is incomplete: " + r.Unlisted})
 	}
+	if r.Unfollowed != "" {
+		rows = append(rows, []string{"The search for refunds and disputes is incomplete: " + r.Unfollowed})
+	}
 	totals := fmt.Sprintf("%d checked, %d changed, %d undecided.", r.Checked, r.Changed, r.Attention)
 	if r.Audit {
 		totals = fmt.Sprintf("%d checked, %d not confirmed.", r.Checked, r.Attention)
@@ -164,7 +181,7 @@ func (r *reconciliation) print(s *session) error {
 		totals += fmt.Sprintf(" %d owed: see transactions --owed.", r.Owed)
 	}
 	rows = append(rows, []string{totals})
-	inOrder := r.Attention == 0 && r.Missing == 0 && r.Unlisted == ""
+	inOrder := r.Attention == 0 && r.Missing == 0 && r.Unlisted == "" && r.Unfollowed == ""
 	if err := s.print(r, rows...); err != nil || inOrder {
 		return err
 	}

@@ -1,6 +1,9 @@
 package stripe
 
-import "net/http"
+import (
+	"net/http"
+	"time"
+)
 
 // Refund returns money of a PaymentIntent.
 type Refund struct {
@@ -63,7 +66,21 @@ func (s *Stripe) refund(intent *PaymentIntent, amount int64, metadata map[string
 	}
 	s.refunds = append(s.refunds, refund)
 	s.emit(refund, "refund.created")
+	if s.bankDelay > 0 {
+		time.AfterFunc(s.bankDelay, func() {
+			s.mu.Lock()
+			defer s.mu.Unlock()
+			s.finishRefund(refund)
+		})
+	}
 	return refund, nil
+}
+
+// FinishRefundsAfter has each new refund get its late answer by itself, for whoever cannot call Finish.
+func (s *Stripe) FinishRefundsAfter(delay time.Duration) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.bankDelay = delay
 }
 
 // finishRefund is the bank's late answer: https://docs.stripe.com/refunds#failed-refunds

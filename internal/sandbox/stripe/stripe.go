@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/fault"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/loopback"
@@ -34,6 +35,7 @@ type Stripe struct {
 
 	mu             sync.Mutex
 	payoutCurrency string
+	bankDelay      time.Duration
 	tokens         map[string]*grantedToken
 	intents        []*PaymentIntent
 	refunds        []*Refund
