@@ -75,6 +75,10 @@ func TestInteropModelClientsPayForWhatTheyUse(t *testing.T) {
 		}
 	}
 
+	if strings.Contains(b.Logs(), `"outcome":"backend_failed"`) {
+		t.Error("a stream that its buyer left is logged as a failure of the backend")
+	}
+
 	t.Log("the usage is in the export")
 	export := b.Command("export").Stdout
 	if !strings.Contains(export, "large") || !strings.Contains(export, "cached=80 input=20 output=50") {
@@ -86,7 +90,7 @@ func TestInteropModelClientsAreToldHowToPay(t *testing.T) {
 	t.Parallel()
 	b := newLLMBed(t, llmExample(t))
 	creditCommand(t, b.Bed, "credit", "refund", b.account.id, "--amount", "0.99", "--reference", "by hand", "--reason", "a test")
-	const low = "The balance is too low. It takes 0.01"
+	const low = "The balance is too low for this call. It holds 0.01"
 	b.run(b.onCredit(), []llmRow{
 		{name: "OpenAI", call: ask("chat", "hello"), failure: "402 billing_error payment_required : 402 " + low},
 		{name: "Anthropic", call: ask("messages", "hello", `"max_tokens":4000`), failure: low},
@@ -136,13 +140,52 @@ func TestInteropModelClientsUnderRatesByPointer(t *testing.T) {
 			rows[i].usage = "/usage/completion_tokens=50 /usage/prompt_tokens=100"
 		}
 	}
-	const estimate = "/usage/completion_tokens=8 /usage/prompt_tokens=4 estimated"
+	const estimate = "/usage/completion_tokens=8 /usage/prompt_tokens=11 estimated"
 	_, total := b.run(b.onCredit(), append(rows,
-		llmRow{name: "left", call: ask("chat", "hang", streamed).leavingAfter(8), words: 8, charged: "0.000036", usage: estimate},
-		llmRow{name: "failed", call: ask("chat", "fail", streamed), words: 8, failure: "The model failed.", charged: "0.000036", usage: estimate},
+		llmRow{name: "left", call: ask("chat", "hang", streamed).leavingAfter(8), words: 8, charged: "0.000043", usage: estimate},
+		llmRow{name: "failed", call: ask("chat", "fail", streamed), words: 8, failure: "The model failed.", charged: "0.000043", usage: estimate},
 		llmRow{name: "failed at once", call: ask("responses", "fail at once", streamed), failure: "The model failed.", charged: "0.00"},
 		llmRow{name: "messages, left", call: ask("messages", "hang", streamed).leavingAfter(8), words: 8, charged: "0.000136",
 			usage: "/usage/input_tokens=100 /usage/output_tokens=9 estimated"},
 	))
 	b.expectSpent(total)
+
+	t.Log("a request that the gateway cannot read is not estimated, or it could hide its prompt")
+	res := b.Send(b.post(chatPath, smallModel, saying("hello"), streamed).WithHeader("Content-Type", "text/plain"))
+	if charged, _ := b.charge(res.Receipt()); charged.String() != "0.05" {
+		t.Errorf("want the maximum, got %s", charged)
+	}
+	t.Log("another spelling of a stream is asked for its usage too")
+	res = b.Send(b.post(chatPath, smallModel, saying("hello"), `"Stream":true`))
+	if charged, _ := b.charge(res.Receipt()); charged.String() != "0.0003" {
+		t.Errorf("want the usage, got %s", charged)
+	}
+}
+
+func TestInteropModelClientsPayFromAWallet(t *testing.T) {
+	t.Parallel()
+	for _, flow := range []string{"authorization", "deferred"} {
+		t.Run(flow, func(t *testing.T) {
+			t.Parallel()
+			b := newLLMBed(t, strings.Replace(llmExample(t), "timeout 5m", "timeout 5m\nflow "+flow, 1))
+			rows := []llmRow{
+				{name: "chat", call: ask("chat", "hello"), words: 50, charged: "0.0003", usage: wholeUsage},
+				{name: "chat streamed", call: ask("chat", "hello", streamed), words: 50, charged: "0.0003", usage: wholeUsage},
+				{name: "messages streamed", call: ask("messages", "cached", streamed), words: 50, charged: "0.00024", usage: cachedUsage},
+				{name: "failed at once", call: ask("responses", "fail at once", streamed), failure: "The model failed.", charged: "0.00"},
+				{name: "less than the token's smallest unit", call: ask("chat", "odd"), words: 50, charged: "0.0003", usage: "small cached=1 input=99 output=50"},
+				{name: "an unlisted model", call: ask("chat", "hello", `"model":"huge"`), failure: "model_not_found"},
+			}
+			if flow == "deferred" { // only then can a buyer have some of a stream before its end
+				rows = append(rows, llmRow{name: "left", call: ask("messages", "hang", streamed).leavingAfter(8),
+					words: 8, charged: "0.000136", usage: "small input=100 output=9 estimated"})
+			}
+			wallet := b.NewWallet()
+			before := b.Balance(wallet.Address)
+			_, total := b.run(llmOrder{URL: b.URL, PrivateKey: wallet.PrivateKey(), RPC: b.RPC.URL}, rows)
+			if spent := money.Amount(before-b.Balance(wallet.Address)) * money.Unit / 1e6; spent != total {
+				t.Errorf("the wallet has spent %s on calls worth %s", spent, total)
+			}
+		})
+	}
 }

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/buyer"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/model"
@@ -21,6 +22,8 @@ var llmReplies = map[string]model.Reply{
 	"hello":         {Input: 100, Words: 50},
 	"cached":        {Input: 100, Cached: 80, Words: 50},
 	"written":       {Input: 100, Cached: 40, Written: 40, Words: 50},
+	"odd":           {Input: 100, Cached: 1, Words: 50},
+	"slow":          {Input: 100, Words: 50, Pause: 10 * time.Millisecond},
 	"hang":          {Input: 100, Words: 8, Then: model.Hang},
 	"fail":          {Input: 100, Words: 8, Then: model.Fail},
 	"break":         {Input: 100, Words: 8, Then: model.Break},
@@ -167,7 +170,7 @@ func (b *llmBed) charge(receiptID string) (charged money.Amount, usage string) {
 		if err := json.Unmarshal(b.receipt(receiptID), &receipt); err != nil {
 			b.t.Fatal(err)
 		}
-		return receipt.Payment.Status != journal.Unknown
+		return receipt.Payment.Status != journal.Unknown && receipt.Payment.Status != journal.Collecting
 	})
 	if receipt.Payment.Status != journal.Settled {
 		return 0, ""

@@ -247,6 +247,19 @@ func TestModelStreamLeftBeforeItsFirstByteIsNotOwed(t *testing.T) {
 	b.expectSpent(left + 3*money.Unit/10_000)
 }
 
+func TestATokenInTheAPIKeyHeaderReachesNoLog(t *testing.T) {
+	t.Parallel()
+	b := newLLMBed(t, strings.Replace(llmSite, "agent_commerce {", "log\nagent_commerce {", 1))
+	for _, path := range []string{"/v1/" + chatPath, "/nowhere"} {
+		b.Send(b.Post(path, "{"+smallModel+","+saying("hello")+"}").WithHeader("X-Api-Key", b.account.token))
+	}
+	b.Eventually("the last request to be logged", func() bool { return strings.Contains(b.Logs(), "/nowhere") })
+	b.ExpectTotals(1, 1)
+	if strings.Contains(b.Logs(), b.account.token) || b.Backend.Last().Header.Get("X-Api-Key") != "" {
+		t.Error("the token is in the log, or reached the backend")
+	}
+}
+
 func TestModelSettingsAreChecked(t *testing.T) {
 	t.Parallel()
 	bed := testbed.New(t)

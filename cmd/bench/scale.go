@@ -37,6 +37,7 @@ var trials = []trial{
 	{"mandates", (*bench).growingMandates},
 	{"commands", (*bench).commandTimes},
 	{"import", (*bench).importTimes},
+	{"metering", (*bench).meteredStreams},
 	{"wait", (*bench).buyersWait},
 }
 

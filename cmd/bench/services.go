@@ -29,8 +29,12 @@ type services struct {
 }
 
 func (s *services) backend(w http.ResponseWriter, r *http.Request) {
-	_, _ = io.Copy(io.Discard, r.Body)
 	s.runs.Add(1)
+	if r.URL.Path == chatPath {
+		serveModel(w, r)
+		return
+	}
+	_, _ = io.Copy(io.Discard, r.Body)
 	w.Header().Set("Content-Type", "application/json")
 	if r.URL.Path == mcpServerPath {
 		_, _ = io.WriteString(w, mcpResponse)
@@ -43,6 +47,9 @@ func (s *services) backend(w http.ResponseWriter, r *http.Request) {
 func (s *services) facilitator(w http.ResponseWriter, r *http.Request) {
 	body, _ := io.ReadAll(r.Body) // a cut body has no nonce
 	payer, nonce := member(body, "from"), member(body, "nonce")
+	if nonce == "" { // Permit2's is a decimal, so the start of its signature stands in
+		nonce = fmt.Sprintf("%.66s", member(body, "signature"))
+	}
 	w.Header().Set("Content-Type", "application/json")
 	switch r.URL.Path {
 	case tempoPath:
@@ -50,7 +57,9 @@ func (s *services) facilitator(w http.ResponseWriter, r *http.Request) {
 	case solanaPath + "/supported", solanaPath + "/verify", solanaPath + "/settle":
 		s.solanaFacilitator(w, r, body)
 	case "/supported":
-		_, _ = fmt.Fprintf(w, `{"kinds":[{"x402Version":2,"scheme":"exact","network":%q}],"extensions":[],"signers":{}}`, token.Network)
+		_, _ = fmt.Fprintf(w, `{"kinds":[{"x402Version":2,"scheme":"exact","network":%[1]q},`+
+			`{"x402Version":2,"scheme":"upto","network":%[1]q,"extra":{"facilitatorAddress":"0x%040[2]d"}}],`+
+			`"extensions":[],"signers":{}}`, token.Network, 1)
 	case "/verify":
 		time.Sleep(s.verifyTime)
 		_, _ = fmt.Fprintf(w, `{"isValid":%t,"payer":%q}`, nonce != "", payer)

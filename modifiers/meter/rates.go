@@ -132,7 +132,7 @@ func (l *rateList) prepare(run *pipeline.Run) (tally.Options, bill) {
 	}
 	priced := &rateBill{rateList: l}
 	if l.countsTokens {
-		priced.input = llm.EstimateInput(run.Request.Input.Fields)
+		priced.input, priced.estimates = estimateInput(run.Request.Input.Fields)
 	}
 	return reading, priced
 }
@@ -140,8 +140,9 @@ func (l *rateList) prepare(run *pipeline.Run) (tally.Options, bill) {
 // rateBill prices one call by rates.
 type rateBill struct {
 	*rateList
-	// input estimates the request's tokens.
-	input int64
+	// estimates says that the gateway can stand in for a model's counts, and input is its figure for the request.
+	estimates bool
+	input     int64
 }
 
 // Cost implements bill.
@@ -168,7 +169,7 @@ func (b *rateBill) counts(answer *tally.Tally) (counts []string, estimated bool)
 	counts = make([]string, len(b.rates))
 	// Without any count, a body must at least look like a model's, or nothing says what it was worth.
 	isModels := answer.Streamed() || answer.Output().Pieces > 0 || answer.Failed() || !b.countsOutput
-	known := !answer.Unreadable() && (answer.Reported() || b.countsTokens && isModels)
+	known := !answer.Unreadable() && (answer.Reported() || b.estimates && isModels)
 	for i, rate := range b.rates {
 		switch {
 		case rate.Header != "":
@@ -193,6 +194,8 @@ func (b *rateBill) countInBody(answer *tally.Tally, rate Rate) (count string, es
 	case reported && (kind == tally.Output || kind == tally.Total):
 		missing = answer.Unreported().Tokens()
 	case reported || !b.standsForKind(answer, rate):
+	case kind != tally.Other && kind != tally.Output && !b.estimates:
+		return "", false
 	case kind == tally.Input:
 		missing = b.input
 	case kind == tally.Output:

@@ -43,6 +43,9 @@ func (m *Modifier) Execute(ctx context.Context, run *pipeline.Run, w http.Respon
 		if overran {
 			return errOverran
 		}
+		if answer.Streamed() && answer.Output().Pieces == 0 { // a crash now would be a failure before any output
+			return nil
+		}
 		if cost, err := bill.Cost(answer); err == nil {
 			run.Progress(cost)
 		}

@@ -93,7 +93,7 @@ func outcome(report *pipeline.Report) string {
 	switch {
 	case report.Request == nil:
 		return report.Change
-	case report.Problem != nil:
+	case report.Problem != nil && !stoppedByBuyer(report):
 		return string(report.Problem.Code)
 	case report.Declined:
 		return "declined"
@@ -101,6 +101,13 @@ func outcome(report *pipeline.Report) string {
 		return "redelivered"
 	}
 	return "served"
+}
+
+// stoppedByBuyer reports whether the call was a stream that its buyer left, which is no failure.
+func stoppedByBuyer(report *pipeline.Report) bool {
+	tx := report.Transaction
+	return tx != nil && report.Problem.Code == pipeline.BackendFailed &&
+		tx.Execution.Status == journal.Succeeded && tx.Delivery.Status == journal.Delivered
 }
 
 // sold is true in one report of each sale. Credit that a failed call took and

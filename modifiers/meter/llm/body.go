@@ -80,7 +80,12 @@ func (o object) lacksUsage() bool {
 	return o.streams() && readObject(o.get("stream_options")).get("include_usage").Kind() != 't'
 }
 
-func (o object) streams() bool { return o.get("stream").Kind() == 't' }
+// streams reports whether some backend would take it for a request for a stream.
+func (o object) streams() bool {
+	return slices.ContainsFunc(o, func(m member) bool {
+		return schema.Plain(m.name) == "stream" && m.value.Kind() != 'f' && m.value.Kind() != 'n'
+	})
+}
 
 // withUsage asks for a streamed completion's usage.
 func (o object) withUsage() object {
@@ -92,7 +97,9 @@ func (o object) withUsage() object {
 // usage, and whether the buyer had not asked for that. For any other request it returns nil.
 func AskForUsage(body []byte) (changed []byte, unasked bool) {
 	request := readObject(body)
-	if !request.streams() || request.get("messages") == nil && request.get("prompt") == nil {
+	isPrompt := func(m member) bool { return schema.Plain(m.name) == "messages" || schema.Plain(m.name) == "prompt" }
+	isResponse := request.get("input") != nil && request.get("messages") == nil // that API has a prompt too, and needs no asking
+	if !request.streams() || !slices.ContainsFunc(request, isPrompt) || isResponse {
 		return nil, false
 	}
 	unasked = request.lacksUsage()

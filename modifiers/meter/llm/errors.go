@@ -56,10 +56,7 @@ func encode(value any) []byte {
 func (m *Meter) Explain(req *pipeline.Request, problem *pipeline.Problem) []pipeline.Member {
 	e := errorOf(problem)
 	if problem.Code == pipeline.PaymentRequired {
-		if req.Proof != nil { // which only a balance that is too low leads to
-			e.Message = "The balance is too low."
-		}
-		e.Message += fmt.Sprintf(" It takes %s to make this call, which is then charged by its usage. For ways to pay, see %s",
+		e.Message += fmt.Sprintf(" It holds %s, and is then charged by its usage. For ways to pay, see %s",
 			money.Either(req.Prices), req.Caller.BaseURL+pipeline.WellKnown)
 	}
 	members := []pipeline.Member{{Name: "error", Value: encode(e)}}

@@ -47,28 +47,6 @@ func (p *prompt) mostTokens() int64 {
 
 func (p *prompt) likelyTokens() int64 { return tally.EstimateTokens(p.bytes) + p.known }
 
-// EstimateInput estimates the tokens of a request to a model whose API is not known.
-func EstimateInput(fields map[string]any) int64 { return tally.EstimateTokens(textSize(fields)) }
-
-// textSize totals a value's strings. It leaves out data URLs, whose size says nothing of their tokens.
-func textSize(value any) (size int64) {
-	switch v := value.(type) {
-	case string:
-		if !strings.HasPrefix(v, "data:image/") {
-			size = int64(len(v))
-		}
-	case []any:
-		for _, item := range v {
-			size += textSize(item)
-		}
-	case map[string]any:
-		for _, member := range v {
-			size += textSize(member)
-		}
-	}
-	return size
-}
-
 const unboundedWork = "is not sold here, since what it costs cannot be known beforehand"
 
 // allow lets in a field or a type that the merchant has allowed, and refuses any other with the message.
@@ -167,7 +145,11 @@ func (p *prompt) readReasoning(value any) *pipeline.Problem {
 func (p *prompt) readContent(place string, value any) *pipeline.Problem {
 	switch v := value.(type) {
 	case json.Number:
-		p.known++
+		if p.api == embeddings {
+			p.known++
+		} else {
+			p.addText(value)
+		}
 	case map[string]any:
 		return p.readPart(place, v)
 	case []any:
@@ -233,7 +215,10 @@ func (p *prompt) readPart(place string, part map[string]any) *pipeline.Problem {
 			problem = p.allow(name, place+"/"+name, unboundedWork)
 		case slices.Contains(nested, name):
 			problem = p.readContent(place+"/"+name, member)
+		case name == "role" || name == "type":
+			p.addText(member)
 		default:
+			p.bytes += int64(len(name))
 			p.addText(member)
 		}
 		if problem != nil {
@@ -244,6 +229,7 @@ func (p *prompt) readPart(place string, part map[string]any) *pipeline.Problem {
 }
 
 func (p *prompt) checkPart(place, kind string, part map[string]any) *pipeline.Problem {
+	content, _ := part["content"].([]any)
 	switch {
 	case kind == "" && part["role"] == nil: // the Responses API takes it for a stored item
 		return invalid(place, "must have a role or a type")
@@ -251,7 +237,7 @@ func (p *prompt) checkPart(place, kind string, part map[string]any) *pipeline.Pr
 		return nil
 	case kind == p.api.image && p.imageTokens == 0:
 		return invalid(place, "images are not sold with this model")
-	case kind == "reasoning" && part["encrypted_content"] == nil && textSize(part["content"]) == 0:
+	case kind == "reasoning" && part["encrypted_content"] == nil && len(content) == 0:
 		return p.allow(kind, place, `refers to stored reasoning; ask for "reasoning.encrypted_content" in "include", and send that`)
 	case kind != p.api.image && !slices.Contains(p.api.types, kind):
 		return p.allow(kind, place, "content of the type "+quote(kind)+" "+unboundedWork)

@@ -24,7 +24,8 @@ type Options struct {
 	WholeEvents bool
 	// HideUsage leaves out a chat completion's usage chunk. It needs WholeEvents.
 	HideUsage bool
-	// Grown, if set, is called before each piece of a stream is passed on. Its error stops the backend after that piece.
+	// Grown, if set, is called once the headers' counts are known, and before each piece of a stream is passed on.
+	// Its error stops the backend after that piece.
 	Grown func(*Tally) error
 }
 
@@ -63,6 +64,9 @@ func (t *Tally) WriteHeader(status int) {
 	if t.status == 0 && status >= http.StatusOK {
 		t.status = status
 		t.begin()
+		if t.options.Grown != nil && t.body == nil {
+			_ = t.options.Grown(t) // nothing can have overrun yet
+		}
 	}
 	t.ResponseWriter.WriteHeader(status)
 }
