@@ -97,7 +97,6 @@ func TestPricingByUsageInTheBody(t *testing.T) {
 		capability chat {
 			route POST /v1/chat/completions
 			price 0.05 USDC
-			payments credit
 			meter {
 				rate 0.000001 USDC body /usage/prompt_tokens
 				rate 0.000004 USDC body /usage/completion_tokens
