@@ -62,19 +62,8 @@ func (m *Modifier) Modify(p *pipeline.Pipeline, c *pipeline.Capability) error {
 	if err := m.provision(p, c); err != nil {
 		return err
 	}
-	// Other rails can charge only the maximum, so they sell it only when named.
-	var partial []string
-	for _, rail := range p.Config().Rails {
-		if info := rail.Info(); info.PartialCapture && (c.Payments == nil || slices.Contains(c.Payments, info.Name)) {
-			partial = append(partial, info.Name)
-		}
-	}
-	if partial == nil {
-		return errors.New(`only credit and x402 on an EVM network can be metered: ` +
-			`add "rail credit { … }" or "rail x402 { … }", and name it in "payments" if that is set`)
-	}
-	if c.Payments == nil {
-		c.Payments = partial
+	if err := chooseRails(p, c); err != nil {
+		return err
 	}
 	m.next = c.Executor
 	m.logger = p.Logger()
@@ -96,6 +85,24 @@ func (m *Modifier) provision(p *pipeline.Pipeline, c *pipeline.Capability) (err 
 		m.models, err = llm.New(*m.LLM, p, c)
 	}
 	return err
+}
+
+// chooseRails leaves out the rails that can charge only the maximum, unless the merchant has named them.
+func chooseRails(p *pipeline.Pipeline, c *pipeline.Capability) error {
+	canMeter := false
+	for _, rail := range p.Config().Rails {
+		info := rail.Info()
+		if !info.PartialCapture {
+			c.ExceptPayments = append(c.ExceptPayments, info.Name)
+		} else if c.Payments == nil || slices.Contains(c.Payments, info.Name) {
+			canMeter = true
+		}
+	}
+	if !canMeter {
+		return errors.New(`only credit and x402 on an EVM network can be metered: ` +
+			`add "rail credit { … }" or "rail x402 { … }", and name it in "payments" if that is set`)
+	}
+	return nil
 }
 
 // Interface guards.
