@@ -54,7 +54,7 @@ func main() {
 	flag.StringVar(&b.rows, "rows", "", "run only the rows whose name matches this `regexp`")
 	flag.BoolVar(&b.tables, "tables", false, "print the tables of the README and docs/performance.md; this sets the length of each run")
 	flag.IntVar(&b.runs, "runs", 3, "runs of each row")
-	flag.DurationVar(&b.duration, "duration", headlineRun, "length of a run; background work begins five seconds into it")
+	flag.DurationVar(&b.duration, "duration", longRun, "length of a run; background work begins five seconds into it")
 	flag.StringVar(&b.profile, "cpuprofile", "", "write Caddy's CPU profile to this `file`; needs -rows to select one row")
 	flag.StringVar(&b.allocations, "memprofile", "", "write Caddy's allocations to this `file`; needs -rows to select one row")
 	flag.StringVar(&b.caddy, "caddy", "", "measure this Caddy `binary` instead of building ./cmd/caddy")

@@ -28,18 +28,14 @@ func transactionsBegun(ctx context.Context, url string) (count int64, err error)
 
 // reportTrips writes the round trips of the PostgreSQL rows, if there are any, as a Markdown table.
 func reportTrips(w io.Writer, rows []row, samples map[string][]sample) error {
-	var table strings.Builder
-	const layout = "| %-22s | %24s | %24s |\n"
+	figures := table{{"Round trips", "That a call takes part in", "Measured, per call"}}
 	for _, r := range rows {
-		if r.trips == 0 {
-			continue
+		if r.trips > 0 && samples[r.name] != nil {
+			figures.addQuietly("`"+r.name+"`", r.trips, fmt.Sprintf("%.2f", medians(samples[r.name]).trips))
 		}
-		if table.Len() == 0 {
-			fmt.Fprintf(&table, "\n"+layout, "Round trips", "That a call takes part in", "Measured, per call")
-			fmt.Fprintf(&table, layout, "---", "---:", "---:")
-		}
-		fmt.Fprintf(&table, layout, r.name, fmt.Sprint(r.trips), fmt.Sprintf("%.2f", medians(samples[r.name]).trips))
 	}
-	_, err := io.WriteString(w, table.String())
-	return err
+	if len(figures) == 1 {
+		return nil
+	}
+	return figures.write(w)
 }

@@ -9,16 +9,18 @@ import (
 	"time"
 )
 
-// The manual's rows with a target have several long runs each, and the rest have one short one.
+// A long run includes the background services, which begin five seconds after a sale.
 const (
-	headlineRun = 8 * time.Second
-	otherRun    = 2 * time.Second
+	longRun  = 8 * time.Second
+	shortRun = 2 * time.Second
 )
 
-var headlineRows = []string{
-	"reverse_proxy", "respond", "free", "402", "x402", "deferred", "credit",
-	"go-middleware/x402", "typescript/x402", "tls/x402", "tls/go-middleware/x402",
-}
+// The manual's main rows have long runs: several if a close target rests on them, and otherwise one.
+// The other rows have one short run each, so that all the tables take about ten minutes.
+var (
+	repeatedRows = []string{"reverse_proxy", "respond", "free", "402", "x402", "credit", "go-middleware/x402"}
+	singleRows   = []string{"deferred", "tls/x402", "tls/go-middleware/x402", "typescript/x402"}
+)
 
 // cpuTargets bound a row's CPU for each call, as a multiple of another row's.
 var cpuTargets = []struct {
@@ -41,11 +43,14 @@ var cpuTargets = []struct {
 // printTables measures all that the README and docs/performance.md show, and prints their tables.
 // It prints each as soon as it can, and one row's failure does not cost the figures of the others.
 func (b *bench) printTables(ctx context.Context, selected []row) error {
-	var headline, others []row
+	var repeated, single, others []row
 	for _, r := range selected {
-		if slices.Contains(headlineRows, r.name) {
-			headline = append(headline, r)
-		} else if !r.history {
+		switch {
+		case slices.Contains(repeatedRows, r.name):
+			repeated = append(repeated, r)
+		case slices.Contains(singleRows, r.name):
+			single = append(single, r)
+		case !r.history:
 			others = append(others, r)
 		}
 	}
@@ -56,15 +61,16 @@ func (b *bench) printTables(ctx context.Context, selected []row) error {
 	fmt.Println("\n## The buyer's wait")
 	errs = append(errs, w.table().write(os.Stdout))
 
-	b.duration = headlineRun
-	errs = append(errs, b.takeTurns(ctx, headline, samples))
-	fmt.Println("\n## The rows with a target")
-	errs = append(errs, report(os.Stdout, headline, samples))
+	b.duration = longRun
+	errs = append(errs, b.takeTurns(ctx, repeated, samples))
+	b.runs = 1
+	errs = append(errs, b.takeTurns(ctx, single, samples))
+	fmt.Println("\n## The main rows")
+	errs = append(errs, report(os.Stdout, slices.Concat(repeated, single), samples))
 	fmt.Println("\n## README")
 	errs = append(errs, readmeTable(w, samples).write(os.Stdout))
 
-	b.duration = otherRun
-	b.runs = 1
+	b.duration = shortRun
 	errs = append(errs, b.takeTurns(ctx, others, samples))
 	fmt.Println("\n## The other rows")
 	errs = append(errs, report(os.Stdout, others, samples), reportTrips(os.Stdout, others, samples))
@@ -74,7 +80,7 @@ func (b *bench) printTables(ctx context.Context, selected []row) error {
 }
 
 func targetTable(w waits, samples map[string][]sample) table {
-	figures := table{{"Measure", "At most", "Measured", ""}}
+	figures := table{{"Measure", "At most", "Measured", "Verdict"}}
 	add := func(measure string, most, measured float64) {
 		verdict := "**missed**"
 		if measured <= most {
