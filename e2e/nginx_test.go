@@ -94,7 +94,8 @@ func TestNginxPassesTheListingOfALongRoute(t *testing.T) {
 		path += "/" + name + "s/{" + name + "Id}"
 		fields = append(fields, `"`+name+`Id":`+identifier)
 	}
-	bed.Start(testbed.Shop(listedRails + "capability FetchRecordingTranscriptionAttachment {\nroute GET /2026-01-31" + path + "/Data.json" +
+	const tight = "max_challenge 3900\n" // too little for the listing beside the identifier's whole schema
+	bed.Start(testbed.Shop(tight + listedRails + "capability FetchRecordingTranscriptionAttachment {\nroute GET /2026-01-31" + path + "/Data.json" +
 		"\ninput `{\"properties\":{" + strings.Join(fields, ",") + "}}`\n}"))
 
 	res := bed.Send(buyer.NewRequest("GET", behindNginx(t, bed)+"/2026-01-31"+path+"/Data.json", ""))

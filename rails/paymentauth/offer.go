@@ -11,6 +11,7 @@ import (
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
+	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
 )
 
@@ -51,13 +52,17 @@ func (o *Offer) Advertise() []pipeline.Advertisement {
 // binding is a challenge's opaque parameter. The scheme's signature covers no path or body, so
 // this is what ties a credential to one capability and input. The ticket also makes each id unique.
 type binding struct {
-	Input    string          `json:"input"`
-	Resource string          `json:"resource"`
-	Ticket   pipeline.Ticket `json:"ticket"`
+	// Call is a digest of the capability's id and the input.
+	Call   string          `json:"call"`
+	Ticket pipeline.Ticket `json:"ticket"`
 }
 
+// callDigestBytes is short, since each of a 402's challenges repeats the digest.
+const callDigestBytes = 20
+
 func (o *Offer) binding(req *pipeline.Request, ticket pipeline.Ticket) binding {
-	return binding{Input: b64.EncodeToString(req.Input.Digest()), Resource: o.terms.Capability.ID, Ticket: ticket}
+	call := journal.Key("payment-call", o.terms.Capability.ID, string(req.Input.Digest()))
+	return binding{Call: b64.EncodeToString(call[:callDigestBytes]), Ticket: ticket}
 }
 
 // encode writes canonical JSON, since the fields are declared in the order of their keys.

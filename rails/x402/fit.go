@@ -39,8 +39,17 @@ func (o *offer) Fit(req *pipeline.Request, c pipeline.Challenge, spare int, to *
 		return
 	}
 	required.Extensions = ownExtensions(o.options(), c.Ticket)
-	required.writeWithin(room, to) // if the offers alone are too long, cutting gains nothing
+	required.Extensions[identifierExtension] = briefIdentifierDeclaration
+	if required.writeWithin(room, to) {
+		return
+	}
+	required.Resource.Description = ""
+	required.writeWithin(room+overdraft, to) // if the offers alone are far too long, cutting gains nothing
 }
+
+// overdraft is how far the barest challenge may reach, in bytes of JSON, into the room that is kept
+// for the answer's other headers. They seldom need it all, and the whole challenge would surely not fit.
+const overdraft = 192
 
 // writeWithin replaces the header, if the challenge fits in so many bytes of JSON once its description is cut.
 func (r paymentRequired) writeWithin(room int, to *pipeline.Wire) bool {
@@ -73,7 +82,9 @@ func shorten(text string, bytes int) string {
 func (o *offer) HeaderBytes(req *pipeline.Request, c pipeline.Challenge) int {
 	required := o.challenge(o.allOptions(), req, c)
 	required.Resource.Description = ""
-	return pipeline.HeaderLineBytes(challengeHeader, base64.StdEncoding.EncodeToString(encode(required)))
+	required.Extensions[identifierExtension] = briefIdentifierDeclaration
+	line := pipeline.HeaderLineBytes(challengeHeader, base64.StdEncoding.EncodeToString(encode(required)))
+	return line - base64.StdEncoding.EncodedLen(overdraft) // the pipeline has counted that room already
 }
 
 var (
