@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/buyer"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/facilitator"
@@ -128,6 +129,31 @@ func TestSolanaNodeThatCannotKnowDecidesNothing(t *testing.T) {
 	bed.ExpectTotals(0, 1)
 }
 
+// A facilitator that neither simulates nor remembers would take a transaction that has paid for something else.
+func TestSolanaOldTransactionIsNoEvidence(t *testing.T) {
+	t.Parallel()
+	bed := testbed.New(t)
+	bed.Solana.SetPace(solana.Pace{SlotTime: solana.TestPace.SlotTime, Behind: time.Hour})
+	bed.Start(testbed.Shop("{$RAIL_SOLANA}" + solanaGoods))
+	paid := bed.Paid(solanaOrder(bed, ""), bed.SolanaWallet.X402)
+	bed.Facilitator.Verify.Once(fault.Status(500))
+	bed.Expect(bed.Send(paid), 503, "unavailable")
+	bed.Send(buyer.NewRequest(http.MethodPost, bed.Facilitator.URL+"/settle", string(bed.Facilitator.Verify.Last().Body)))
+
+	// While the chain's clock is an hour behind, a payment that seems an hour old is still found.
+	_, res := solanaUnknown(bed, bed.NewSolanaWallet(), fault.WorkThen(fault.Drop))
+	solanaReconcile(bed, res, journal.Settled, "")
+
+	bed.Solana.Advance(uint64(time.Hour / solana.TestPace.SlotTime))
+	bed.Facilitator.Verify.Once(fault.Answer(200, `{"isValid":true}`))
+	bed.Facilitator.Settle.Once(fault.Answer(200,
+		`{"success":false,"errorReason":"settlement_pending","transaction":"`+bed.SolanaTransfers()[0].ID+`"}`))
+	res = bed.Send(paid)
+	bed.Expect(res, 503, "payment_unknown")
+	solanaReconcile(bed, res, journal.Unknown, "made before this sale")
+	bed.ExpectTotals(0, 2)
+}
+
 func TestSolanaTransactionThatFailedIsUnpaid(t *testing.T) {
 	bed := solanaBed(t)
 	wallet := bed.SolanaWallet
@@ -176,6 +202,10 @@ func TestSolanaRefundIsChecked(t *testing.T) {
 	operatorExpect(t, bed.Command("refund", first.Receipt(), "--reference", refund), 0)
 	mcpExpect(t, bed.Receipt(first), "payment.status", "refunded")
 	operatorExpect(t, bed.Command("refund", second.Receipt(), "--reference", refund), 1, "already")
+
+	part := send(treasury, payer, solana.USDC, solanaPrice/4)
+	operatorExpect(t, bed.Command("refund", second.Receipt(), "--amount", "0.03", "--reference", part), 1, "exactly 0.03 USDC")
+	operatorExpect(t, bed.Command("refund", second.Receipt(), "--amount", "0.02", "--reference", part), 0)
 }
 
 func TestSolanaAuditListsPaymentsThatTheJournalLacks(t *testing.T) {

@@ -45,8 +45,12 @@ func TestSolanaSellsInEveryTransactionVersion(t *testing.T) {
 	if calls := bed.Solana.Count(); calls != 0 {
 		t.Errorf("ordinary sales made %d calls to the node", calls)
 	}
-	if catalog := bed.Send(bed.Get("/.well-known/x402")); !strings.Contains(catalog.Body.String(), "/work") {
-		t.Errorf("the directory of resources: %s", catalog)
+	for path, want := range map[string]string{
+		"/.well-known/x402": "/work", "/.well-known/agent-commerce": "On Solana", "/openapi.json": `"protocols":[{"x402":{}}]`,
+	} {
+		if listing := bed.Send(bed.Get(path)); !strings.Contains(listing.Body.String(), want) {
+			t.Errorf("%s lacks %s: %s", path, want, listing)
+		}
 	}
 }
 
@@ -227,6 +231,37 @@ func TestSolanaRetriesAreChargedOnce(t *testing.T) {
 	bed.ExpectTotals(4, 2)
 	bed.Expect(bed.Send(quick), 200, "")
 	bed.ExpectTotals(5, 3)
+}
+
+func TestSolanaRunsBeforePaymentOnlyWithTimeAndFunds(t *testing.T) {
+	bed := solanaBed(t)
+	quick := func(n int) buyer.Request {
+		return bed.Paid(bed.Post("/quick", fmt.Sprintf(`{"n":%d}`, n)), bed.SolanaWallet.X402)
+	}
+	late, upfront := quick(0), bed.Paid(solanaOrder(bed, ""), bed.SolanaWallet.X402)
+	bed.Solana.Advance(solana.BlockhashLife / 2)
+	res := bed.Send(late)
+	if bed.Expect(res, 402, "payment_invalid"); !strings.Contains(res.Body.Get("detail"), "expires in about") {
+		t.Errorf("got %s", res)
+	}
+	bed.Expect(bed.Send(upfront), 200, "")
+	bed.ExpectTotals(1, 1)
+
+	// More calls run at once than any payer is allowed, since the node shows that this one can pay for them.
+	const calls = 8
+	hold, release := fault.Hold()
+	defer release()
+	bed.Backend.Set(hold)
+	var answers []func() *buyer.Response
+	for n := range calls {
+		answers = append(answers, bed.Begin(quick(n)))
+	}
+	bed.Eventually("all the calls to run", func() bool { return bed.Backend.Count() == 1+calls })
+	release()
+	for _, answer := range answers {
+		bed.Expect(answer(), 200, "")
+	}
+	bed.ExpectTotals(1+calls, 1+calls)
 }
 
 func TestSolanaWaitsForItsFeePayer(t *testing.T) {

@@ -174,7 +174,7 @@ func readErrorBody(body []byte) errorBody {
 func (e errorBody) paymentReason() string {
 	code, _, _ := strings.Cut(e.Text, ":")
 	_, ours := merchantFaults[code]
-	if ours || refusals[code] || schemeReason.MatchString(code) {
+	if ours || refusals[code] || schemeReason.MatchString(code) || code == "duplicate_settlement" {
 		return reasonCode(code)
 	}
 	return ""

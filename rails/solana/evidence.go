@@ -75,7 +75,7 @@ func decodeEvidence(stored []byte) (evidence, error) {
 
 // Investigate implements pipeline.Investigator.
 //
-//	the message is in a final block, and worked                      settled
+//	the message is in a final block since the sale, and worked       settled
 //	it is in a final block, and failed                               refused
 //	its blockhash has expired in a final block, and it is absent
 //	  from a history that reaches back to before the sale            refused
@@ -89,7 +89,11 @@ func (m *exact) Investigate(ctx context.Context, tx *journal.Transaction) (pipel
 	if err != nil {
 		return pipeline.Settlement{}, err
 	}
-	q := inquiry{evidence: recorded, node: n.node, tx: tx, final: final}
+	// The chain's clock has been known to fall many minutes behind.
+	behind := max(time.Since(final.time), 0)
+	q := inquiry{
+		evidence: recorded, node: n.node, tx: tx, final: final, earliest: tx.CreatedAt.Add(-behind - noderpc.ClockSlack),
+	}
 
 	// The facilitator's signature, when there is one, saves the search. It is only a hint.
 	if hint, ok := parseSignature(tx.Payment.Reference); ok {
@@ -117,6 +121,8 @@ type inquiry struct {
 	tx   *journal.Transaction
 	// final is the newest final block when the inquiry began.
 	final block
+	// earliest is a time, by the chain's clock, that is surely before the sale.
+	earliest time.Time
 }
 
 // hasExpired reports whether the payment can no longer be made. A node also calls a blockhash invalid that it
@@ -136,16 +142,12 @@ func (q inquiry) hasExpired(ctx context.Context) (bool, error) {
 
 // search looks for the payment among the source account's transactions.
 func (q inquiry) search(ctx context.Context, expired bool) (pipeline.Settlement, error) {
-	// The chain's clock has been known to fall many minutes behind.
-	behind := max(time.Since(q.final.time), 0)
-	earliest := q.tx.CreatedAt.Add(-behind - noderpc.ClockSlack)
-
 	complete := false
 	for listed, err := range q.node.history(ctx, q.source, q.final.slot) {
 		if err != nil {
 			return pipeline.Settlement{}, err
 		}
-		if listed.isBefore(earliest) {
+		if listed.isBefore(q.earliest) {
 			complete = true
 			break
 		}
@@ -169,7 +171,7 @@ func (q inquiry) search(ctx context.Context, expired bool) (pipeline.Settlement,
 		if err != nil {
 			return pipeline.Settlement{}, err
 		}
-		if start.After(earliest) {
+		if start.After(q.earliest) {
 			return pipeline.Settlement{Reason: "not found, but the node's history does not reach back to the sale"}, nil
 		}
 	}
@@ -186,6 +188,9 @@ func (q inquiry) isPayment(found *landed) bool {
 func (q inquiry) classify(id signature, found *landed) pipeline.Settlement {
 	final := found.Slot <= q.final.slot
 	switch failed := found.Meta.Error.happened; {
+	case found.Time != 0 && found.Time < q.earliest.Unix():
+		// Only a facilitator that overlooked both its expiry and its use would have verified it.
+		return pipeline.Settlement{Reason: "the transaction is " + id.String() + ", which was made before this sale"}
 	case failed && final:
 		return pipeline.Settlement{Verdict: pipeline.Refused, Reason: "the transaction failed, as " + id.String()}
 	case failed:

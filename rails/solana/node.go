@@ -35,6 +35,7 @@ type node struct {
 	// identified says that the node has shown that it serves that cluster.
 	identified   atomic.Bool
 	senderChecks *rate.Limiter
+	recent       recentList
 }
 
 // openNode returns nil for a test network without an rpc.

@@ -64,6 +64,8 @@ type charge struct {
 	price   money.Price
 	units   uint64
 	flow    pipeline.Flow
+	// work is how long the backend may run.
+	work time.Duration
 	// requirements lacks its Extra, which depends on the facilitator.
 	requirements facilitator.Requirements
 	// stated spares each challenge the work of stating the charge again.
@@ -89,7 +91,7 @@ func (m *exact) Offer(terms pipeline.Terms) (mechanism.X402Offer, error) {
 				return nil, err
 			}
 			o.charges = append(o.charges, &charge{
-				network: n, price: price, units: units, flow: o.flow,
+				network: n, price: price, units: units, flow: o.flow, work: terms.Capability.Timeout,
 				requirements: facilitator.Requirements{
 					Scheme:            scheme,
 					Network:           n.id,

@@ -130,7 +130,7 @@ func (p *payment) chose(c *charge) bool {
 	return p.echoed == nil || p.echoed.Amount == c.requirements.Amount && p.echoed.PayTo == c.requirements.PayTo
 }
 
-// verify checks the transaction against the charge, and leaves its funds and its age to the facilitator.
+// verify checks the transaction against the charge, and leaves its funds and its expiry to the facilitator.
 func (p *payment) verify(ctx context.Context, c *charge, details facilitator.Details) (journal.Payment, error) {
 	paid, err := readTransfer(p.tx)
 	if err != nil {
@@ -138,6 +138,11 @@ func (p *payment) verify(ctx context.Context, c *charge, details facilitator.Det
 	}
 	if err := p.checkTerms(paid, c); err != nil {
 		return journal.Payment{}, err
+	}
+	if node := c.network.node; node != nil && c.flow != pipeline.Upfront {
+		if err := node.checkTimeLeft(ctx, p.tx.blockhash, c.work); err != nil {
+			return journal.Payment{}, err
+		}
 	}
 
 	// A facilitator with several keys names any of them, so the buyer's challenge may have named

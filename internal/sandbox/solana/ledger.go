@@ -26,6 +26,8 @@ type Pace struct {
 	SlotTime time.Duration
 	// FinalityLag is in slots.
 	FinalityLag uint64
+	// Behind is how far the blocks' times are behind the real clock, until Advance makes up for it.
+	Behind time.Duration
 }
 
 var (
@@ -165,7 +167,7 @@ func (l *Ledger) slot() uint64 {
 }
 
 func (l *Ledger) timeOf(slot uint64) time.Time {
-	return l.start.Add(time.Duration(int64(slot)-firstSlot) * l.pace.SlotTime)
+	return l.start.Add(time.Duration(int64(slot)-firstSlot)*l.pace.SlotTime - l.pace.Behind)
 }
 
 // blockhashOf begins with the slot, so that none has to be remembered.

@@ -85,7 +85,25 @@ func (n *Node) getAccountInfo(q query) (any, *rpcError) {
 	if held, ok := n.holdings[address]; ok {
 		info = describe(n.mints[held.mint].Program, held.data())
 	}
+	if address == recentBlockhashes {
+		info = describe(sysvarOwner, n.listRecent(q.slot))
+	}
 	return valueAt(q, info), failure
+}
+
+var (
+	recentBlockhashes = mustKey("SysvarRecentB1ockHashes11111111111111111111")
+	sysvarOwner       = mustKey("Sysvar1111111111111111111111111111111111111")
+)
+
+// listRecent returns a count, and then each recent blockhash with its fee for a signature, the newest first.
+func (n *Node) listRecent(slot uint64) []byte {
+	data := binary.LittleEndian.AppendUint64(nil, BlockhashLife)
+	for age := range uint64(BlockhashLife) {
+		hash := n.blockhashOf(slot - age)
+		data = binary.LittleEndian.AppendUint64(append(data, hash[:]...), 5000)
+	}
+	return data
 }
 
 // decimalsAt is where a mint's account has its decimals.
