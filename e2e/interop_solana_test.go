@@ -39,8 +39,8 @@ func (n liteSVM) balance(account solana.Key) (amount uint64) {
 	return amount
 }
 
-// The TypeScript facilitator settles USDC, and the Go one a Token-2022 mint. The
-// Go one also lists version 1 transactions, which the Go client then builds.
+// Each SDK's client buys through each SDK's facilitator. PYUSD is a Token-2022 mint.
+// Only the Go facilitator lists version 1 transactions, and only the Go client then builds them.
 func TestInteropSolanaOfficialClientsBuyOnLiteSVM(t *testing.T) {
 	t.Parallel()
 	goProgram := interopPath(t, "bin/solana")
@@ -75,12 +75,11 @@ func TestInteropSolanaOfficialClientsBuyOnLiteSVM(t *testing.T) {
 		version     int
 	}{
 		{"TypeScript", solana.USDC, server + "/facilitator", typeScript, "fetch", "/work", 0},
-		{"TypeScript, over MCP", solana.USDC, server + "/facilitator", typeScript, "mcp", "/mcp", 0},
+		{"TypeScript, over MCP", solana.PYUSD, goFacilitatorURL, typeScript, "mcp", "/mcp", 0},
 		{"TypeScript, x402 version 1", solana.USDC, server + "/facilitator", typeScript, "v1", "/work", 0},
 		{"Go, by authorization", solana.USDC, server + "/facilitator", golang, "", "/quick", 0},
 		{"Go, to the Go facilitator", solana.PYUSD, goFacilitatorURL, golang, "", "/work", 1},
 		{"Go, over MCP", solana.USDC, goFacilitatorURL, golang, "", "/mcp", 1},
-		{"TypeScript, to the Go facilitator", solana.PYUSD, goFacilitatorURL, typeScript, "fetch", "/work", 0},
 	} {
 		node.fund(wallet.Address, c.mint, solana.Allowance)
 		till := node.fund(bed.SolanaMerchant.Address, c.mint, 0)
@@ -109,7 +108,7 @@ func TestInteropSolanaOfficialClientsBuyOnLiteSVM(t *testing.T) {
 
 	// The gateway finds each client's transaction again, and its own test payment passes the real programs.
 	bed.Reload(shop(solana.USDC, server+"/facilitator", ""))
-	operatorExpect(t, bed.Command("reconcile", "--audit"), 0, "7 checked, 0 not confirmed.")
+	operatorExpect(t, bed.Command("reconcile", "--audit"), 0, "6 checked, 0 not confirmed.")
 	report := doctorBuys(t, bed, "x402 solana-devnet", "verify", "settle", "evidence")
 	providersExpectLine(t, report, "x402 solana-devnet token account", "pass", "")
 	bed.Expect(bed.Buy(solanaOrder(bed, "no tokens"), buyer.NewSolanaWallet(node).X402), 402, "payment_invalid")

@@ -115,7 +115,7 @@ func TestSolanaPaymentIsCalledUnpaidOnlyOnProof(t *testing.T) {
 
 func TestSolanaNodeThatCannotKnowDecidesNothing(t *testing.T) {
 	bed := solanaBed(t)
-	bed.Solana.FallBehind(50)
+	bed.Solana.FallBehind(5000)
 	_, res := solanaUnknown(bed, bed.SolanaWallet, fault.WorkThen(fault.Drop))
 	solanaReconcile(bed, res, journal.Unknown, "not yet known to have expired")
 

@@ -252,9 +252,13 @@ func TestSolanaRunsBeforePaymentOnlyWithTimeAndFunds(t *testing.T) {
 	hold, release := fault.Hold()
 	defer release()
 	bed.Backend.Set(hold)
-	var answers []func() *buyer.Response
+	var paid []buyer.Request
 	for n := range calls {
-		answers = append(answers, bed.Begin(quick(n)))
+		paid = append(paid, quick(n))
+	}
+	var answers []func() *buyer.Response
+	for _, call := range paid {
+		answers = append(answers, bed.Begin(call))
 	}
 	bed.Eventually("all the calls to run", func() bool { return bed.Backend.Count() == 1+calls })
 	release()
@@ -272,7 +276,7 @@ func TestSolanaWaitsForItsFeePayer(t *testing.T) {
 		{$SOLANA}
 		network base-sepolia {
 			pay_to {$MERCHANT}
-			facilitator {$FACILITATOR}
+			facilitator http://` + bed.FreeAddr() + `
 			asset EURC ` + token.Address.Hex() + ` {
 				decimals 6
 				eip712 USDC 2

@@ -28,6 +28,7 @@ func TestOnlyWhatNoBuyerCanCauseIsAnOutage(t *testing.T) {
 		{400, failure("invalid_exact_evm_nonce_already_used"), false},
 		{400, `{"errorType":"invalid_request"}`, false},
 		{413, ``, false},
+		{500, `{"error":"duplicate_settlement: duplicate transaction"}`, false},
 		{500, failure("invalid_exact_evm_transaction_failed"), false},
 		{500, `{"error":"invalid_exact_evm_insufficient_balance: signature 0xSECRET"}`, false},
 	} {
