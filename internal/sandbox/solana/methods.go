@@ -117,10 +117,10 @@ func (m Mint) data() []byte {
 		return data
 	}
 	// Token-2022 pads a mint to a token account's size, names its kind, and lists its extensions.
-	data = append(data, make([]byte, 165-len(data))...)
+	padding := make([]byte, 165-len(data))
 	fee := binary.LittleEndian.AppendUint16(make([]byte, 106), m.FeeBasisPoints)
 	closeAuthority := make([]byte, 32)
-	return slices.Concat(data, []byte{1}, []byte{3, 0, 32, 0}, closeAuthority, []byte{1, 0, 108, 0}, fee)
+	return slices.Concat(data, padding, []byte{1}, []byte{3, 0, 32, 0}, closeAuthority, []byte{1, 0, 108, 0}, fee)
 }
 
 func (h holding) data() []byte {

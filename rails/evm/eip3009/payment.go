@@ -103,21 +103,12 @@ func (p *payment) prepare(c *charge, details facilitator.Details) (journal.Payme
 	if err := p.checkTerms(c, time.Now()); err != nil {
 		return journal.Payment{}, err
 	}
-	body, err := facilitator.Body(c.requirements, p.payload, details)
+	body, repeat, err := facilitator.Bodies(c.requirements, p.payload, details)
 	if err != nil {
 		return journal.Payment{}, err
 	}
 	p.facilitator = c.Network.Facilitator
 	p.body = body
-
-	// A repeat of the settlement needs no listing, which can be many times the size of the payment.
-	repeat := body
-	if len(details.Extensions) > 0 {
-		repeat, err = facilitator.Body(c.requirements, p.payload, facilitator.Details{Resource: details.Resource})
-		if err != nil {
-			return journal.Payment{}, err
-		}
-	}
 
 	a := &p.Authorization
 	transfer := evm.Transfer{Token: p.asset, From: a.payer(), To: a.recipient(), Value: common.Hash(a.Value)}
