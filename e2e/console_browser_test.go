@@ -10,7 +10,6 @@ import (
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/fault"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/history"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/testbed"
-	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/testbed/need"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
 )
 
@@ -34,7 +33,7 @@ type consoleVisit struct {
 // run returns the address that the visit ended with.
 func (v consoleVisit) run(t *testing.T) string {
 	t.Helper()
-	v.Chromium, v.Pictures = need.Program(t, "chromium", "chromium-browser", "google-chrome"), os.Getenv("CONSOLE_PICTURES")
+	v.Chromium, v.Pictures = findChromium(t), os.Getenv("CONSOLE_PICTURES")
 	var answer struct{ Link string }
 	runClient(t, "console", v, &answer)
 	return answer.Link

@@ -3,6 +3,7 @@ package e2e
 import (
 	"bufio"
 	"errors"
+	"fmt"
 	"net/http"
 	"net/url"
 	"strings"
@@ -10,7 +11,9 @@ import (
 	"testing"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/buyer"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/fault"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/testbed"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/money"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/services/console"
 )
 
@@ -104,11 +107,50 @@ func TestConsoleCountsEachPaymentOnce(t *testing.T) {
 	consoleExpect(t, consoleGet(bed, "/transactions?q="+pack.Body.Get("id")), map[string]string{"items.0.id": spend.Receipt(), "items.1.id": pack.Receipt()})
 }
 
+func TestConsoleBalancePagesAddUpToTheBalance(t *testing.T) {
+	t.Parallel()
+	bed := testbed.New(t)
+	bed.Start(testbed.Shop(consoleShop))
+	granted := creditCommand(t, bed, "credit", "grant", "9.00", "USDC")
+	id := granted.Get("id")
+	for n := range 70 {
+		if n%10 == 5 {
+			bed.Backend.Once(fault.Status(500))
+		}
+		res := bed.Send(bed.Post("/v1/verify", fmt.Sprintf(`{"n":%d}`, n)).With(buyer.Credit(granted.Get("token"))))
+		bed.Receipt(res)
+		if n%10 == 0 {
+			bed.Expect(bed.Send(consoleRequest(bed.AdminURL, http.MethodPost, "/transactions/"+res.Receipt()+"/refund", `{"amount":"0.03"}`)), 200, "")
+		}
+	}
+
+	var sum money.Amount
+	listed := 0
+	for after, more := "", true; more; more = after != "" {
+		page := consoleGet(bed, "/balances/"+id+"/entries?after="+after)
+		for i := 0; page.Get(fmt.Sprint("items.", i)) != ""; i++ {
+			text, negative := strings.CutPrefix(page.Get(fmt.Sprint("items.", i, ".credit")), "-")
+			change, _ := money.ParseAmount(text)
+			if negative {
+				change = -change
+			}
+			sum += change
+			listed++
+		}
+		after = page.Get("next")
+	}
+	// One grant, 63 calls that succeeded, and 7 refunds.
+	if left := consoleGet(bed, "/balances/"+id).Get("amount"); listed != 71 || sum.String() != left || left != "4.17" {
+		t.Errorf("%d entries add up to %s, and the balance holds %s", listed, sum, left)
+	}
+}
+
 func TestConsoleOnASiteNeedsItsTokenAndShowsOnlyThatSite(t *testing.T) {
 	t.Parallel()
 	bed := testbed.New(t)
 	bed.Start(consoleTwoShops)
 	sale := bed.Buy(bed.Post("/v1/verify", `{}`), bed.Card.MPP)
+	bed.Receipt(sale)
 	onTwo := func(method, path, body string) buyer.Request {
 		return consoleRequest(bed.URL2, method, path, body).WithHeader(console.TokenHeader, consoleToken)
 	}
@@ -129,11 +171,26 @@ func TestConsoleOnASiteNeedsItsTokenAndShowsOnlyThatSite(t *testing.T) {
 		{onTwo(http.MethodPost, "/reconcile", `{}`).WithHeader("Origin", "https://elsewhere.example"), 403},
 		{onTwo(http.MethodPost, "/reconcile", `{}`), 200},
 		{onTwo(http.MethodGet, "/revenue?period=ever", ""), 400},
-		{onTwo(http.MethodGet, "/transactions?state=lost", ""), 400},
+		{onTwo(http.MethodGet, "/transactions?state=mislaid", ""), 400},
 		{onTwo(http.MethodGet, "/transactions?q="+strings.Repeat("x", 2000), ""), 400},
 		{onTwo(http.MethodGet, "/transactions?q=%00%ff'&after=%00", ""), 200},
 		{refund.WithHeader("Content-Type", "text/plain"), 415},
-		{consoleRequest(bed.AdminURL, http.MethodPost, refundPath+"?site=one", `{"amount":"0.01"}`), 400},
+		{consoleRequest(bed.AdminURL, http.MethodPost, refundPath+"?site=one", `{"sum":"0.01"}`), 400},
+		{consoleRequest(bed.AdminURL, http.MethodPost, refundPath+"?site=one", `{"amount":"0.00"}`), 400},
+		{consoleRequest(bed.AdminURL, http.MethodPost, refundPath+"?site=one", `{"amount":"-0.01"}`), 400},
+		{onTwo(http.MethodPost, "/entries/"+sale.Receipt()+"/correct", `{"reason":"not mine"}`), 404},
+		{onTwo(http.MethodGet, "/transactions/"+sale.Receipt()+"/result", ""), 404},
+		{consoleRequest(bed.AdminURL, http.MethodGet, "/transactions/"+sale.Receipt()+"/result?site=one", ""), 409},
+		{consoleRequest(bed.URL2, http.MethodGet, "/export", ""), 401},
+		{onTwo(http.MethodGet, "/export?format=xls", ""), 400},
+		{onTwo(http.MethodGet, "/revenue?tz=Mars/Olympus", ""), 400},
+		{onTwo(http.MethodGet, "/revenue?since=2027-02-01&until=2027-01-01", ""), 400},
+		{onTwo(http.MethodGet, "/revenue?since=0001-01-01", ""), 400},
+		{onTwo(http.MethodGet, "/revenue?since=2020-01-01&until=2100-01-01", ""), 200},
+		{onTwo(http.MethodGet, "/statement?period=today&since=2026-01-01", ""), 400},
+		{onTwo(http.MethodGet, "/entries?after=x", ""), 400},
+		{onTwo(http.MethodGet, "/balances?q=%00%ff%25", ""), 200},
+		{onTwo(http.MethodGet, "/balances/bal_none/entries", ""), 404},
 		{consoleRequest(bed.AdminURL, http.MethodGet, refundPath+"?site=one", ""), 405},
 		{consoleRequest(bed.AdminURL, http.MethodGet, "/revenue", ""), 404},
 	} {

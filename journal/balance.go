@@ -174,11 +174,26 @@ func (j *Journal) Balance(ctx context.Context, id string) (*Balance, error) {
 // Balances returns up to limit of a site's balances, newest first. After is the
 // last id of the previous page, or empty.
 func (j *Journal) Balances(ctx context.Context, site, after string, limit int) ([]*Balance, error) {
-	query, args := selectBalances+"site = ?", []any{db.Text(site)}
-	if after != "" {
-		query, args = query+" AND id < ?", append(args, db.Text(after))
-	}
-	return db.All(ctx, j.store, scanBalance, query+" ORDER BY id DESC LIMIT ?", append(args, int64(limit))...)
+	return j.FindBalances(ctx, BalanceFilter{Site: site, After: after, Limit: limit})
+}
+
+// BalanceFilter selects a page of a site's balances.
+type BalanceFilter struct {
+	Site string
+	// Beginning and Ending are those of the id, in lower case.
+	Beginning, Ending string
+	// After is the last id of the previous page.
+	After string
+	Limit int
+}
+
+// FindBalances returns those that the filter selects, newest first.
+func (j *Journal) FindBalances(ctx context.Context, f BalanceFilter) ([]*Balance, error) {
+	beginning := db.Text(f.Beginning)
+	ids := IDRange{Below: beginning + "~"}.Intersect(IDRange{Below: db.Text(f.After)})
+	matches, args := Pattern{Beginning: beginning, Ending: f.Ending}.matches("id")
+	args = append(args, db.Text(f.Site), beginning, ids.Below, int64(f.Limit))
+	return db.All(ctx, j.store, scanBalance, selectBalances+matches+" AND site = ? AND id >= ? AND id < ? ORDER BY id DESC LIMIT ?", args...)
 }
 
 // Liability totals a site's balances in one kind of money.

@@ -23,6 +23,8 @@ type Filter struct {
 	Open, Owed, Unresolved, Unconfirmed, Watched bool
 	// Deferred selects those whose result was allowed to leave before their payment was settled.
 	Deferred bool
+	// Served selects those whose result was delivered, and whose payment is neither being refunded nor disputed.
+	Served bool
 	// NotReusableAt leaves out the payments that can be reused at that time.
 	NotReusableAt time.Time
 	// DueBy selects those that the reconciler should have looked at by then.
@@ -75,7 +77,7 @@ func (f Filter) PayerMention() *Mention {
 	if f.Payer == "" {
 		return nil
 	}
-	return &Mention{AnyOf: []Pattern{{Column: "payer", Beginning: db.Text(f.Payer), Whole: true}}}
+	return Exactly("payer", f.Payer)
 }
 
 // Indexed reports whether the filter selects only among the few unfinished or unconfirmed transactions.
@@ -98,6 +100,7 @@ func (f Filter) where() (clause string, args []any) {
 	when(f.Paid, "(payment = ? OR payment IN ('settled', 'reused') AND reused_from = '')", string(Refunded))
 	when(f.Cash, "prepaid = ? AND reused_from = ''", flag(false))
 	when(f.Deferred || deferred, "is_deferred = ?", flag(true))
+	when(f.Served, "delivery = ? AND owner = '' AND refunding = 0 AND charged_back = 0", string(Delivered))
 	when(!f.NotReusableAt.IsZero(), "reusable_until <= ?", millis(f.NotReusableAt))
 	ids := f.Range()
 	when(ids.Above != "", "id > ?", ids.Above)

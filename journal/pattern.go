@@ -11,6 +11,11 @@ import (
 // Mention is something to look for, in each of the ways in which a transaction may have it.
 type Mention struct{ AnyOf []Pattern }
 
+// Exactly returns the Mention of a whole value in one column.
+func Exactly(column, value string) *Mention {
+	return &Mention{AnyOf: []Pattern{{Column: column, Beginning: db.Text(value), Whole: true}}}
+}
+
 func (m *Mention) condition() (clause string, args []any) {
 	either := []string{"1 = 0"}
 	for _, pattern := range m.AnyOf {
@@ -24,7 +29,8 @@ func (m *Mention) condition() (clause string, args []any) {
 // Pattern describes a value in one of a transaction's columns. Letter case does not count,
 // except in the addresses and signatures of a chain that writes them in base58.
 type Pattern struct {
-	// Column is id, capability, rail, channel, payer, funds, reference, refund_reference, request_id or subject.
+	// Column is id, capability, rail, channel, payer, funds, reference, refund_reference, request_id,
+	// subject or order_id. A refund_reference is that of any of the transaction's refunds or disputes.
 	Column string
 	// Beginning is how the value begins, or all of it if Whole is set.
 	Beginning string
@@ -33,17 +39,27 @@ type Pattern struct {
 	Ending string
 }
 
-// condition returns the pattern in SQL. It has no LIKE on the value, since the stores differ on letter case there.
 func (p Pattern) condition() (clause string, args []any) {
-	column := p.Column
-	if column != "id" && !slices.Contains(db.SearchColumns[:], column) {
+	if p.Column != "id" && !slices.Contains(db.SearchColumns[:], p.Column) {
 		return "1 = 0", nil
 	}
+	clause, args = p.matches(p.Column)
+	if p.Column != "refund_reference" {
+		return clause, args
+	}
+	// The row has only the last refund's reference.
+	inEntry, its := p.matches("e.reference")
+	return "(" + clause + " OR (refunded > 0 OR charged_back > 0) AND EXISTS (SELECT 1 FROM entries e " +
+		"WHERE e.transaction_id = transactions.id AND " + db.IsReturn + " AND " + inEntry + "))", append(args, its...)
+}
+
+// matches compares a column with the pattern. It has no LIKE on the value, since the stores differ on letter case there.
+func (p Pattern) matches(column string) (clause string, args []any) {
 	conditions := []string{column + " <> ''"} // spares the work on the many that are empty
 	equal := func(part string, text string, partArgs ...any) {
 		conditions = append(conditions, "lower("+part+") = lower(?)")
 		args = append(append(args, partArgs...), text)
-		if slices.Contains(db.ChainColumns, column) {
+		if slices.Contains(db.ChainColumns, p.Column) {
 			conditions = append(conditions, "(network NOT LIKE '"+db.Base58Networks+"%' OR "+part+" = ?)")
 			args = append(append(args, partArgs...), text)
 		}

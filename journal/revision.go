@@ -10,9 +10,9 @@ import (
 
 // outcome is how a transaction ended. It is zero while the transaction is open.
 type outcome struct {
-	status                              PaymentStatus
-	amount                              money.Amount
-	reference, refundReference, subject string
+	status                                     PaymentStatus
+	amount, left                               money.Amount
+	reference, refundReference, subject, order string
 }
 
 func (t *Transaction) outcome() outcome {
@@ -20,7 +20,7 @@ func (t *Transaction) outcome() outcome {
 		return outcome{}
 	}
 	p := &t.Payment
-	return outcome{p.Status, p.Price.Amount, p.Reference, p.RefundReference, t.Subject}
+	return outcome{p.Status, p.Price.Amount, p.Left(), p.Reference, p.RefundReference, t.Subject, t.Order}
 }
 
 // revised reports whether committing the transaction changes or reopens one that had ended.

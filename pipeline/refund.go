@@ -114,6 +114,9 @@ func (p *Pipeline) claimTransfer(ctx context.Context, tx *journal.Transaction, r
 	return claim, nil
 }
 
+// ErrRefundFailed says that the provider has given nothing back.
+var ErrRefundFailed = errors.New("the refund failed")
+
 // refundThrough records the intent, which also stops redelivery, and then asks the rail.
 func (p *Pipeline) refundThrough(ctx context.Context, refunder Refunder, tx *journal.Transaction, d Decision) error {
 	firstTry := !tx.Payment.Refunding
@@ -140,7 +143,7 @@ func (p *Pipeline) refundThrough(ctx context.Context, refunder Refunder, tx *jou
 		if err == nil && isRefundedWhole(tx, d) {
 			return nil
 		}
-		return errors.Join(fmt.Errorf("the refund failed: %s", refund.Reason), err)
+		return errors.Join(fmt.Errorf("%w: %s", ErrRefundFailed, refund.Reason), err)
 	}
 	if firstTry {
 		p.observe(&Report{Transaction: tx, Change: RefundUnknown})

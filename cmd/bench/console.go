@@ -7,6 +7,7 @@ import (
 	"io"
 	"log"
 	"net/http"
+	"net/url"
 	"os"
 	"path/filepath"
 	"slices"
@@ -40,25 +41,52 @@ type consolePage struct {
 
 func (c *consoleBench) pages() []consolePage {
 	const search = "transactions?q="
+	// This zone's days divide UTC's hours, which makes them the dearest to add up.
+	const zone = "&tz=Asia/Kathmandu"
+	day := func(daysAgo int) string { return time.Now().AddDate(0, 0, -daysAgo).Format(time.DateOnly) }
+	quarter := "since=" + day(180) + "&until=" + day(90) + zone
+	oneDay := "since=" + day(180) + "&until=" + day(179) + zone
+	occasional, rare := history.Payer(c.sales/1000), history.Payer(c.sales/40)
+	busyBalance, quietBalance := history.Balance(0), history.Balance(c.sales/500)
 	return []consolePage{
 		{"sites", "sites", true},
-		{"revenue, 24 hours", "revenue?period=24h", true},
-		{"revenue, 30 days", "revenue?period=30d", true},
-		{"revenue, all", "revenue?period=all", true},
+		{"revenue, 24 hours", "revenue?period=24h" + zone, true},
+		{"revenue, 30 days", "revenue?period=30d" + zone, true},
+		{"revenue, 90 chosen days", "revenue?" + quarter, true},
+		{"revenue, all", "revenue?period=all" + zone, true},
+		{"statement", "statement?" + quarter, true},
+		{"a period's entries", "entries?" + quarter, true},
+		{"a day's export", "export?" + oneDay, true},
 		{"newest", "transactions", true},
+		{"a bar's sales", "transactions?" + oneDay, true},
 		{"attention", "transactions?state=attention", true},
+		{"delivered", "transactions?state=delivered", true},
 		{"refunded", "transactions?state=refunded", true},
+		{"collecting, no hit", "transactions?state=collecting&in=rail&q=stripe", false},
+		{"lost, no hit", "transactions?state=lost", false},
 		{"a state that none has", "transactions?state=released", false},
 		{"frequent payer", search + history.Payer(0), true},
-		{"occasional payer", search + history.Payer(c.sales/1000), true},
-		{"rare payer", search + history.Payer(c.sales/40), true},
+		{"occasional payer", search + occasional, true},
+		{"rare payer", search + rare, true},
+		{"one character", search + "a", true},
+		{"one digit, no hit", search + "0xz", false},
+		{"four digits", search + rare[:6], true},
+		{"beginning without 0x", search + rare[2:10], true},
+		{"short form", search + url.QueryEscape(rare[:8]+"…"+rare[36:]), true},
+		{"shortest form", search + rare[:4] + "..." + rare[38:], true},
+		{"explorer link", search + url.QueryEscape("https://sepolia.basescan.org/address/"+rare), true},
 		{"payer and state, no hit", search + history.Payer(0) + "&state=released", false},
 		{"capability and state", search + "capability.99&state=refused", true},
 		{"oldest reference", search + history.Reference(0), true},
 		{"receipt id", search + c.oldest, true},
+		{"receipt id's beginning", search + c.oldest[:8], true},
 		{"no hit", search + "nothing", false},
 		{"one transaction", "transactions/" + c.oldest, true},
 		{"balances", "balances", true},
+		{"balance's beginning", "balances?q=" + quietBalance[:12], true},
+		{"one balance", "balances/" + busyBalance, true},
+		{"busy balance's entries", "balances/" + busyBalance + "/entries", true},
+		{"quiet balance's entries", "balances/" + quietBalance + "/entries", true},
 		{"unspent credit", "liabilities", true},
 	}
 }

@@ -2,17 +2,15 @@
 // With order.pictures, it saves each page there, wide and narrow, light and dark.
 import assert from 'node:assert/strict';
 import { chromium } from 'playwright-core';
+import * as shared from './browser.mjs';
 import { answer, order } from './order.mjs';
 
 const browser = await chromium.launch({ executablePath: order.chromium });
-const wide = { width: 1200, height: 820 };
-const page = await browser.newPage({ viewport: wide, locale: 'en-US' });
-page.setDefaultTimeout(120_000);
+const page = await browser.newPage({ viewport: shared.viewports.desktop, locale: 'en-US' });
+page.setDefaultTimeout(shared.patience);
 
 const faults = [];
-page.on('pageerror', (error) => faults.push(error.message));
-page.on('console', (message) => message.type() === 'error' && !/status of (401|409)/.test(message.text()) && faults.push(message.text()));
-page.on('request', (request) => new URL(request.url()).origin !== new URL(order.url).origin && faults.push(`fetched ${request.url()}`));
+shared.watch(page, faults);
 
 const see = (text) => page.getByText(text).first().waitFor();
 const press = (name) => page.getByRole('button', { name, exact: true }).click();
@@ -26,14 +24,9 @@ async function search(text) {
 
 // look checks that the page fits a phone as well as a desk.
 async function look(name) {
-  for (const [size, viewport] of Object.entries({ narrow: { width: 375, height: 740 }, wide })) {
+  for (const viewport of Object.values(shared.viewports)) {
     await page.setViewportSize(viewport);
-    await page.waitForFunction((width) => innerWidth === width, viewport.width);
-    assert.equal(await page.evaluate(() => document.documentElement.scrollWidth), viewport.width, `${name} scrolls sideways when ${size}`);
-    for (const colorScheme of order.pictures ? ['dark', 'light'] : []) {
-      await page.emulateMedia({ colorScheme });
-      await page.screenshot({ path: `${order.pictures}/${name}-${size}-${colorScheme}.png`, fullPage: true });
-    }
+    await shared.look(page, name, order.pictures);
   }
 }
 
@@ -97,7 +90,8 @@ async function resolveUnknown() {
   await page.getByRole('link', { name: 'credit.starter' }).click();
   await press('Refund');
   await see('is spent');
-  assert.equal(await page.getByRole('dialog').count(), 0, 'the operator is told to send back a pack that is partly spent');
+  assert.equal(await page.getByLabel('Amount').inputValue(), '4.92', 'the operator is told to send back credit that is spent');
+  await press('Cancel');
 
   await go('Health');
   await see('Checked');

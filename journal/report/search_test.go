@@ -48,7 +48,14 @@ func TestSearchTakesWhatAPersonPastes(t *testing.T) {
 		otherCase := w.sale(solana.Payment.Network, strings.ToLower(solanaPayer), "")
 		card := w.sale("", "", intent)
 		card.Subject = "100%_off…now"
+		card.Order = "Order-1042"
+		card.Payment.Price.Amount = 10
 		w.commitBeside(nil, w.all)
+		for _, reference := range []string{"re_first", "re_second"} {
+			card.Payment.RefundAmount = 1
+			card.Refund(reference)
+			w.must(w.nodes[0].Commit(t.Context(), journal.Change{Transaction: card}))
+		}
 
 		finds := map[string]*journal.Transaction{
 			"71c7656e":        evm,
@@ -75,6 +82,9 @@ func TestSearchTakesWhatAPersonPastes(t *testing.T) {
 			"9XQEW":      nil,
 			"5verv8nmvz": nil,
 
+			"re_fir":                           card,
+			"re_sec":                           card,
+			"order-10":                         card,
 			"PI_3MTW":                          card,
 			card.Subject:                       card,
 			"100%":                             card,

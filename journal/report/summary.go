@@ -5,6 +5,7 @@ import (
 	"context"
 	"database/sql"
 	"errors"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -128,12 +129,6 @@ func (s *Summary) summarize(ctx context.Context, reach reach) (more bool, err er
 	return (grew || more || tallied) && err == nil, err
 }
 
-// SummarizedUntil returns when the newest transaction in the summary was created.
-func (s *Summary) SummarizedUntil(ctx context.Context) (time.Time, error) {
-	last, err := s.lastSummarized(ctx)
-	return journal.IDTime(last), err
-}
-
 func (s *Summary) lastSummarized(ctx context.Context) (string, error) {
 	return db.One(ctx, s.store, db.Value[string], "SELECT coalesce((SELECT last_id FROM summary_blocks ORDER BY after_id DESC LIMIT 1), '')")
 }
@@ -216,17 +211,19 @@ func (s *Summary) recount(ctx context.Context) (more bool, err error) {
 type summarized struct {
 	revision
 	site, mode, payment, network string
-	open                         int64
-	searchable                   [len(db.SearchColumns)]string
+	open, deferred               int64
+	// returns are the references of its refunds and disputes.
+	returns    []string
+	searchable [len(db.SearchColumns)]string
 }
 
-var selectSummarized = "SELECT id, version, site, mode, payment, network, length(owner), " +
+var selectSummarized = "SELECT id, version, site, mode, payment, network, length(owner), is_deferred, " +
 	strings.Join(db.SearchColumns[:], ", ") + " FROM transactions "
 
 func scanSummarized(rows *sql.Rows) (*summarized, error) {
 	s := new(summarized)
-	into := append(make([]any, 0, 7+len(db.SearchColumns)),
-		&s.id, &s.version, &s.site, &s.mode, &s.payment, &s.network, &s.open)
+	into := append(make([]any, 0, 8+len(db.SearchColumns)),
+		&s.id, &s.version, &s.site, &s.mode, &s.payment, &s.network, &s.open, &s.deferred)
 	for i := range s.searchable {
 		into = append(into, &s.searchable[i])
 	}
@@ -254,6 +251,9 @@ func (s *Summary) build(ctx context.Context, b *block) error {
 	}
 	b.last = rows[len(rows)-1].id
 	b.size = int64(len(rows))
+	if err := s.addReturns(ctx, rows); err != nil {
+		return err
+	}
 
 	now := s.now()
 	write := []journal.Statement{{
@@ -275,4 +275,23 @@ func (s *Summary) build(ctx context.Context, b *block) error {
 		}
 	}
 	return s.store.Write(ctx, write)
+}
+
+// addReturns reads the references of the rows' refunds and disputes. The rows are in order of id.
+func (s *Summary) addReturns(ctx context.Context, rows []*summarized) error {
+	type reference struct{ transactionID, text string }
+	references, err := db.All(ctx, s.store, func(rows *sql.Rows) (r reference, err error) {
+		err = rows.Scan(&r.transactionID, &r.text)
+		return r, err
+	}, "SELECT transaction_id, reference FROM entries WHERE transaction_id >= ? AND transaction_id <= ? AND "+db.IsReturn,
+		rows[0].id, rows[len(rows)-1].id)
+	for _, r := range references {
+		at, found := slices.BinarySearchFunc(rows, r.transactionID, func(row *summarized, id string) int {
+			return strings.Compare(row.id, id)
+		})
+		if found {
+			rows[at].returns = append(rows[at].returns, r.text)
+		}
+	}
+	return err
 }

@@ -50,27 +50,44 @@ func tagOf(value string) string {
 	return value[:end]
 }
 
+// statuses lists those by which a filter selects the row.
+func (s *summarized) statuses() []string {
+	tx := journal.Transaction{Payment: journal.Payment{Status: journal.PaymentStatus(s.payment), Deferred: s.deferred == 1}}
+	return slices.Compact([]string{s.payment, string(tx.PaymentAsShown())})
+}
+
+// grouping collects a block's digests.
+type grouping map[heading][]digest
+
+func (g grouping) add(row *summarized, status, column, value string) {
+	h := heading{site: row.site, mode: row.mode, status: status, column: column}
+	var d digest
+	switch {
+	case slices.Contains(nameColumns, column):
+		d = nameDigest(value)
+	case value == "":
+		return
+	case strings.HasPrefix(row.network, db.Base58Networks) && slices.Contains(db.ChainColumns, column):
+		h.letters = caseCounts
+		d = identifierDigest("", value)
+	default:
+		value = strings.ToLower(value)
+		h.tag = tagOf(value)
+		d = identifierDigest(h.tag, value)
+	}
+	g[h] = append(g[h], d)
+}
+
 func termsOf(rows []*summarized) terms {
-	groups := map[heading][]digest{}
+	groups := grouping{}
 	for _, row := range rows {
-		base58 := strings.HasPrefix(row.network, db.Base58Networks)
-		for i, value := range row.searchable {
-			h := heading{site: row.site, mode: row.mode, status: row.payment, column: db.SearchColumns[i]}
-			var d digest
-			switch {
-			case slices.Contains(nameColumns, h.column):
-				d = nameDigest(value)
-			case value == "":
-				continue
-			case base58 && slices.Contains(db.ChainColumns, h.column):
-				h.letters = caseCounts
-				d = identifierDigest("", value)
-			default:
-				value = strings.ToLower(value)
-				h.tag = tagOf(value)
-				d = identifierDigest(h.tag, value)
+		for _, status := range row.statuses() {
+			for i, value := range row.searchable {
+				groups.add(row, status, db.SearchColumns[i], value)
 			}
-			groups[h] = append(groups[h], d)
+			for _, reference := range row.returns {
+				groups.add(row, status, "refund_reference", reference)
+			}
 		}
 	}
 

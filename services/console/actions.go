@@ -2,63 +2,116 @@ package console
 
 import (
 	"context"
+	"errors"
 	"net/http"
 	"strings"
 
 	"github.com/go-json-experiment/json"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/money"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/services/doctor"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/services/operator"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/services/reconciler"
 )
 
-const maxOrder = 16 << 10
+const maxInstruction = 16 << 10
 
-// order is the body of a resolution or a refund.
-type order struct {
+// instruction is the body of a resolution, a refund or a correction.
+type instruction struct {
 	Status    operator.Resolution `json:"status"`
 	Reason    string              `json:"reason"`
 	Reference string              `json:"reference"`
 	By        string              `json:"by"`
+	// Amount is how much to refund. Without it, that is all that is left.
+	Amount *money.Amount      `json:"amount"`
+	Expect *operator.Expected `json:"expect"`
+}
+
+func (r *request) instruction() (given instruction, err error) {
+	body := http.MaxBytesReader(nil, r.Body, maxInstruction)
+	if err := json.UnmarshalRead(body, &given, json.RejectUnknownMembers(true)); err != nil {
+		return given, refuse(http.StatusBadRequest,
+			"send a JSON object of at most %d bytes with status, reason, reference, by, amount and expect: %v", maxInstruction, err)
+	}
+	if given.Amount != nil && *given.Amount == 0 { // which the operator's actions would take for the whole
+		return given, refuse(http.StatusBadRequest, "the amount must be above zero")
+	}
+	return given, nil
+}
+
+func (i instruction) action(id string) operator.Action {
+	action := operator.Action{ID: id, Reason: i.Reason, Reference: strings.TrimSpace(i.Reference), Expect: i.Expect}
+	// The name is the caller's own word, so the record says where it came from.
+	action.By = strings.TrimSpace(i.By + " (console)")
+	if i.Amount != nil {
+		action.Amount = *i.Amount
+	}
+	return action
 }
 
 func resolve(r *request) (*detail, error) {
-	return r.act(func(ctx context.Context, o order, a operator.Action) (*journal.Transaction, error) {
-		return operator.Resolve(ctx, r.pipeline, o.Status, a)
+	return r.act(func(ctx context.Context, given instruction, a operator.Action) (*journal.Transaction, error) {
+		return operator.Resolve(ctx, r.pipeline, given.Status, a)
 	})
 }
 
 func prepareRefund(r *request) (*detail, error) {
-	return r.act(func(ctx context.Context, _ order, a operator.Action) (*journal.Transaction, error) {
+	return r.act(func(ctx context.Context, _ instruction, a operator.Action) (*journal.Transaction, error) {
 		return operator.PrepareRefund(ctx, r.pipeline, a)
 	})
 }
 
 func refund(r *request) (*detail, error) {
-	return r.act(func(ctx context.Context, _ order, a operator.Action) (*journal.Transaction, error) {
+	return r.act(func(ctx context.Context, _ instruction, a operator.Action) (*journal.Transaction, error) {
 		return operator.Refund(ctx, r.pipeline, a)
 	})
 }
 
-// act carries out the request's order to its end, even if the browser leaves.
-func (r *request) act(do func(context.Context, order, operator.Action) (*journal.Transaction, error)) (*detail, error) {
-	var o order
-	if err := json.UnmarshalRead(http.MaxBytesReader(nil, r.Body, maxOrder), &o, json.RejectUnknownMembers(true)); err != nil {
-		return nil, refuse(http.StatusBadRequest, "send a JSON object of at most %d bytes with status, reason, reference and by: %v", maxOrder, err)
+// act carries out the request's instruction to its end, even if the browser leaves.
+func (r *request) act(do func(context.Context, instruction, operator.Action) (*journal.Transaction, error)) (*detail, error) {
+	given, err := r.instruction()
+	if err != nil {
+		return nil, err
 	}
 	tx, err := r.transaction()
 	if err != nil {
 		return nil, err
 	}
-	// The name is the caller's own word, so the record says where it came from.
-	by := strings.TrimSpace(o.By + " (console)")
-	tx, err = do(context.WithoutCancel(r.ctx), o, operator.Action{ID: tx.ID, By: by, Reason: o.Reason, Reference: strings.TrimSpace(o.Reference)})
+	tx, err = do(context.WithoutCancel(r.ctx), given, given.action(tx.ID))
 	if err != nil {
-		return nil, refuse(http.StatusConflict, "%v", err)
+		return nil, refuseAction(err)
 	}
 	return r.describe(tx)
+}
+
+func correct(r *request) (*journal.Entry, error) {
+	given, err := r.instruction()
+	if err != nil {
+		return nil, err
+	}
+	if given.Amount != nil {
+		return nil, refuse(http.StatusBadRequest, "a correction cancels a whole entry, and takes no amount")
+	}
+	correction, err := operator.Correct(context.WithoutCancel(r.ctx), r.pipeline, given.action(r.PathValue("id")))
+	if errors.Is(err, journal.ErrNotFound) {
+		return nil, refuse(http.StatusNotFound, "this site has no entry with that id")
+	} else if err != nil {
+		return nil, refuseAction(err)
+	}
+	return correction, nil
+}
+
+func refuseAction(err error) *refusal {
+	problem := refuse(http.StatusConflict, "%v", err)
+	switch {
+	case errors.Is(err, operator.ErrChanged):
+		problem.Code = "changed"
+	case errors.Is(err, pipeline.ErrRefundFailed):
+		problem.Code = "refund_failed"
+	}
+	return problem
 }
 
 // reconciliation counts the transactions looked at, those whose status changed, and those still not in order.

@@ -22,7 +22,7 @@ func (Admin) CaddyModule() caddy.ModuleInfo {
 
 // Routes implements caddy.AdminRouter.
 func (Admin) Routes() []caddy.AdminRoute {
-	console := Handler(running.list, "")
+	console := Handler(running.list, Access{ServedBy: ByAdmin})
 	return []caddy.AdminRoute{{Pattern: Path, Handler: caddy.AdminHandlerFunc(func(w http.ResponseWriter, r *http.Request) error {
 		console.ServeHTTP(w, r)
 		return nil

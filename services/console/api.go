@@ -36,13 +36,20 @@ func newAPI(sites func() []*Site) http.Handler {
 	mux.Handle("GET /revenue", onSite(a, revenue))
 	mux.Handle("GET /transactions", onSite(a, transactions))
 	mux.Handle("GET /transactions/{id}", onSite(a, transaction))
+	mux.Handle("GET /transactions/{id}/result", downloadOnSite(a, result))
+	mux.Handle("GET /statement", onSite(a, statement))
+	mux.Handle("GET /entries", onSite(a, entries))
+	mux.Handle("GET /export", downloadOnSite(a, export))
 	mux.Handle("GET /balances", onSite(a, balances))
+	mux.Handle("GET /balances/{id}", onSite(a, oneBalance))
+	mux.Handle("GET /balances/{id}/entries", onSite(a, balanceEntries))
 	mux.Handle("GET /liabilities", onSite(a, liabilities))
 	mux.Handle("POST /reconcile", onSite(a, reconcile))
 	mux.Handle("POST /transactions/{id}/reconcile", onSite(a, reconcileOne))
 	mux.Handle("POST /transactions/{id}/resolve", onSite(a, resolve))
 	mux.Handle("POST /transactions/{id}/prepare-refund", onSite(a, prepareRefund))
 	mux.Handle("POST /transactions/{id}/refund", onSite(a, refund))
+	mux.Handle("POST /entries/{id}/correct", onSite(a, correct))
 	mux.Handle("POST /doctor", onSite(a, examine))
 	return mux
 }
@@ -74,20 +81,51 @@ func (a api) listSites(w http.ResponseWriter, r *http.Request) {
 	write(w, http.StatusOK, "application/json", list)
 }
 
-// onSite serves an answer about the site that the query names, or the only one.
+// siteOf returns the site that the query names, or the only one.
+func (a api) siteOf(r *http.Request) (*Site, error) {
+	sites, name := a.named(), r.URL.Query().Get("site")
+	names := slices.Sorted(maps.Keys(sites))
+	if name == "" && len(names) == 1 {
+		name = names[0]
+	}
+	if sites[name] == nil {
+		return nil, refuse(http.StatusNotFound, "name a site with ?site=; this console has %s", cmp.Or(strings.Join(names, ", "), "none"))
+	}
+	return sites[name], nil
+}
+
+// onSite serves an answer about a site, as JSON.
 func onSite[T any](a api, answer func(*request) (T, error)) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
-		sites, name := a.named(), r.URL.Query().Get("site")
-		names := slices.Sorted(maps.Keys(sites))
-		if name == "" && len(names) == 1 {
-			name = names[0]
-		}
-		if sites[name] == nil {
-			fail(w, refuse(http.StatusNotFound, "name a site with ?site=; this console has %s", cmp.Or(strings.Join(names, ", "), "none")))
-		} else if value, err := within(r, sites[name], answer); err != nil {
+		site, err := a.siteOf(r)
+		if err != nil {
 			fail(w, err)
-		} else {
-			write(w, http.StatusOK, "application/json", value)
+			return
+		}
+		value, err := within(r, site, answer)
+		if err != nil {
+			fail(w, err)
+			return
+		}
+		write(w, http.StatusOK, "application/json", value)
+	}
+}
+
+// downloadOnSite serves a file, which may read the site's journal while it is being written.
+func downloadOnSite(a api, prepare func(*request) (*download, error)) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		site, err := a.siteOf(r)
+		if err == nil {
+			_, err = within(r, site, func(r *request) (*download, error) {
+				file, err := prepare(r)
+				if err != nil {
+					return nil, err
+				}
+				return file, file.send(w)
+			})
+		}
+		if err != nil {
+			fail(w, err)
 		}
 	}
 }
@@ -129,12 +167,14 @@ type refusal struct {
 	Title  string `json:"title"`
 	Status int    `json:"status"`
 	Detail string `json:"detail"`
+	// Code is set for the refusals that call for a step of their own: changed and refund_failed.
+	Code string `json:"code,omitzero"`
 }
 
 func (r *refusal) Error() string { return r.Detail }
 
 func refuse(status int, format string, args ...any) *refusal {
-	return &refusal{http.StatusText(status), status, fmt.Sprintf(format, args...)}
+	return &refusal{Title: http.StatusText(status), Status: status, Detail: fmt.Sprintf(format, args...)}
 }
 
 func fail(w http.ResponseWriter, err error) {

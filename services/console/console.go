@@ -25,14 +25,34 @@ const policy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src
 //go:embed assets
 var assets embed.FS
 
-// Handler serves the console of some sites under Path. With an empty token, its
-// API is open to whoever reaches it.
-func Handler(sites func() []*Site, token string) http.Handler {
+// Access says who may use a console's API.
+type Access struct {
+	// Token is what a caller must send. If it is empty, the API is open to whoever reaches it.
+	Token string `json:"-"`
+	// ServedBy tells the page where its operator finds the token, and whether other pages share its origin.
+	ServedBy Server `json:"servedBy"`
+}
+
+// Server is one of the places where the console is served.
+type Server string
+
+// The places.
+const (
+	ByAdmin   Server = "admin"
+	ByCommand Server = "command"
+	BySite    Server = "site"
+)
+
+// Handler serves the console of some sites under Path.
+func Handler(sites func() []*Site, access Access) http.Handler {
 	files, _ := fs.Sub(assets, "assets") // fails only on an invalid name
 	prefix := strings.TrimSuffix(Path, "/")
 	mux := http.NewServeMux()
 	mux.Handle("GET "+Path, http.StripPrefix(prefix, http.FileServerFS(files)))
-	guarded := guard(http.StripPrefix(prefix+"/api", newAPI(sites)), token)
+	mux.HandleFunc("GET "+Path+"access", func(w http.ResponseWriter, _ *http.Request) {
+		write(w, http.StatusOK, "application/json", access)
+	})
+	guarded := guard(http.StripPrefix(prefix+"/api", newAPI(sites)), access.Token)
 	mux.Handle("GET "+Path+"api/", guarded)
 	mux.Handle("POST "+Path+"api/", guarded)
 

@@ -84,7 +84,7 @@ func (s *Service) Mount(p *pipeline.Pipeline) error {
 	if s.token == "" {
 		return nil
 	}
-	console := Handler(func() []*Site { return []*Site{s.site} }, s.token)
+	console := Handler(func() []*Site { return []*Site{s.site} }, Access{Token: s.token, ServedBy: BySite})
 	limiter := ratelimit.Of(p)
 	serve := func(w http.ResponseWriter, caller *pipeline.Caller) {
 		// The page's own files are asked for without a token, and that is no guess.

@@ -8,6 +8,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/host/app"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal/report"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
 )
@@ -67,16 +68,38 @@ func (s *Site) KeepSummary(ctx context.Context) {
 	}
 }
 
-// refresh brings the summary up to date. If that takes too long, or the journal
-// cannot be written, it returns how far the summary reaches.
-func (s *Site) refresh(ctx context.Context) (until *time.Time, err error) {
+// refresh spends a moment on the summary, which makes this report and the next ones quicker. They are exact without it.
+func (s *Site) refresh(ctx context.Context) {
 	for deadline := time.Now().Add(refreshBudget); time.Now().Before(deadline); {
-		if more, err := s.summary().Summarize(ctx); err != nil {
-			break // KeepSummary logs what persists
-		} else if !more {
-			return nil, nil
+		if more, _ := s.summary().Summarize(ctx); !more { // KeepSummary logs an error that persists
+			return
 		}
 	}
-	reached, err := s.summary().SummarizedUntil(ctx)
-	return &reached, err
+}
+
+type siteInfo struct {
+	Name     string `json:"name"`
+	Merchant string `json:"merchant"`
+	// Modes starts with the kind of money that the site takes now, and has the other if it ever took that.
+	Modes        []journal.Mode `json:"modes"`
+	Capabilities []string       `json:"capabilities"`
+}
+
+func describeSite(r *request) (siteInfo, error) {
+	p := r.pipeline
+	info := siteInfo{Merchant: p.Config().Merchant, Modes: []journal.Mode{p.Mode()}}
+	for _, c := range p.Capabilities() {
+		if !c.Free() {
+			info.Capabilities = append(info.Capabilities, c.ID)
+		}
+	}
+	other := journal.Live
+	if p.Mode() == journal.Live {
+		other = journal.Test
+	}
+	earlier, err := r.summary().Search(r.ctx, journal.Filter{Site: r.name, Mode: other, Limit: 1}, "")
+	if len(earlier) > 0 {
+		info.Modes = append(info.Modes, other)
+	}
+	return info, err
 }

@@ -25,9 +25,11 @@ const (
 )
 
 // StateOf returns one of the States above, or else the payment's status:
-// unknown, released, refused, refunded or reused.
+// collecting, lost, unknown, released, refused, refunded or reused.
 func StateOf(tx *journal.Transaction, now time.Time) State {
 	switch {
+	case tx.Collecting(), tx.Lost():
+		return State(tx.PaymentAsShown())
 	case tx.Open():
 		return Open
 	case tx.Payment.Refunding:

@@ -31,7 +31,19 @@ type Action struct {
 	Reference string
 	// Amount is how much to refund. Zero is all that is left.
 	Amount money.Amount
+	// Expect, if set, is the transaction as the operator saw it when deciding.
+	Expect *Expected
 }
+
+// Expected is what must still be true of a transaction for an action to go ahead.
+type Expected struct {
+	State State `json:"state"`
+	// Left is how much of the payment has not gone back.
+	Left money.Amount `json:"left"`
+}
+
+// ErrChanged refuses an action whose transaction is not as its operator expects.
+var ErrChanged = errors.New("nothing was done, since the transaction has changed")
 
 // Resolution is what an operator has found out about a transaction.
 type Resolution string
@@ -147,6 +159,10 @@ func act(ctx context.Context, p *pipeline.Pipeline, a Action, step func(*journal
 		}
 		if tx.Open() {
 			return nil, fmt.Errorf("%w: try again in a moment", pipeline.ErrOpen)
+		}
+		current := Expected{StateOf(tx, p.Now()), tx.Payment.Left()}
+		if a.Expect != nil && *a.Expect != current {
+			return nil, fmt.Errorf("%w: it is %s, with %s %s left", ErrChanged, current.State, current.Left, tx.Payment.Price.Currency)
 		}
 		if err := step(tx); err == nil {
 			return tx, nil

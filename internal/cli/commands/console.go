@@ -50,7 +50,8 @@ func serveConsole(s *session, port uint16) error {
 		work.Go(func() { site.KeepSummary(ctx) })
 	}
 	token := rand.Text()
-	server := &http.Server{Handler: console.Handler(func() []*console.Site { return sites }, token), ReadHeaderTimeout: 10 * time.Second}
+	handler := console.Handler(func() []*console.Site { return sites }, console.Access{Token: token, ServedBy: console.ByCommand})
+	server := &http.Server{Handler: handler, ReadHeaderTimeout: 10 * time.Second}
 	work.Go(func() {
 		<-ctx.Done()
 		stop()                                    // a second signal ends the process at once

@@ -36,6 +36,12 @@ type History struct {
 // Payer is the address of the nth buyer. The first buy most, and there is one for every ten sales.
 func Payer(n int) string { return Reference(-n - 1)[:42] }
 
+// Balance is the id of the nth balance. Like real ones, these begin with times, which are a quarter of an hour apart.
+func Balance(n int) string {
+	opened := time.Date(2026, time.January, 1, 0, 0, 0, 0, time.UTC).Add(time.Duration(n) * 15 * time.Minute)
+	return "bal_" + journal.FirstID(opened)[:10] + Payer(n)[2:24]
+}
+
 // Reference is the transaction hash of the nth sale.
 func Reference(n int) string { return fmt.Sprintf("0x%x", sha256.Sum256(fmt.Append(nil, n))) }
 
@@ -59,11 +65,17 @@ func (h History) Write(ctx context.Context, path string) (err error) {
 			tx.Delivery = journal.Delivery{Status: journal.Undelivered}
 		}
 		luck := random.IntN(1000)
+		if h.Balances > 0 && luck >= 950 { // one in twenty is paid from credit, and the first balances pay most
+			p := &tx.Payment
+			p.Rail, p.Prepaid, p.Network, p.Reference = "credit", true, "", ""
+			p.Payer = Balance(int(math.Pow(random.Float64(), 2) * float64(h.Balances)))
+			p.Price.Currency = "USDC"
+		}
 		then := journal.New(store, func() time.Time { return tx.CreatedAt.Add(time.Second) }) // which dates its entries
 		commits.Go(func() error { return commit(ctx, then, h.retained(tx), luck) })
 	}
-	for range h.Balances {
-		grant := journal.BalanceChange{ID: journal.NewBalanceID(start), Site: h.Site, Mode: h.Mode, Currency: "USDC", Amount: money.Unit, ByOperator: true}
+	for n := range h.Balances {
+		grant := journal.BalanceChange{ID: Balance(n), Site: h.Site, Mode: h.Mode, Currency: "USDC", Amount: 100 * money.Unit, ByOperator: true}
 		commits.Go(func() error {
 			return j.Commit(ctx, journal.Change{Effects: journal.Effects{Balances: []journal.BalanceChange{grant}}})
 		})

@@ -80,11 +80,14 @@ func Rest(ctx context.Context, stepBegan time.Time) error {
 
 // SearchColumns are the columns of a transaction that a search compares with its text.
 var SearchColumns = [...]string{
-	"capability", "rail", "channel", "payer", "funds", "reference", "refund_reference", "request_id", "subject",
+	"capability", "rail", "channel", "payer", "funds", "reference", "refund_reference", "request_id", "subject", "order_id",
 }
 
 // ChainColumns are those of the SearchColumns that a chain's own notation is written in.
 var ChainColumns = []string{"payer", "reference", "refund_reference"}
+
+// IsReturn is the condition that an entry is of money that went back to a payer.
+const IsReturn = "kind IN ('refund', 'chargeback')"
 
 // Base58Networks begins the CAIP-2 ids of the networks in whose notation letter case counts.
 const Base58Networks = "solana:"

@@ -1,43 +1,44 @@
-// Calls of the API, and the address after #, which holds the page, the site, the kind of money and any filters.
+// Calls of the API.
+import { queryOf } from './address.js';
+import { h } from './dom.js';
 import { sentence } from './format.js';
+import { servedByCommand, token } from './token.js';
 
-export function here() {
-  const url = new URL(location.hash.slice(1).replace(/^\/*/, '/'), location.origin);
-  return { path: url.pathname, query: Object.fromEntries(url.searchParams) };
-}
+const silence = servedByCommand
+  ? 'The console command has stopped. Run it again, and open the address that it prints.'
+  : 'The gateway does not answer.';
 
-function queryOf(parameters) {
-  const { site, mode } = here().query;
-  const query = new URLSearchParams(Object.entries({ site, mode, ...parameters }).filter(([, value]) => value)).toString();
-  return query && `?${query}`;
-}
-
-// link is the address of a page of the same site and kind of money.
-export const link = (path, parameters) => `#${path}${queryOf(parameters)}`;
-
-// amend is the address of this page with some parameters changed.
-export const amend = (parameters) => link(here().path, { ...here().query, ...parameters });
-
-// The token lasts as long as the tab. It is never a cookie, so no other site can have it sent.
-const tokenKey = 'agent-commerce-token';
-
-export const token = {
-  get: () => sessionStorage.getItem(tokenKey),
-  set: (value) => sessionStorage.setItem(tokenKey, value),
-  forget: () => sessionStorage.removeItem(tokenKey),
-};
-
-async function call(path, parameters, options) {
+async function call(path, parameters, options = {}) {
   const headers = { ...options.headers, ...(token.get() && { 'Agent-Console-Token': token.get() }) };
   const response = await fetch(`api${path}${queryOf(parameters)}`, { ...options, headers }).catch(() => {
-    throw new Error('The gateway does not answer.');
+    throw new Error(silence);
   });
-  if (response.ok) return response.json();
-  const { detail = `the gateway answered ${response.status}` } = await response.json().catch(() => ({}));
-  throw Object.assign(new Error(`${sentence(detail)}.`), { status: response.status });
+  if (response.ok) return response;
+  const { detail = `the gateway answered ${response.status}`, code } = await response.json().catch(() => ({}));
+  throw Object.assign(new Error(`${sentence(detail)}.`), { status: response.status, code });
 }
 
-export const get = (path, parameters) => call(path, parameters, {});
+export const get = async (path, parameters) => (await call(path, parameters)).json();
 
-export const post = (path, body = {}) =>
-  call(path, {}, { method: 'POST', headers: { 'Content-Type': 'application/json' }, body: JSON.stringify(body) });
+// find is get, with undefined for what does not exist.
+export const find = (path, parameters) => get(path, parameters).catch((error) => {
+  if (error.status !== 404) throw error;
+});
+
+export async function post(path, body = {}) {
+  const headers = { 'Content-Type': 'application/json' };
+  return (await call(path, {}, { method: 'POST', headers, body: JSON.stringify(body) })).json();
+}
+
+// download saves an answer as a file. A plain link would not carry the token.
+export async function download(path, parameters) {
+  const response = await call(path, parameters);
+  const [, name] = response.headers.get('Content-Disposition').match(/filename="?([^"]+)/);
+  const file = await response.blob().catch(() => {
+    throw new Error('The download was cut short, and nothing was saved.');
+  });
+  const href = URL.createObjectURL(file);
+  h('a', { href, download: name }).click();
+  setTimeout(() => URL.revokeObjectURL(href), 60_000);
+  return `Saved ${name}.`;
+}

@@ -1,11 +1,15 @@
 // The frame round the pages. A page is a function that is given its place in the
 // document, and returns a function that loads and shows its data, to be called every few seconds.
-import { get, here, link, token } from './api.js';
-import { credit } from './credit.js';
+import { here, link } from './address.js';
+import { get } from './api.js';
+import { books } from './books.js';
+import { balance, credit } from './credit.js';
 import { detail } from './detail.js';
+import { closeDialogs } from './dialog.js';
 import { badge, choices, empty, h, show, toast } from './dom.js';
 import { health } from './health.js';
 import { overview } from './overview.js';
+import { signInForm, token } from './token.js';
 import { attention, transactions } from './transactions.js';
 
 const refreshEvery = 3000;
@@ -14,9 +18,13 @@ const pages = {
   '': ['Overview', overview],
   transactions: ['Transactions', transactions],
   attention: ['Attention', attention],
+  books: ['Books', books],
   credit: ['Credit', credit],
   health: ['Health', health],
 };
+
+// These pages have one for each of their items.
+const itemPages = { transactions: ['Transaction', detail], credit: ['Balance', balance] };
 
 const byId = (id) => document.getElementById(id);
 
@@ -51,19 +59,10 @@ function signIn() {
   shown = {};
   show(byId('pages'));
   show(byId('scope'));
-  const field = h('input', { type: 'password', autocomplete: 'current-password', required: true, pattern: '[ -~]+' });
-  byId('page').replaceChildren(h('form.card.sign-in', {
-    onsubmit(event) {
-      event.preventDefault();
-      token.set(field.value.trim());
-      render();
-    },
-  },
-  h('h1', 'Sign in'),
-  h('label', 'Console token', field),
-  refused && h('p.error', { role: 'alert' }, 'That token was not accepted.'),
-  h('button.primary', 'Open the console')));
-  field.focus();
+  closeDialogs();
+  const form = signInForm(refused, render);
+  byId('page').replaceChildren(form);
+  form.querySelector('input').focus();
 }
 
 // enter shows the page that the address names, unless it is there already.
@@ -79,7 +78,7 @@ function enter() {
   const identity = JSON.stringify([path, site.name, mode]);
   if (identity === shown.identity) return;
 
-  const [title, create] = page === 'transactions' && id ? ['Transaction', detail] : pages[page];
+  const [title, create] = (id && itemPages[page]) || pages[page];
   const place = h('div.stack');
   document.title = `${title} · ${site.merchant}`;
   byId('page').replaceChildren(place);
@@ -121,11 +120,21 @@ async function render() {
   timer = setTimeout(tick, refreshEvery);
 }
 
+const selecting = () => !getSelection().isCollapsed && byId('page').contains(getSelection().anchorNode);
+
 // A page stands still while nobody sees it, or somebody is selecting its text.
 function tick() {
-  if (document.hidden || getSelection().toString()) timer = setTimeout(tick, refreshEvery / 3);
+  if (document.hidden || selecting()) timer = setTimeout(tick, refreshEvery / 3);
   else render();
 }
 
-addEventListener('hashchange', render);
+document.addEventListener('selectionchange', () => { byId('paused').hidden = !selecting(); });
+byId('paused').querySelector('button').addEventListener('click', () => getSelection().removeAllRanges());
+
+addEventListener('hashchange', () => {
+  closeDialogs();
+  render();
+});
+// Another tab has signed in, as after the command was started again.
+addEventListener('storage', () => token.get() && !sites && render());
 render();

@@ -1,4 +1,5 @@
 // Revenue over time. This is the only place where an amount becomes a float, to find a bar's height.
+import { link } from './address.js';
 import { h } from './dom.js';
 import { count, money, spanName } from './format.js';
 
@@ -21,18 +22,21 @@ function onkeydown({ key, target }) {
   ({ ArrowLeft: target.previousElementSibling, ArrowRight: target.nextElementSibling })[key]?.focus();
 }
 
-export function chart({ span, starts }, { currency, series }) {
-  const byStart = new Map(series.map((period) => [period.start, period]));
-  const periods = starts.map((start) => byStart.get(start) ?? { start, revenue: nothing, refunded: nothing });
-  const top = ceiling(Math.max(...periods.map((p) => Math.max(p.revenue.amount, 0) + Number(p.refunded.amount))) || 1);
+export function chart({ span, starts, since, until }, { currency, series }) {
+  const byStart = new Map(series.map((period) => [Date.parse(period.start), period]));
+  const periods = starts.map((start) => ({ revenue: nothing, refunded: nothing, ...byStart.get(Date.parse(start)), start }));
+  const top = ceiling(Math.max(...periods.map((p) => Math.max(p.revenue.amount, 0) + Math.max(p.refunded.amount, 0))) || 1);
   const labelEvery = Math.ceil(periods.length / 7);
   const last = periods.length - 1;
+  // Hours are labelled from midnight, and longer spans back from the present one.
+  const labelled = (i) => (span === 'hour' ? i : last - i) % labelEvery === 0;
 
-  const column = ({ start, revenue, refunded }, i) =>
-    h(`li.${i > last / 2 ? 'late' : 'early'}`, { tabindex: i === last ? 0 : -1 },
-      refunded.count > 0 && sized(h('span.refunded'), refunded.amount / top),
+  const bar = ({ start, revenue, refunded }, i) =>
+    h(`a.${i > last / 2 ? 'late' : 'early'}`,
+      { href: link('/transactions', { since: i === 0 ? since : start, until: starts[i + 1] ?? until }), tabindex: i === last ? 0 : -1 },
+      refunded.amount > 0 && sized(h('span.refunded'), refunded.amount / top),
       revenue.amount > 0 && sized(h('span.revenue'), revenue.amount / top),
-      (last - i) % labelEvery === 0 && h('span.label', { 'aria-hidden': 'true' }, spanName(span, start)),
+      labelled(i) && h('span.label', { 'aria-hidden': 'true' }, spanName(span, start)),
       h('div.tip',
         h('span.quiet', spanName(span, start)),
         h('strong', money(revenue.amount, currency)),
@@ -42,5 +46,5 @@ export function chart({ span, starts }, { currency, series }) {
   const axis = new Intl.NumberFormat('en', { notation: 'compact', maximumSignificantDigits: 3 });
   return h('div.chart',
     h('div.axis', { 'aria-hidden': 'true' }, [top, top / 2, 0].map((value) => h('span', axis.format(value)))),
-    h('ol', { 'aria-label': `Revenue in ${currency} by ${span}`, onkeydown }, periods.map(column)));
+    h('nav.bars', { 'aria-label': `Revenue in ${currency} by ${span}`, onkeydown }, periods.map(bar)));
 }

@@ -1,4 +1,5 @@
 // Everything on the page is made here. A string becomes a text node, and never markup.
+import { listBefore } from './address.js';
 
 function fill(node, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) {
@@ -31,14 +32,29 @@ export function show(node, ...children) {
   node.replaceChildren(...next.childNodes);
   if (place < 0) return;
   const stops = [...node.querySelectorAll(focusable)];
-  (stops.find((stop) => focused.href && stop.href === focused.href) ?? stops[place])?.focus({ preventScroll: true });
+  const successor = stops.find((stop) => focused.href && stop.href === focused.href) ?? stops[place] ?? node.closest('main');
+  successor?.focus({ preventScroll: true });
 }
 
-export const heading = (title, ...controls) => h('div.heading', h('h1', title), h('div.controls', controls));
+export const heading = (title, ...controls) => h('div.heading', h('h1', { tabindex: -1 }, title), h('div.controls', controls));
 
 export const card = (title, ...content) => h('section.card', title && h('h2', title), content);
 
 export const empty = (title, ...advice) => h('div.empty', h('strong', title), h('p', advice));
+
+export const code = (text) => text && h('code', text);
+
+// particulars lists the pairs of a name and a value that have a value.
+export const particulars = (pairs) =>
+  h('dl.particulars', pairs.filter(([, value]) => value).map(([name, value]) => [h('dt', name), h('dd', value)]));
+
+const listNames = { '': 'Overview', transactions: 'Transactions', attention: 'Attention', books: 'Books', credit: 'Credit' };
+
+// backLink leads to the list that the operator came from, as it was filtered.
+export function backLink(otherwise) {
+  const { address, page } = listBefore(otherwise);
+  return h('a.back', { href: address }, `← ${Object.hasOwn(listNames, page) ? listNames[page] : 'Back'}`);
+}
 
 export const badge = (tone, text) => h(`span.badge.${tone}`, text);
 

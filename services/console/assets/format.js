@@ -5,11 +5,13 @@ export const amount = (text) => text.replace(/\d+/, (whole) => BigInt(whole).toL
 
 export const money = (text, currency) => h('span.money', amount(text), ' ', h('small', currency));
 
-export const isZero = (text) => /^[0.]+$/.test(text);
+export const isZero = (text) => /^-?[0.]+$/.test(text);
 
 export const count = (n, noun) => `${n.toLocaleString('en')} ${noun}${n === 1 ? '' : 's'}`;
 
 export const sentence = (text) => text.charAt(0).toUpperCase() + text.slice(1);
+
+export const words = (name) => sentence(name.replaceAll('_', ' '));
 
 export const short = (text) => (text.length > 20 ? `${text.slice(0, 8)}…${text.slice(-6)}` : text);
 
@@ -25,7 +27,7 @@ export function time(instant, options = {}) {
 
 const spans = { hour: { hour: '2-digit', minute: '2-digit', hourCycle: 'h23' }, day, month: { month: 'short', year: 'numeric' } };
 
-export const spanName = (span, start) => new Date(start).toLocaleString(undefined, { ...spans[span], timeZone: 'UTC' });
+export const spanName = (span, start) => new Date(start).toLocaleString(undefined, spans[span]);
 
 const states = {
   delivered: ['good', 'Delivered'],
@@ -33,7 +35,19 @@ const states = {
   unknown: ['bad', 'Unknown'],
   owed: ['warn', 'Owed'],
   reusable: ['busy', 'Reusable'],
+  collecting: ['busy', 'Collecting'],
+  lost: ['bad', 'Lost'],
+  charged_back: ['bad', 'Charged back'],
   refunding: ['warn', 'Refunding'],
 };
 
-export const state = (name) => badge(...(states[name] ?? ['plain', sentence(name)]));
+const stateOf = (name) => states[name] ?? ['plain', sentence(name)];
+
+export const state = (name) => badge(...stateOf(name));
+
+export const stateName = (name) => stateOf(name)[1];
+
+export const outsideLink = (url) => /^https?:/.test(url) && URL.canParse(url)
+  && h('a.outside', { href: url, target: '_blank', rel: 'noreferrer' }, `View on ${new URL(url).host} ↗`);
+
+export const providerLink = (transaction) => outsideLink(transaction.link);

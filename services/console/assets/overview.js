@@ -1,18 +1,20 @@
-import { amend, get, here, link } from './api.js';
+import { amend, here, link } from './address.js';
+import { get } from './api.js';
 import { chart, sized } from './chart.js';
 import { card, choices, empty, h, heading, show, tile } from './dom.js';
-import { amount, count, money, time } from './format.js';
+import { amount, count, isZero, money } from './format.js';
+import { chosen, inZone, periodPicker, zone } from './period.js';
 import { transactionTable } from './transactions.js';
 
-const periods = [['24h', '24 hours'], ['7d', '7 days'], ['30d', '30 days'], ['12m', '12 months'], ['all', 'All']];
+const byDefault = '30d';
 const fewParts = 6;
-const repaidPart = 'credit paid back'; // in no transaction
+const operatorPart = 'credit granted or paid back'; // in no transaction
 
 function breakdown(dimension, parts, every) {
   const top = Math.max(parts[0].revenue.amount, 0) || 1;
   const row = ({ name, revenue, refunded, credit }) =>
     h('li',
-      h('a', { href: name === repaidPart ? link('/credit') : link('/transactions', { q: name }) }, name),
+      h('a', { href: name === operatorPart ? link('/credit') : link('/transactions', { q: name, in: dimension, ...chosen(byDefault) }) }, name),
       h('span.money', amount(revenue.amount)),
       h('span.meter', sized(h('span'), revenue.amount / top)),
       h('span.quiet', [
@@ -29,16 +31,19 @@ function takings(report, query) {
   // The busiest currency comes first. Their amounts cannot be compared.
   const currencies = report.currencies.toSorted((a, b) => b.revenue.count - a.revenue.count);
   const one = currencies.find((c) => c.currency === query.currency) ?? currencies[0];
-  const { currency, revenue, refunded, credit } = one;
+  const { currency, revenue, refunded, chargedBack, lost, credit } = one;
+  const losses = h('a', { href: link('/transactions', { state: 'lost' }) }, count(lost.count, 'deferred sale'));
   return [
     h('section.card.takings',
       h('dl.tiles',
         tile('Revenue', money(revenue.amount, currency), `${count(revenue.count, 'payment')}, after refunds`),
-        tile('Refunded', money(refunded.amount, currency), count(refunded.count, 'payment')),
+        tile('Refunded', money(refunded.amount, currency), count(refunded.count, 'refund')),
+        !isZero(chargedBack.amount) && tile('Charged back', money(chargedBack.amount, currency), count(chargedBack.count, 'dispute')),
+        !isZero(lost.amount) && tile('Lost', money(lost.amount, currency), losses),
         credit.count > 0 && tile('Paid from credit', money(credit.amount, currency), `${count(credit.count, 'call')}, counted when bought`)),
       currencies.length > 1 && choices('Currency', currencies.map((c) => [c.currency, money(c.revenue.amount, c.currency)]), currency, (name) => amend({ currency: name })),
       chart(report, one),
-      h('p.legend', h('span.revenue', 'Revenue'), h('span.refunded', 'Refunded'), h('span', `By ${report.span}, in UTC`))),
+      h('p.legend', h('span.revenue', 'Revenue'), h('span.refunded', 'Refunded'), h('span', `By ${report.span}, in ${zone}`))),
     h('div.columns', ['capability', 'rail', 'channel'].map((dimension) => breakdown(dimension, one.by[dimension], query.every === dimension))),
   ];
 }
@@ -49,24 +54,23 @@ function waitingBanner({ items, next }) {
   return h('a.banner.warn', { href: link('/attention') }, h('strong', `${many} ${items.length === 1 ? 'needs' : 'need'} attention`), h('span', 'Review →'));
 }
 
-function catchingUp({ countedUntil }) {
-  if (!countedUntil || Date.now() - new Date(countedUntil) < 60_000) return null;
-  return h('p.banner.busy', h('span', 'Still counting', new Date(countedUntil) > 0 && [': these figures reach as far as ', time(countedUntil)], '.'));
-}
-
 export function overview(place) {
+  const picker = periodPicker(byDefault);
+  const waitingPlace = h('div.stack');
+  const results = h('div.stack');
+  picker.node.hidden = true;
+  show(place, heading('Overview'), waitingPlace, picker.node, results);
+
   return async (waiting) => {
     const asked = location.hash;
-    const { query } = here();
-    const period = query.period ?? '30d';
-    const [report, latest, attention] = await Promise.all([get('/revenue', { period }), get('/transactions'), waiting]);
+    const [report, latest, attention] = await Promise.all([get('/revenue', inZone(chosen(byDefault))), get('/transactions'), waiting]);
     if (asked !== location.hash) return;
     const fresh = latest.items.length === 0;
-    show(place,
-      heading('Overview', !fresh && choices('Period', periods, period, (name) => amend({ period: name }))),
-      waitingBanner(attention),
-      catchingUp(report),
-      report.currencies.length > 0 ? takings(report, query)
+    picker.node.hidden = fresh;
+    picker.update(report);
+    show(waitingPlace, waitingBanner(attention));
+    show(results,
+      report.currencies.length > 0 ? takings(report, here().query)
         : card(null, fresh
           ? empty('Waiting for the first sale', 'It appears here as soon as an agent pays. Meanwhile, ', h('a', { href: link('/health') }, 'check that the gateway is ready to sell'), '.')
           : empty('No revenue in this period', 'Choose a longer one to see earlier sales.')),

@@ -1,15 +1,20 @@
-import { amend, get, here, link, post } from './api.js';
+import { amend, here, link, open } from './address.js';
+import { get, post } from './api.js';
+import { balanceTable } from './credit.js';
 import { actionButton, card, empty, h, heading, show, table } from './dom.js';
 import { count, money, short, state, time } from './format.js';
+import { listing } from './listing.js';
+import { anyPeriod, chosen, inZone, periodName } from './period.js';
 
 const states = [
-  ['', 'Any state'], ['settled', 'Settled'], ['unresolved', 'Unresolved'], ['owed', 'Owed'], ['unconfirmed', 'Unconfirmed'],
-  ['open', 'In progress'], ['refunded', 'Refunded'], ['reused', 'Reused'], ['refused', 'Refused'], ['released', 'Released'],
+  ['', 'Any state'], ['delivered', 'Delivered'], ['settled', 'Settled'], ['unresolved', 'Unresolved'], ['owed', 'Owed'],
+  ['unconfirmed', 'Unconfirmed'], ['open', 'In progress'], ['collecting', 'Collecting'], ['lost', 'Lost'],
+  ['refunded', 'Refunded'], ['reused', 'Reused'], ['refused', 'Refused'], ['released', 'Released'],
 ];
 
 export const transactionTable = (items) =>
   table('transactions', [
-    ['Capability', 'name', (t) => h('a.row', { href: link(`/transactions/${t.id}`) }, t.resourceId)],
+    ['Capability', 'name', (t) => h('a.row', { href: open(`/transactions/${t.id}`) }, t.resourceId)],
     ['State', 'state', (t) => state(t.state)],
     ['Payer', 'payer', (t) => h('code', { title: t.payment.payer }, short(t.payment.payer ?? '—'))],
     ['Rail and channel', 'via', (t) => `${t.payment.provider} · ${t.protocol}`],
@@ -17,14 +22,13 @@ export const transactionTable = (items) =>
     ['Amount', 'amount', (t) => money(t.payment.amount, t.payment.currency)],
   ], items);
 
-// listing shows a page of a list, with links to the newest and the next.
-export function listing(page, tabulate, otherwise) {
-  const { after } = here().query;
-  return card(null,
-    page.items.length > 0 ? tabulate(page.items) : otherwise,
-    (after || page.next) && h('nav.pager', { 'aria-label': 'More' },
-      after && h('a', { href: amend({ after: '' }), onclick: () => scrollTo(0, 0) }, '← Newest'),
-      page.next && h('a.older', { href: amend({ after: page.next }), onclick: () => scrollTo(0, 0) }, 'Older →')));
+// narrowing shows the filters that a link has brought, each with a way to drop it.
+function narrowing(query, period) {
+  const chip = (text, without) => h('a.chip', { href: amend({ ...without, after: '' }), 'aria-label': `Remove the filter ${text}` }, text, ' ×');
+  return [
+    (period.since || period.until || period.period) && [chip(periodName(period), anyPeriod), h('a', { href: link('/books', period) }, 'This period’s books →')],
+    query.in && chip(`Only as the ${query.in}`, { in: '' }),
+  ];
 }
 
 export function transactions(place, { site, render }) {
@@ -33,34 +37,48 @@ export function transactions(place, { site, render }) {
     event?.preventDefault();
     clearTimeout(typing);
     if (!place.isConnected) return;
-    history.replaceState(null, '', amend({ q: text.value.trim(), state: choice.value, after: '' }));
+    const q = text.value.trim();
+    const { query } = here();
+    history.replaceState(null, '', amend({ q, in: q === query.q && query.in, state: choice.value, after: '' }));
     render();
   }
   const text = h('input', {
     type: 'search', list: 'capabilities', 'aria-label': 'Search', spellcheck: 'false', autocapitalize: 'off',
-    placeholder: 'Payer, receipt id, reference…',
+    placeholder: 'Start of an address, hash or id, or an explorer’s link',
     oninput() {
       clearTimeout(typing);
       typing = setTimeout(filter, 250);
     },
   });
   const choice = h('select', { 'aria-label': 'State', onchange: filter }, states.map(([value, name]) => h('option', { value }, name)));
-  const results = h('div');
+  const chips = h('div.chips');
+  const results = h('div.stack');
   show(place,
     heading('Transactions', h('span.live', 'Live')),
     h('form.filters', { role: 'search', onsubmit: filter }, text, choice, h('datalist', { id: 'capabilities' }, site.capabilities.map((id) => h('option', id)))),
+    chips,
     results);
 
   return async () => {
     const asked = location.hash;
-    const { q = '', state = '', after } = here().query;
+    const { query } = here();
+    const { q = '', state = '', after } = query;
+    const period = chosen();
     if (document.activeElement !== text) text.value = q;
     choice.value = state;
-    const page = await get('/transactions', { q, state, after });
+    show(chips, narrowing(query, period));
+    const [page, balances] = await Promise.all([
+      get('/transactions', { q, state, after, in: query.in, ...inZone(period) }),
+      /bal_/i.test(q) && !after && get('/balances', { q }),
+    ]);
     if (asked !== location.hash) return;
-    show(results, listing(page, transactionTable, q || state
-      ? empty('Nothing matches', 'A search takes a whole payer, receipt id, request id, reference, capability, rail or channel.')
-      : empty('No transactions yet', 'Each paid call appears here as it happens.')));
+    const foundBalances = balances?.items?.length > 0;
+    const filtered = q || state || chips.hasChildNodes();
+    show(results,
+      foundBalances && card('Balances', balanceTable(balances.items.slice(0, 5))),
+      (page.items.length > 0 || !foundBalances) && listing(page, transactionTable, filtered
+        ? empty('Nothing matches', 'A search takes the start of a payer, reference, receipt id, request id, order or balance, a short form such as 0x12ab…89ef, an explorer’s link, or a whole capability, rail or channel.')
+        : empty('No transactions yet', 'Each paid call appears here as it happens.')));
   };
 }
 
