@@ -42,7 +42,8 @@ func TestEveryNetworkAndACardFitInOne402(t *testing.T) {
 	t.Parallel()
 	bed := testbed.New(t)
 	// The stand-in's profile has a short id, and a card's challenge names it twice.
-	longProfile := "rail stripe {\nsecret_key {env.STRIPE_SECRET_KEY}\napi {$STRIPE_API}\nprofile profile_" + strings.Repeat("A", 52) + "\n}"
+	longProfile := "rail stripe {\nsecret_key {env.STRIPE_SECRET_KEY}\napi {$STRIPE_API}\n" +
+		"profile profile_" + strings.Repeat("A", 52) + "\n}"
 	bed.Start(testbed.Shop(strings.Replace(mixedRails, "{$RAIL_STRIPE}", longProfile, 1) + `
 		public_url https://api.northwind-company-register.example
 		capability company.verification.report {
@@ -56,7 +57,8 @@ func TestEveryNetworkAndACardFitInOne402(t *testing.T) {
 	call := bed.Post("/v1/companies/verification/report", `{"company_id":"acme"}`)
 
 	// A bearer token lengthens each of MPP's challenges, and a browser's origin adds CORS.
-	for _, call := range []buyer.Request{call, call.WithHeader("Authorization", "Bearer token").WithHeader("Origin", "https://app.example")} {
+	longest := call.WithHeader("Authorization", "Bearer token").WithHeader("Origin", "https://app.example")
+	for _, call := range []buyer.Request{call, longest} {
 		res := mixedChallenge(bed, call)
 		var offers []string
 		for i := range 2 {
@@ -100,16 +102,19 @@ func TestInteropEachClientPicksItsOfferFromOne402(t *testing.T) {
 	withKey := func(key string) interopOrder { return interopOrder{URL: goods.URL, Body: goods.Body, PrivateKey: key} }
 	wallet := withKey(bed.Wallet.PrivateKey())
 	onBase := func() int { return len(bed.Transfers()) }
+	onSolana := func() int { return len(bed.SolanaTransfers()) }
+	onTempo := func() int { return len(bed.TempoPayments()) }
+	byCard := func() int { return len(bed.Stripe.Charges()) }
 	for i, c := range []struct {
 		client   string
 		order    order
 		payments func() int
 	}{
 		{"x402-fetch", order{interopOrder: wallet}, onBase},
-		{"x402-solana", order{withKey(bed.SolanaWallet.PrivateKey()), bed.Solana.URL, "fetch"}, func() int { return len(bed.SolanaTransfers()) }},
-		{"mppx", order{interopOrder: wallet, RPC: bed.Tempo.URL}, func() int { return len(bed.TempoPayments()) }},
+		{"x402-solana", order{withKey(bed.SolanaWallet.PrivateKey()), bed.Solana.URL, "fetch"}, onSolana},
+		{"mppx", order{interopOrder: wallet, RPC: bed.Tempo.URL}, onTempo},
 		{"mppx", order{interopOrder: wallet}, onBase},
-		{"mppx", order{interopOrder: interopOrder{URL: goods.URL, Body: goods.Body, CardToken: cardToken}}, func() int { return len(bed.Stripe.Charges()) }},
+		{"mppx", order{interopOrder: interopOrder{URL: goods.URL, Body: goods.Body, CardToken: cardToken}}, byCard},
 	} {
 		before := c.payments()
 		var answer interopAnswer

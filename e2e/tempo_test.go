@@ -147,7 +147,8 @@ func TestTempoTransferBuysOnce(t *testing.T) {
 	// The chain shows the transaction to everybody, and a second wallet could answer the same challenge.
 	bed.Expect(bed.Send(call.With(bed.Prove(call, wallet.MPP).Set("payload", proof.JSON.At("payload")))), 409, "payment_replayed")
 	bed.Expect(bed.Send(call.With(prove(bed.NewTempoWallet(tempo.NewP256())))), 409, "payment_replayed")
-	if header := bed.Backend.Last().Header.Get("Authorization"); header != "" || strings.Contains(bed.Logs(), proof.JSON.Get("payload.signature")) {
+	forwarded := bed.Backend.Last().Header.Get("Authorization")
+	if forwarded != "" || strings.Contains(bed.Logs(), proof.JSON.Get("payload.signature")) {
 		t.Errorf("the proof reached the backend or the log")
 	}
 

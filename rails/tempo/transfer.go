@@ -29,7 +29,8 @@ type transfer struct {
 // transfer returns the transaction's transfer, if that is all that it does.
 func (tx *transaction) transfer() (transfer, error) {
 	if len(tx.Calls) != 1 {
-		return transfer{}, fmt.Errorf("the transaction makes %d calls; it must make one transfer, with no swap or split", len(tx.Calls))
+		return transfer{}, fmt.Errorf("the transaction makes %d calls; "+
+			"it must make one transfer, with no swap or split", len(tx.Calls))
 	}
 	if len(tx.Delegations) > 0 {
 		return transfer{}, errors.New("the transaction has an authorization list; it must make one transfer and nothing else")
