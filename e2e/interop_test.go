@@ -87,6 +87,7 @@ type interopOrder struct {
 	URL        string `json:"url"`
 	Body       string `json:"body"`
 	PrivateKey string `json:"privateKey,omitempty"`
+	RPC        string `json:"rpc,omitempty"`
 	CardToken  string `json:"cardToken,omitempty"`
 }
 

@@ -33,7 +33,7 @@ func TestInteropOfficialFacilitatorSettles(t *testing.T) {
 	order := interopShop(bed, `rail x402 {
 		network base-sepolia
 		pay_to {$MERCHANT}
-		facilitator `+startOfficialFacilitator(t, bed, program)+`
+		facilitator `+startOfficialFacilitator(t, bed, interopCommand(t, program, "-rpc", bed.RPC.URL))+`
 	}`, "price 0.08 USDC")
 	call := bed.Post("/v1/companies/verify", order.Body)
 
@@ -48,13 +48,12 @@ func TestInteropOfficialFacilitatorSettles(t *testing.T) {
 	bed.ExpectTotals(2, 2)
 }
 
-func startOfficialFacilitator(t *testing.T, bed *testbed.Bed, program string) (url string) {
+func startOfficialFacilitator(t *testing.T, bed *testbed.Bed, cmd *exec.Cmd) (url string) {
 	t.Helper()
 	relayer := buyer.NewWallet()
 	if err := bed.Chain.FundGas(relayer.Address); err != nil {
 		t.Fatal(err)
 	}
-	cmd := interopCommand(t, program, "-rpc", bed.RPC.URL)
 	cmd.Env = append(os.Environ(), "PRIVATE_KEY="+relayer.PrivateKey())
 	return startFacilitatorProgram(t, cmd)
 }

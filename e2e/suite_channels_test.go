@@ -22,6 +22,8 @@ var (
 	suiteRails = []suiteRail{
 		chainRail("x402", "{$RAIL_X402}", func(w buyer.Wallet, a suiteAnswer) (buyer.Proof, error) { return w.SignX402(a.X402) }),
 		chainRail("mpp", "rail mpp {\n{$X402_KEYS}\n}", func(w buyer.Wallet, a suiteAnswer) (buyer.Proof, error) { return w.SignMPP(a.MPP[0]) }),
+		permit2Rail,
+		uptoRail,
 		tempoRail,
 		solanaRail(),
 		cardRail,
@@ -97,6 +99,10 @@ type suiteRail struct {
 	// longestRun, if set, is the longest timeout that its proofs outlast under the authorization flow.
 	// To save time, such a rail tries that flow on one channel.
 	longestRun string
+	// terms, if set, are more lines for the capability.
+	terms string
+	// skips, if set, reports a channel and flow that the rail cannot have, or leaves to a similar rail to save time.
+	skips func(channel, flow string) bool
 	// pay answers a challenge.
 	pay func(*testbed.Bed, suiteAnswer) (buyer.Proof, error)
 	// payBadly answers it with a proof that cannot be good.

@@ -21,6 +21,9 @@ func TestSuite(t *testing.T) {
 				if flow == "authorization" && rail.longestRun != "" && channel.name != "http" {
 					continue
 				}
+				if rail.skips != nil && rail.skips(channel.name, flow) {
+					continue
+				}
 				t.Run(channel.name+"/"+rail.name+"/"+flow, func(t *testing.T) {
 					t.Parallel()
 					runSuite(t, channel, rail, flow)
@@ -50,6 +53,7 @@ func runSuite(t *testing.T, channel suiteChannel, rail suiteRail, flow string) {
 			timeout = rail.longestRun
 		}
 		terms := fmt.Sprintf("%s\npayments %s\nflow %s\ntimeout %s", prices, cmp.Or(rail.module, rail.name), flow, timeout)
+		terms += "\n" + rail.terms
 		lookup := fmt.Sprintf(`capability lookup {
 			route POST /lookup
 			input {

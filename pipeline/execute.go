@@ -59,17 +59,22 @@ func (s *sale) execute(p purchase) work {
 	}
 
 	run := &Run{Request: s.req, Transaction: tx, Header: s.backendHeader(tx), Again: tx.Execution.ResultDigest != nil}
+	// A purchase is priced by its first successful run, unless that one was never paid for.
+	priced := run.Again && tx.Payment.Status != journal.Reserved
 	done := s.runPaid(p, run)
 	if record.abandoned {
 		return done
 	}
 	done = s.checkResult(done)
-	done.cost = costOf(run, p.way)
+	done.cost = run.Transaction.Payment.Price.Amount
+	if run.Charge != nil && !priced {
+		done.cost = p.way.capturable(*run.Charge, done.cost)
+	}
 	done.refund = run.Refund
 	if run.Partial && p.way.PartialCapture {
 		done = s.sellAsFarAsItCame(record, done)
 	}
-	if done.succeeded() && !run.Again {
+	if done.succeeded() && !priced {
 		tx.Usage = run.Usage
 	}
 	record.pending.Add(run.Effects)
@@ -202,16 +207,6 @@ func (p *Pipeline) describePayment(header http.Header, payer string) {
 	if p.mode == journal.Test {
 		header[ModeHeader] = []string{string(journal.Test)}
 	}
-}
-
-// costOf is the price, unless the Executor has named a lower charge and the rail can take
-// less than it held. A purchase is priced by its first successful run.
-func costOf(run *Run, way Way) money.Amount {
-	price := run.Transaction.Payment.Price.Amount
-	if run.Charge == nil || run.Again {
-		return price
-	}
-	return way.capturable(*run.Charge, price)
 }
 
 func (s *sale) keepResult(record *record, done work) {

@@ -88,10 +88,14 @@ func (m *model) auditBooks() books {
 func (m *model) auditTakings() {
 	var paid, unpaidAdvances money.Amount
 	for _, p := range m.proofs {
+		amount := money.Unit
+		if m.metered {
+			amount = p.amount
+		}
 		if p.paid {
-			paid += money.Unit
+			paid += amount
 		} else if p.advanced {
-			unpaidAdvances += money.Unit
+			unpaidAdvances += amount
 		}
 	}
 	// After a crash the gateway may count a result as lost that never left.

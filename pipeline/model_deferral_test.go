@@ -61,6 +61,9 @@ func (m *model) checkAdvance(tx *journal.Transaction) {
 	advanced := m.proofs[string(tx.Payment.Evidence)]
 	advanced.advanced = true
 	m.faults["result left first"]++
+	if m.metered { // the limits below count whole calls
+		return
+	}
 	var paid, unpaid, unpaidAtSite int
 	for _, p := range m.proofs {
 		if p.advanced && !p.paid {

@@ -28,6 +28,8 @@ type world struct {
 	late []*proof
 	// empty has the payers whose wallets are empty for now.
 	empty map[string]bool
+	// metered says that the backend reports each order's usage.
+	metered bool
 	// calm turns every fault off.
 	calm bool
 	// dead says that the gateway has crashed, so nothing it still does has an effect.
@@ -44,6 +46,8 @@ type order struct {
 	flow        pipeline.Flow
 	keyed       bool
 	proofs      []*proof
+	// usage is what its call costs, in a metered world.
+	usage money.Amount
 	// reused is a declined order's payment, which has paid for this one.
 	reused *proof
 	// key is the backend key of its last run, unless the backend declined that.
@@ -68,6 +72,9 @@ type proof struct {
 	settling bool
 	// advanced says that a result has left before it was paid.
 	advanced bool
+	// amount is what its settlement moves, in a metered world. streamedAhead says that a stream flowed before that was known.
+	amount        money.Amount
+	streamedAhead bool
 	// declined says that the backend declined the last run that it paid for.
 	declined bool
 	// paysFor is the order of that run: its own, unless it has been reused.
@@ -307,6 +314,11 @@ func (w *world) Execute(ctx context.Context, run *pipeline.Run, out http.Respons
 		return nil
 	case w.chance("stream", 15):
 		out.Header().Set("Content-Type", "text/event-stream")
+		p.streamedAhead = p.streamedAhead || run.Transaction.Payment.Deferred
+	}
+	if w.metered {
+		run.Progress(o.usage / 2)
+		run.Charge = new(o.usage)
 	}
 	if _, err := out.Write([]byte(o.name)); err != nil {
 		return err

@@ -1,10 +1,12 @@
 package doctor
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 	"time"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
@@ -23,7 +25,7 @@ const (
 var ErrLiveMoney = errors.New("--buy spends test money only, and this site takes live money; " +
 	"run it on a copy of the configuration with test networks and test keys")
 
-// Buy pays each rail's lowest price with test money, through the site's own providers. It runs no
+// Buy pays each rail's lowest price in each of its ways, with test money and through the site's own providers. It runs no
 // backend and writes nothing to the journal.
 func Buy(ctx context.Context, p *pipeline.Pipeline) ([]pipeline.Check, error) {
 	if p.Mode() != journal.Test {
@@ -42,48 +44,84 @@ func buyOn(ctx context.Context, p *pipeline.Pipeline, rail pipeline.Rail) []pipe
 		return nil
 	}
 	name := "buy " + info.Name
-	capability, offer := cheapestOffer(p, rail)
-	if offer == nil {
-		capability, offer = sampleOffer(rail)
-	}
-	payer, ok := offer.(pipeline.TestPayer)
-	if !ok {
-		return []pipeline.Check{warning(name, "not tried: the rail has no test payment to make", "buy from the site with a client")}
+	offers := cheapestOffers(p, rail)
+	if len(offers) == 0 {
+		capability, offer := sampleOffer(rail)
+		offers = []testOffer{{capability: capability, offer: offer}}
 	}
 
 	ctx, cancel := context.WithTimeout(ctx, buyPatience)
 	defer cancel()
 	var checks []pipeline.Check
-	for test := range payer.TestPayments(ctx, testRequest(p, capability)) {
-		now := p.Now()
-		tx := &journal.Transaction{ID: journal.NewID(now), Mode: journal.Test, Capability: capability.ID, CreatedAt: now}
-		tx.Payment = test.Payment
-		tx.Payment.Rail = info.Name
-		tx.Payment.Authorized = test.Payment.Price.Amount
-		purchase := testPurchase{name: name + " " + test.Name, rail: rail, tx: tx}
-		checks = append(checks, purchase.run(ctx, test)...)
+	tried := map[string]bool{}
+	for _, o := range offers {
+		payer, ok := o.offer.(pipeline.TestPayer)
+		if !ok {
+			return []pipeline.Check{warning(name, "not tried: the rail has no test payment to make", "buy from the site with a client")}
+		}
+		var names []string
+		for test := range payer.TestPayments(ctx, testRequest(p, o.capability)) {
+			if tried[test.Name] {
+				continue
+			}
+			names = append(names, test.Name)
+			purchase := testPurchase{name: name + " " + test.Name, rail: rail, tx: testTransaction(p, info.Name, o.capability, test)}
+			checks = append(checks, purchase.run(ctx, test)...)
+		}
+		for _, name := range names {
+			tried[name] = true
+		}
 	}
 	return checks
 }
 
-// cheapestOffer returns the rail's offer with the lowest price, which is the one that a provider's minimum would refuse.
-func cheapestOffer(p *pipeline.Pipeline, rail pipeline.Rail) (cheapest *pipeline.Capability, offer pipeline.Offer) {
-	var lowest money.Amount
+func testTransaction(p *pipeline.Pipeline, rail string, c *pipeline.Capability, test pipeline.TestPayment) *journal.Transaction {
+	now := p.Now()
+	tx := &journal.Transaction{ID: journal.NewID(now), Mode: journal.Test, Capability: c.ID, CreatedAt: now}
+	tx.Payment = test.Payment
+	tx.Payment.Rail = rail
+	tx.Payment.Authorized = test.Payment.Price.Amount
+	return tx
+}
+
+// testOffer is an offer to make test payments for.
+type testOffer struct {
+	capability *pipeline.Capability
+	offer      pipeline.Offer
+	amount     money.Amount
+}
+
+// cheapestOffers returns the rail's offers with the lowest prices, which are those that a provider's minimum would
+// refuse. There is one for each currency, and for metered calls and others, since each may be paid in another way.
+func cheapestOffers(p *pipeline.Pipeline, rail pipeline.Rail) []testOffer {
+	type kind struct {
+		currency string
+		metered  bool
+	}
+	var all []testOffer
+	var kinds []kind
 	for _, capability := range p.Capabilities() {
-		for seller, candidate := range capability.Offers {
+		for seller, offer := range capability.Offers {
 			if seller.Info().Name != rail.Info().Name {
 				continue
 			}
 			for _, price := range capability.Prices {
-				if rail.CanCharge(price) == nil && (offer == nil || price.Amount < lowest) {
-					lowest = price.Amount
-					cheapest = capability
-					offer = candidate
+				if rail.CanCharge(price) != nil {
+					continue
+				}
+				candidate := testOffer{capability: capability, offer: offer, amount: price.Amount}
+				at := slices.Index(kinds, kind{price.Currency, capability.Metered})
+				if at < 0 {
+					kinds = append(kinds, kind{price.Currency, capability.Metered})
+					all = append(all, candidate)
+				} else if candidate.amount < all[at].amount {
+					all[at] = candidate
 				}
 			}
 		}
 	}
-	return cheapest, offer
+	slices.SortStableFunc(all, func(a, b testOffer) int { return cmp.Compare(a.amount, b.amount) })
+	return all
 }
 
 // sampleOffer is for a rail that sells nothing at a fixed price, such as a checkout's. It may return no offer.

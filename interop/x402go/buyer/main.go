@@ -14,6 +14,7 @@ import (
 	x402 "github.com/x402-foundation/x402/go/v2"
 	x402http "github.com/x402-foundation/x402/go/v2/http"
 	exact "github.com/x402-foundation/x402/go/v2/mechanisms/evm/exact/client"
+	upto "github.com/x402-foundation/x402/go/v2/mechanisms/evm/upto/client"
 	signers "github.com/x402-foundation/x402/go/v2/signers/evm"
 )
 
@@ -21,6 +22,8 @@ type order struct {
 	URL        string `json:"url"`
 	Body       string `json:"body"`
 	PrivateKey string `json:"privateKey"`
+	// RPC lets the client see that it needs an allowance, and sign a gas-sponsoring extension.
+	RPC string `json:"rpc"`
 }
 
 type answer struct {
@@ -48,7 +51,10 @@ func buy(o order) (answer, error) {
 	if err != nil {
 		return answer{}, err
 	}
-	payer := x402http.NewClient(x402.Newx402Client().Register("eip155:*", exact.NewExactEvmScheme(signer, nil)))
+	client := x402.Newx402Client().
+		Register("eip155:*", exact.NewExactEvmScheme(signer, &exact.ExactEvmSchemeConfig{RPCURL: o.RPC})).
+		Register("eip155:*", upto.NewUptoEvmScheme(signer, &upto.UptoEvmSchemeConfig{RPCURL: o.RPC}))
+	payer := x402http.NewClient(client)
 
 	req, err := http.NewRequestWithContext(context.Background(), http.MethodPost, o.URL, strings.NewReader(o.Body))
 	if err != nil {

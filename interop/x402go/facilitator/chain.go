@@ -17,7 +17,7 @@ import (
 
 // chain is the SDK's view of a node, with the account that pays for gas.
 type chain struct {
-	// The exact scheme calls none of the methods that are left to this nil interface.
+	// The schemes call none of the methods that are left to this nil interface.
 	evm.FacilitatorEvmSigner
 
 	node    *ethclient.Client

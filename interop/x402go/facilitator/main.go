@@ -10,6 +10,7 @@ import (
 
 	x402 "github.com/x402-foundation/x402/go/v2"
 	exact "github.com/x402-foundation/x402/go/v2/mechanisms/evm/exact/facilitator"
+	upto "github.com/x402-foundation/x402/go/v2/mechanisms/evm/upto/facilitator"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/interop/x402go/routes"
 )
@@ -21,7 +22,9 @@ func main() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	network := x402.Network("eip155:" + chain.id.String())
-	facilitator := x402.Newx402Facilitator().Register([]x402.Network{network}, exact.NewExactEvmScheme(chain, nil))
+	networks := []x402.Network{x402.Network("eip155:" + chain.id.String())}
+	facilitator := x402.Newx402Facilitator().
+		Register(networks, exact.NewExactEvmScheme(chain, nil)).
+		Register(networks, upto.NewUptoEvmScheme(chain, nil))
 	log.Fatal(routes.Serve(facilitator))
 }
