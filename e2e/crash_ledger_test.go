@@ -19,6 +19,7 @@ import (
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/buyer"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/fault"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/permit2"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/solana"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/token"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/testbed"
@@ -35,6 +36,7 @@ func crashShop(journal string) string {
 			public_url http://shop.localhost
 			rail x402 {
 				network base-sepolia {
+					transfer eip3009 permit2
 					pay_to {$MERCHANT}
 					facilitator {$FACILITATOR}
 					rpc {$RPC}
@@ -139,6 +141,7 @@ func (l *crashLedger) employ(buyers int, pursue func(context.Context, *crashOrde
 	var buying sync.WaitGroup
 	for range buyers {
 		wallet := l.bed.NewWallet().Altering(func(a *token.Authorization) { a.ValidBefore = time.Now().Add(crashProofLife).Unix() })
+		wallet = wallet.AlteringPermit2(func(a *permit2.Authorization) { a.Deadline = time.Now().Add(crashProofLife).Unix() })
 		buying.Go(func() {
 			for ctx.Err() == nil {
 				order := l.newOrder()
@@ -172,7 +175,7 @@ func (l *crashLedger) newOrder() *crashOrder {
 // pursue tries until the order is served or given up. A request, once sent, is
 // never cut short by the buyer, who would then not know what it was sent.
 func (l *crashLedger) pursue(ctx context.Context, order *crashOrder, wallet buyer.Wallet, nodes []*testbed.Caddy) {
-	ways := []buyer.Method{wallet.X402, wallet.MPP, crashOnTempo(l.bed, wallet), crashOnSolana(l.bed, wallet)}
+	ways := []buyer.Method{wallet.X402, wallet.Permit2, wallet.MPP, crashOnTempo(l.bed, wallet), crashOnSolana(l.bed, wallet)}
 	path, pay := "/authorization", ways[rand.N(len(ways))]
 	if order.upfront {
 		path = "/upfront"
@@ -285,7 +288,7 @@ func (l *crashLedger) spentNonces() map[common.Hash]string {
 	if err != nil {
 		l.t.Fatal(err)
 	}
-	spent := map[common.Hash]string{}
+	spent := permit2Nonces(l.t, l.bed)
 	for _, event := range events {
 		spent[event.Topics[2]] = event.TxHash.Hex()
 	}

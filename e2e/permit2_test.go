@@ -223,3 +223,35 @@ func TestPermit2DoctorNamesWhatIsMissing(t *testing.T) {
 	providersExpectLine(t, report, "x402 base-sepolia exact contracts", "fail", permit2.ExactProxy.Hex())
 	providersExpectLine(t, report, "x402 base-sepolia exact gas sponsoring", "warn", "eip2612GasSponsoring")
 }
+
+func TestPermit2IsDeferredUnlessItBringsAPermit(t *testing.T) {
+	t.Parallel()
+	bed := testbed.New(t)
+	bed.Start(testbed.Shop(permit2Both + permit2Fixed("fixed", "price 0.01 USDC\nflow deferred")))
+	for wallet, want := range map[*buyer.Wallet]string{
+		&bed.Wallet: "collecting",
+		new(permit2Stranger(t, bed).Reading(bed.Chain.Client)): "",
+	} {
+		// The first payment earns the payer its deferral.
+		bed.Receipt(permit2Expect(bed, bed.Buy(bed.Post("/fixed", `{"n":1}`), wallet.Permit2), 200, ""))
+		res := permit2Expect(bed, bed.Buy(bed.Post("/fixed", `{"n":2}`), wallet.Permit2), 200, "")
+		if told := res.Decoded("Payment-Response"); told.Get("extra.status") != want {
+			t.Errorf("want the status %q, got %s", want, told)
+		}
+		bed.Eventually("both payments", func() bool { return bed.Balance(wallet.Address) == chain.Allowance-20_000 })
+	}
+}
+
+// permit2Nonces returns the transaction that spent each nonce of an exact payment to the merchant, as the chain tells it.
+func permit2Nonces(t *testing.T, bed *testbed.Bed) map[common.Hash]string {
+	t.Helper()
+	spent := map[common.Hash]string{}
+	for _, transfer := range bed.Transfers() {
+		tx, _, err := bed.Chain.Client.TransactionByHash(t.Context(), transfer.Tx)
+		rollbackMust(t, err)
+		if *tx.To() == permit2.ExactProxy {
+			spent[permit2.NonceOf(tx.Data())] = transfer.Tx.Hex()
+		}
+	}
+	return spent
+}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/buyer"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/fault"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/permit2"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/solana"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/tempo"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/testbed"
@@ -51,6 +52,9 @@ func crashNonce(proof buyer.Proof) common.Hash {
 	}
 	if tx, _, err := tempo.Parse(proof.TempoTransaction()); err == nil {
 		return common.BytesToHash(tx.Calls[0].Data)
+	}
+	if signed := proof.SignedPermit2().Authorization; signed.Spender == permit2.ExactProxy {
+		return common.Hash(signed.Nonce)
 	}
 	return proof.Signed().Authorization.Nonce
 }

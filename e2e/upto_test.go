@@ -15,6 +15,7 @@ import (
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/permit2"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/token"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/testbed"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
 )
 
 // uptoCapability sells POST /NAME for a millionth of a token for each unit that the backend reports, and at most 0.05.
@@ -254,4 +255,41 @@ func TestUptoRoundsUpToTheFacilitatorsMinimum(t *testing.T) {
 	expect("1000", 0, 0)
 	bed.Reload(shop(providersCoinbaseKey + "\nminimum 0.002 USDC"))
 	expect("2000", 1500, 2000)
+}
+
+// A model's hold follows the request, and can be under what the facilitator takes.
+func TestUptoRaisesASmallHoldToTheMinimum(t *testing.T) {
+	t.Parallel()
+	withKey := strings.Replace(llmExample(t), "8404}", "8404} {\n"+providersCoinbaseKey+"\n}", 1)
+	b := newLLMBed(t, withKey)
+	b.Facilitator.PoseAs(&facilitator.Coinbase{FreeSettlements: 100})
+	wallet := b.NewWallet()
+	call := b.Post("/v1/chat/completions", string(ask("chat", "hello", `"max_tokens":50`).Body))
+	if offer := b.Send(call).Decoded("Payment-Required").At("accepts.0"); offer.Get("amount") != "1000" {
+		t.Errorf("the offer is %s", offer)
+	}
+	b.Expect(b.Buy(call, wallet.Upto), 200, "")
+	permit2ExpectSpent(t, b.Bed, wallet, 1000)
+}
+
+func TestUptoOnFiveNetworksFitsTheHeaderBudget(t *testing.T) {
+	t.Parallel()
+	bed := testbed.New(t)
+	bed.Facilitator.Supported.Set(fault.Answer(200,
+		`{"kinds":[{"x402Version":2,"scheme":"upto","network":"eip155:*","extra":{"facilitatorAddress":"`+token.Address.Hex()+`"}}]}`))
+	bed.Start(testbed.Shop(`rail x402 {
+		network base-sepolia sepolia polygon-amoy arbitrum-sepolia avalanche-fuji
+		pay_to {$MERCHANT}
+		facilitator {$FACILITATOR}
+		bazaar on
+	}` + uptoCapability("work", "USDC", "description "+strings.Repeat("d", 500))))
+
+	res := bed.Send(uptoCall(bed, 1))
+	var headers strings.Builder
+	rollbackMust(t, res.Header.Write(&headers))
+	extensions := res.Decoded("Payment-Required").At("extensions")
+	sponsors := extensions.At("eip2612GasSponsoring") != nil && extensions.At("erc20ApprovalGasSponsoring") != nil
+	if strings.Count(permit2Offers(res), "upto") != 5 || !sponsors || headers.Len() > pipeline.DefaultMaxChallenge {
+		t.Errorf("got %d bytes of headers, with %s", headers.Len(), res.Decoded("Payment-Required"))
+	}
 }

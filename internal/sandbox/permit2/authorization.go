@@ -4,6 +4,7 @@ import (
 	"crypto/ecdsa"
 	"math/big"
 
+	"github.com/ethereum/go-ethereum/accounts/abi"
 	"github.com/ethereum/go-ethereum/common"
 	"github.com/ethereum/go-ethereum/common/hexutil"
 	"github.com/ethereum/go-ethereum/crypto"
@@ -142,4 +143,13 @@ func permitArgument(permit *token.Permit) tokenPermit {
 		S:        [32]byte(signature[32:64]),
 		V:        signature[crypto.RecoveryIDOffset],
 	}
+}
+
+// NonceOf returns the nonce in a Call to the exact scheme's proxy.
+func NonceOf(call []byte) common.Hash {
+	method := must(exactABI.MethodById(call))
+	args := must(method.Inputs.Unpack(call[len(method.ID):]))
+	const afterPermit = 3 // the owner, the witness and the signature
+	permit := abi.ConvertType(args[len(args)-afterPermit-1], new(permitTransferFrom)).(*permitTransferFrom)
+	return common.BigToHash(permit.Nonce)
 }
