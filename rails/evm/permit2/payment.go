@@ -49,7 +49,10 @@ func (b base) Decode(sent *mechanism.X402Payment) (mechanism.X402Proof, error) {
 		return nil, err
 	}
 	a := p.Authorization
-	if a == nil || a.Nonce == nil || a.From == (evm.Address{}) || len(p.Signature) == 0 {
+	if a == nil { // the same scheme, by another mechanism
+		return nil, nil
+	}
+	if a.Nonce == nil || a.From == (evm.Address{}) || len(p.Signature) == 0 {
 		return nil, errors.New("the payload needs a signature and a permit2Authorization: " +
 			"from, permitted, spender, nonce, deadline and witness")
 	}

@@ -74,7 +74,7 @@ func FuzzDecode(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, payload, extension string) {
 		proof, err := decode([]byte(payload), map[string]jsontext.Value{permitExtension: []byte(extension)})
-		if err != nil {
+		if err != nil || proof == nil {
 			return
 		}
 		first := proof.(*payment)
