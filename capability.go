@@ -122,7 +122,6 @@ func (h *Handler) register(ctx caddy.Context, p *pipeline.Pipeline, config *Capa
 	if err := p.Register(c); err != nil {
 		return err
 	}
-	paymentsNamed := c.Payments != nil // a meter fills in the default
 	var implied []string
 	if c.Granted {
 		implied = []string{"grant"}
@@ -131,7 +130,7 @@ func (h *Handler) register(ctx caddy.Context, p *pipeline.Pipeline, config *Capa
 		return c.Errorf("%w", err)
 	}
 	// A way to pay that can charge only the maximum sells a metered call only if the merchant names its rail.
-	c.PartialOnly = c.Metered && !paymentsNamed
+	c.PartialOnly = c.Metered && c.Payments == nil
 	if config.ExemptRaw == nil {
 		return nil
 	}

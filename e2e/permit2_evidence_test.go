@@ -123,6 +123,12 @@ func TestPermit2EvidenceOfNoPayment(t *testing.T) {
 			return err == nil && found.Verdict == pipeline.Refused
 		})
 	}
+	_, free := c.reservePermit2("upto")
+	free.BeginCapture(0)
+	c.expect(free, pipeline.Settled, "used nothing")
+	free.Release()
+	c.expect(free, pipeline.Refused, "before it used anything")
+
 	c.expect(overchargedTx, pipeline.Unknown, "another amount")
 	overchargedTx.Payment.Reference = ""
 	c.expect(overchargedTx, pipeline.Unknown, "no call to the proxy")

@@ -77,7 +77,7 @@ func (w meteringWorld) Resend(ctx context.Context, tx *journal.Transaction, toke
 }
 
 func (w meteringWorld) Investigate(ctx context.Context, tx *journal.Transaction) (pipeline.Settlement, error) {
-	if tx.Payment.Price.Amount == 0 {
+	if tx.Payment.Price.Amount == 0 && !tx.Unpaid() {
 		return w.proofs[string(tx.Payment.Evidence)].waive(), nil
 	}
 	return w.world.Investigate(ctx, tx)

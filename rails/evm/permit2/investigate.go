@@ -13,7 +13,7 @@ import (
 
 // Investigate implements pipeline.Investigator.
 //
-//	the amount is zero                                                          settled
+//	the amount is zero, and the payment has not been let go                     settled
 //	a call to the proxy with this nonce made our transfer, and is confirmed     settled
 //	the nonce is unspent, and a final block is past the deadline                refused
 //	the payer invalidated it in a final block, and no transfer can be its own   refused
@@ -24,6 +24,9 @@ func (b base) Investigate(ctx context.Context, tx *journal.Transaction) (pipelin
 		return pipeline.Settlement{}, err
 	}
 	if tx.Payment.Price.Amount == 0 {
+		if tx.Unpaid() { // were a call that failed made paid for nothing, it would be owed for nothing
+			return pipeline.Settlement{Verdict: pipeline.Refused, Reason: "the call failed before it used anything"}, nil
+		}
 		return nothingToPay, nil
 	}
 	q, err := b.Inquire(ctx, tx)
