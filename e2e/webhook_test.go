@@ -138,6 +138,9 @@ func TestWebhooksTellOfEveryKindOfEvent(t *testing.T) {
 	bed.Facilitator.Settle.Once(fault.Answer(http.StatusOK, `{"success":false,"errorReason":"insufficient_funds"}`))
 	all.await("loss.made", bed.Buy(bed.Post("/deferred", "2"), bed.Wallet.X402).Receipt())
 
+	if unknown := all.events("attention.unknown"); len(unknown) != 1 {
+		t.Errorf("one payment was unknown, and the receiver was told of %s", unknown)
+	}
 	if got := refunds.events(""); len(got) != 1 {
 		t.Errorf("the receiver of refunds got %s", got)
 	}
