@@ -76,6 +76,7 @@ func (j *Journal) Serve(ctx context.Context) error {
 func (j *Journal) Own(t *Transaction) (release func()) {
 	t.Owner = j.node
 	t.taken = true
+	t.ending.reopened = t.ending.happened
 	id := t.ID
 	j.mu.Lock()
 	defer j.mu.Unlock()

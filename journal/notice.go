@@ -133,12 +133,17 @@ type lastEnding struct {
 	// happened says that the transaction has ended before, so that a feed may be done with its row.
 	happened  bool
 	attention AttentionReason
+	// reopened says that a call here has taken the transaction up since.
+	reopened bool
 }
 
 // noteEnding is called when the transaction is as it is on disk.
 func (t *Transaction) noteEnding() {
-	if !t.Open() {
+	switch {
+	case !t.Open():
 		t.ending = lastEnding{happened: true, attention: t.Attention(t.UpdatedAt)}
+	case !t.ending.reopened:
+		t.ending = lastEnding{}
 	}
 }
 
