@@ -224,9 +224,17 @@ func TestBooksOfCredit(t *testing.T) {
 func TestBooksTakeBackPartOfAPack(t *testing.T) {
 	bed := newBooksBed(t)
 	account := buyCredit(bed, bed.Card.MPP)
-	creditCommand(t, bed, "credit", "refund", account.id, "--amount", "0.50", "--reference", "by hand")
+	// A refund at Stripe that an operator has recorded as credit paid back counts once.
+	bed.Stop()
+	refund, err := bed.Stripe.RefundInDashboard(bed.Stripe.Charges()[0].ID, 50)
+	if err != nil {
+		t.Fatal(err)
+	}
+	creditCommand(t, bed, "credit", "refund", account.id, "--amount", "0.50", "--reference", refund)
+	bed.Restart()
 	operatorExpect(t, bed.Command("refund", account.receipt, "--amount", "0.60"), 1, "is spent")
 	operatorExpect(t, bed.Command("refund", account.receipt, "--amount", "0.40"), 0)
+	creditCommandFails(t, bed, "already recorded", "credit", "refund", account.id, "--reference", bed.Stripe.Refunds()[1].ID)
 	account.expectLeft(t, bed, "0.10 USD")
 	expectEntries(t, bed, "credit_bought 1.00, credit_repaid 0.50, refund 0.40, credit_withdrawn 0.40")
 }

@@ -178,11 +178,13 @@ func findEntry(entries []*journal.Entry, kind journal.EntryKind, reference strin
 	return nil
 }
 
-// uncorrected returns those of a transaction's entries that no correction has cancelled.
+// uncorrected returns the entries that no correction among them has cancelled.
 func uncorrected(entries []*journal.Entry) []*journal.Entry {
-	return slices.DeleteFunc(slices.Clone(entries), func(e *journal.Entry) bool {
-		return slices.ContainsFunc(entries, func(other *journal.Entry) bool { return other.Corrects == e.ID })
-	})
+	corrected := map[string]bool{}
+	for _, e := range entries {
+		corrected[e.Corrects] = true
+	}
+	return slices.DeleteFunc(slices.Clone(entries), func(e *journal.Entry) bool { return corrected[e.ID] })
 }
 
 // commitReturn commits a change in how much of a payment the merchant has. The money has moved

@@ -84,7 +84,7 @@ func (w *booksWorld) advance(tx *journal.Transaction) {
 		sum = &w.spent
 	}
 	enter := func(amount money.Amount) { sum.Add(sum, big.NewInt(int64(amount))) }
-	switch fails := w.random.IntN(8) == 0; {
+	switch fails := w.random.IntN(4) == 0 && tx.Version > 0; {
 	case tx.Open() && p.Prepaid && fails:
 		tx.Release()
 	case tx.Open() && p.Prepaid:

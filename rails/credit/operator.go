@@ -107,6 +107,15 @@ func (r *Rail) Repay(ctx context.Context, b *journal.Balance, e Entry) error {
 	if e.Amount <= 0 {
 		return errors.New("there is nothing to refund")
 	}
+	entries, err := r.pipeline.Journal().TableEntries(ctx, journal.EntryFilter{Balance: b.ID})
+	if err != nil {
+		return err
+	}
+	for _, entry := range entries {
+		if entry.Kind == journal.Refund && entry.Reference != "" && entry.Reference == e.Reference {
+			return fmt.Errorf("that reference is already recorded, as a refund of %s", entry.TransactionID)
+		}
+	}
 	e.Action = "repaid"
 	switch err := r.apply(ctx, b, journal.BalanceChange{Amount: -e.Amount, Reference: e.Reference}, e); {
 	case errors.Is(err, journal.ErrInsufficient):

@@ -123,7 +123,7 @@ func creditRefund() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "refund BALANCE --reference TEXT", Short: "Takes unspent credit out of a balance, for money that you have paid back", Args: cobra.ExactArgs(1),
 		Long: "Takes unspent credit out of a balance, and records the payment by which you gave the money back. It moves no money.\n" +
-			`To give back a whole pack through its rail, use "refund" with the pack's receipt id.`,
+			`To give back a pack, or a part of it, through its rail, use "refund" with the pack's receipt id.`,
 	}
 	reference := cmd.Flags().String("reference", "", "The transfer or card refund by which you paid it back")
 	amount := cmd.Flags().String("amount", "", "How much (default: all that is left)")
