@@ -99,7 +99,10 @@ func (m *model) auditTakings() {
 		}
 	}
 	// After a crash the gateway may count a result as lost that never left.
-	if sums := m.auditBooks(); sums.received != paid || sums.lost < unpaidAdvances {
+	listed, err := m.pipeline.Journal().Count(m.t.Context(), journal.Filter{Status: journal.Lost})
+	must(m.t, err)
+	sums := m.auditBooks()
+	if sums.received != paid || sums.lost < unpaidAdvances || sums.lost != money.Amount(listed)*money.Unit {
 		m.violate("%s was paid and %s lost, and the entries have %s and %s", paid, unpaidAdvances, sums.received, sums.lost)
 	}
 }

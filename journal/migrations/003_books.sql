@@ -113,14 +113,16 @@ WHERE CASE step.kind
 END;
 
 -- A grant is at most a million, so its amount is exact even where NUMERIC is a float.
-INSERT INTO entries (id, at, kind, site, mode, amount, currency, payer, balance, reason, actor)
-SELECT g.id, CAST(round({millis}) AS BIGINT), 'credit_granted', b.site, b.mode,
-    CAST(round(CAST(g.amount AS NUMERIC) * 1000000000) AS BIGINT), b.currency, b.id, b.id, g.reason, g.actor
-FROM (
+-- MATERIALIZED keeps the database from reading other documents as JSON, which some are not.
+WITH g AS MATERIALIZED (
     SELECT id, group_key, {json} ->> 'action' AS action, {json} ->> 'at' AS moment, {json} ->> 'amount' AS amount,
         {json} ->> 'reason' AS reason, {json} ->> 'by' AS actor
     FROM documents WHERE kind = 'credit-entry'
-) g JOIN balances b ON b.id = g.group_key
+)
+INSERT INTO entries (id, at, kind, site, mode, amount, currency, payer, balance, reason, actor)
+SELECT g.id, CAST(round({millis}) AS BIGINT), 'credit_granted', b.site, b.mode,
+    CAST(round(CAST(g.amount AS NUMERIC) * 1000000000) AS BIGINT), b.currency, b.id, b.id, g.reason, g.actor
+FROM g JOIN balances b ON b.id = g.group_key
 WHERE g.action = 'granted';
 
 -- A repayment's only date is in its id, whose first ten digits hold the milliseconds and two more bits.
