@@ -53,9 +53,12 @@ func (p Pattern) condition() (clause string, args []any) {
 		"WHERE e.transaction_id = transactions.id AND " + db.IsReturn + " AND " + inEntry + "))", append(args, its...)
 }
 
-// matches compares a column with the pattern. It has no LIKE on the value, since the stores differ on letter case there.
+// matches compares a column with the pattern.
 func (p Pattern) matches(column string) (clause string, args []any) {
-	conditions := []string{column + " <> ''"} // spares the work on the many that are empty
+	beginning, ending := db.Text(p.Beginning), db.Text(p.Ending)
+	// LIKE is the quickest way to rule out most rows. The stores differ on letter case there, so it is given only the digits.
+	conditions := []string{column + " LIKE ?"}
+	args = []any{strings.Map(digitOrWildcard, beginning) + "%"}
 	equal := func(part string, text string, partArgs ...any) {
 		conditions = append(conditions, "lower("+part+") = lower(?)")
 		args = append(append(args, partArgs...), text)
@@ -65,7 +68,6 @@ func (p Pattern) matches(column string) (clause string, args []any) {
 		}
 	}
 
-	beginning, ending := db.Text(p.Beginning), db.Text(p.Ending)
 	if p.Whole {
 		equal(column, beginning)
 	} else {
@@ -75,6 +77,13 @@ func (p Pattern) matches(column string) (clause string, args []any) {
 		equal("substr("+column+", length("+column+") + 1 - CAST(? AS INTEGER))", ending, characters(ending))
 	}
 	return "(" + strings.Join(conditions, " AND ") + ")", args
+}
+
+func digitOrWildcard(r rune) rune {
+	if r >= '0' && r <= '9' {
+		return r
+	}
+	return '_'
 }
 
 func characters(text string) int64 { return int64(utf8.RuneCountInString(text)) }
