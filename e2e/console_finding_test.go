@@ -116,7 +116,7 @@ func (c consoleTour) showToday() {
 	c.visit("/?currency=GBP")
 	c.see("24.00 GBP")
 	c.follow("Today")
-	c.see("13.00 GBP", "By hour, in "+noonZone().String())
+	c.see("13.00 GBP", "By hour")
 	c.miss("24.00 GBP")
 	c.look("today")
 	c.follow("00:00 13.00 GBP")

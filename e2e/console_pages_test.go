@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/http"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -96,11 +97,11 @@ func healAll(bed *testbed.Bed) {
 }
 
 // noonZone is a zone in which no test will see the day change.
-func noonZone() *time.Location {
+var noonZone = sync.OnceValue(func() *time.Location {
 	hoursEast := 12 - time.Now().UTC().Hour()
 	zone, _ := time.LoadLocation(fmt.Sprintf("Etc/GMT%+d", -hoursEast)) // these names have the opposite sign
 	return zone
-}
+})
 
 // kathmandu is 5:45 ahead of UTC, so its days divide UTC's hours.
 var kathmandu, _ = time.LoadLocation("Asia/Kathmandu")
