@@ -98,11 +98,14 @@ func (m *model) auditTakings() {
 			unpaidAdvances += amount
 		}
 	}
+	var listed money.Amount
+	for tx, err := range m.pipeline.Journal().Each(m.t.Context(), journal.Filter{Status: journal.Lost}) {
+		must(m.t, err)
+		listed += tx.Payment.Price.Amount
+	}
 	// After a crash the gateway may count a result as lost that never left.
-	listed, err := m.pipeline.Journal().Count(m.t.Context(), journal.Filter{Status: journal.Lost})
-	must(m.t, err)
 	sums := m.auditBooks()
-	if sums.received != paid || sums.lost < unpaidAdvances || sums.lost != money.Amount(listed)*money.Unit {
+	if sums.received != paid || sums.lost < unpaidAdvances || sums.lost != listed {
 		m.violate("%s was paid and %s lost, and the entries have %s and %s", paid, unpaidAdvances, sums.received, sums.lost)
 	}
 }
