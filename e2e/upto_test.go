@@ -152,6 +152,14 @@ func TestUptoIsOfferedWhereItFits(t *testing.T) {
 	expect(map[string]string{"/work": "", "/named": "exact"})
 	bed.Expect(bed.Send(uptoCall(bed, 1).With(upto)), 402, "payment_invalid")
 	providersExpectLine(t, bed.Command("doctor", "--json"), "x402 base-sepolia upto", "warn", "does not list upto")
+
+	// Without credit, nothing could pay.
+	bed.Reload(testbed.Shop("{$RAIL_X402}" + uptoCapability("work", "USDC", "")))
+	bed.Expect(bed.Send(uptoCall(bed, 1)), 503, "unavailable")
+	out := bed.Validate(testbed.Shop("{$RAIL_X402}" + uptoCapability("work", "USDC", "flow upfront")))
+	if out.Exit == 0 || !strings.Contains(out.String(), "no rail can charge it by its usage") {
+		t.Errorf("validating a metered call that is paid up front: %s", out)
+	}
 }
 
 func TestUptoRefusesOtherTerms(t *testing.T) {

@@ -119,6 +119,7 @@ func TestMistakesAreNamedAndSecretsAreNot(t *testing.T) {
 		"network eip155:10 {\n" + euro + "}\n" + access:             "may carry real money",
 		"network eip155:31337\n" + access:                           "no built-in token",
 		"network sepolia {\nasset X " + merchant + "\n}\n" + access: "`decimals`",
+		"network sepolia {\ntransfer permit\n}\n" + access:          "write eip3009, permit2 or both",
 		"network sepolia {\nasset X " + merchant + " {\ndecimals 6\n}\n}\n" + access:        "eip712",
 		liveRail + "pay_to " + merchant + "\nfacilitator http://127.0.0.1:1/HUSH":           "https",
 		liveRail + facilitator + "pay_to 0x2222222222222222222222222222222222222222":        "example or development",
