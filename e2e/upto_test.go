@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/ethereum/go-ethereum/common"
 
@@ -232,6 +233,27 @@ func TestUptoAdmitsOneCallForEachPermit(t *testing.T) {
 	bed.Expect(bed.Buy(uptoCall(bed, 20), wallet.Upto), 200, "")
 	permit2ExpectSpent(t, bed, wallet, 320)
 	bed.ExpectTotals(4, 2)
+}
+
+func TestUptoByPermitCanCallInTurnWhenDeferred(t *testing.T) {
+	t.Parallel()
+	bed := uptoShop(t, "{$RAIL_X402}", "\nflow deferred")
+	bed.Facilitator.Settle.Set(fault.Delay(200 * time.Millisecond))
+	wallet := permit2Stranger(t, bed).Reading(bed.Chain.Client)
+	bed.Expect(bed.Buy(uptoCall(bed, 300), wallet.Upto), 200, "")
+
+	bed.Backend.Handle(func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Units", "20")
+		w.Header().Set("Content-Type", "text/event-stream")
+		fmt.Fprint(w, "data: one\n\n")
+		_ = http.NewResponseController(w).Flush()
+	})
+	for range 2 {
+		if res := permit2Expect(bed, bed.Buy(uptoCall(bed, 20), wallet.Upto), 200, ""); !isDeferred(res) {
+			t.Errorf("the stream was withheld: %s", res)
+		}
+	}
+	permit2ExpectSpent(t, bed, wallet, 340)
 }
 
 func TestUptoRoundsUpToTheFacilitatorsMinimum(t *testing.T) {

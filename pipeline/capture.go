@@ -16,9 +16,8 @@ import (
 // The outcome stays pending, for the next commit.
 func (s *sale) capture(p purchase, amount money.Amount) *Problem {
 	tx, record := p.tx, p.record
-	if tx.Collecting() { // a stream has flowed, and only now is its cost known
-		tx.BeginCapture(amount)
-		return record.commit()
+	if tx.Collecting() { // a stream has flowed
+		return s.captureStream(p, amount)
 	}
 	held := tx.Payment.Status == journal.Reserved
 	record.pending.Add(s.site.tenderOf(tx).Capture(s.req, tx, amount))

@@ -38,7 +38,7 @@ func (s *sale) attendStream(p purchase, run *Run, cut context.CancelCauseFunc) (
 			if p.way.PartialCapture {
 				p.recordProgress(run)
 			} else {
-				s.settleBesideStream(p)
+				_ = s.settleBesideStream(p) // a failure abandons the record
 				wait = resendPause
 			}
 			if p.record.abandoned || p.tx.Lost() {
@@ -68,9 +68,21 @@ func (p purchase) recordProgress(run *Run) {
 	}
 }
 
-func (s *sale) settleBesideStream(p purchase) {
+func (s *sale) settleBesideStream(p purchase) *Problem {
 	s.collector.apply(s.collector.ask())
 	s.report.Charged = p.tx.Payment.Status == journal.Settled
 	s.report.Lost = p.tx.Lost()
-	_ = p.record.commit() // a failure abandons the record
+	return p.record.commit()
+}
+
+// captureStream records what a deferred stream has cost in the end.
+func (s *sale) captureStream(p purchase, amount money.Amount) *Problem {
+	p.tx.BeginCapture(amount)
+	if problem := p.record.commit(); problem != nil {
+		return problem
+	}
+	if s.settlesBeforeItsEnd() {
+		return s.settleBesideStream(p)
+	}
+	return nil
 }

@@ -108,6 +108,10 @@ func (s *sale) allowance(way Way, payment *journal.Payment) *journal.Allowance {
 	return &allowance
 }
 
+// settlesBeforeItsEnd reports whether a deferred answer must not end until it is settled. A payer's
+// next permit is the same as this one until then, so its next call would be turned away.
+func (s *sale) settlesBeforeItsEnd() bool { return s.identity.PermitKey != nil }
+
 // earns reports whether a payment, once its call is delivered, adds to its payer's allowance.
 func (p *Pipeline) earns(payment *journal.Payment) bool {
 	return p.defers && payment.Payer != "" && !payment.Prepaid && payment.Funds == ""

@@ -65,6 +65,9 @@ func (s *sale) execute(p purchase) work {
 	if record.abandoned {
 		return done
 	}
+	if tx.Payment.Status == journal.Reserved && s.settlesBeforeItsEnd() {
+		tx.Undefer() // nothing has flowed
+	}
 	done = s.checkResult(done)
 	done.cost = run.Transaction.Payment.Price.Amount
 	if run.Charge != nil && !priced {
