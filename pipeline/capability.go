@@ -71,6 +71,9 @@ type Capability struct {
 	ExceptPayments []string
 	// Flow is empty for each rail's own.
 	Flow Flow
+	// PreferredFlow, if set, takes the place of each rail's own. The merchant did not
+	// write it, so a way to pay that cannot finish under it keeps its own.
+	PreferredFlow Flow
 	// Exposure bounds, by currency, what one payer may have unsettled under the deferred flow.
 	Exposure   []money.Price
 	Authorizer Authorizer

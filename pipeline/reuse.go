@@ -20,11 +20,22 @@ const reuseEnded = "reuse_ended"
 // reuseKey marks the declined calls whose payments could stand in for this one: those of the same payer,
 // capability, price, network and credentials. It is nil if no call like this is charged before it runs.
 func (s *sale) reuseKey(payment *journal.Payment) []byte {
-	chargedFirst := slices.ContainsFunc(s.offers, func(o railOffer) bool { return o.terms.Flow == Upfront && !o.rail.Standing })
-	if !chargedFirst || payment.Payer == "" || s.proofKey() == nil {
+	if payment.Payer == "" || s.proofKey() == nil || !slices.ContainsFunc(s.offers, s.chargesFirst) {
 		return nil
 	}
 	return journal.Key("reuse", payment.Sender(), payment.Network, payment.Price.String(), string(s.callerDigest()))
+}
+
+// chargesFirst reports whether an offer takes this payer's money before the call runs.
+func (s *sale) chargesFirst(o railOffer) bool {
+	switch {
+	case o.rail.Standing:
+		return false
+	case o.terms.Flow == Upfront:
+		return true
+	}
+	// The proof's own mechanism may, although its rail does not.
+	return o.rail.Name == s.req.Rail && o.way(s.req.Proof).Flow == Upfront
 }
 
 // offerReuse makes a declined call's payment available, if it has runs left. One

@@ -1,6 +1,10 @@
 package pipeline
 
-import "github.com/caddyagentcommerce/caddy-agent-commerce/money"
+import (
+	"time"
+
+	"github.com/caddyagentcommerce/caddy-agent-commerce/money"
+)
 
 // Way is how one kind of proof pays.
 type Way struct {
@@ -43,13 +47,32 @@ func (c *Capability) holdOn(r Rail, price money.Price) money.Price {
 	return rounded
 }
 
-// FlowOr returns the flow that the capability names, or else own. It is for a way to pay that cannot defer.
+// FlowOr returns the flow that the capability names or prefers, or else own. It is for a way to pay that cannot defer.
 func (t Terms) FlowOr(own Flow) Flow {
-	if named := t.Capability.Flow; named != "" && named != Deferred {
-		return named
+	switch c := t.Capability; {
+	case c.namesFlow():
+		return c.Flow
+	case c.PreferredFlow != "":
+		return c.PreferredFlow
 	}
 	return own
 }
+
+// FlowWithin returns the flow of a way to pay whose proofs outlast a run of at most longestRun.
+// Its own flow is Upfront. fits is false if the merchant has named one that it cannot finish.
+func (t Terms) FlowWithin(longestRun time.Duration) (flow Flow, fits bool) {
+	flow = t.FlowOr(Upfront)
+	switch {
+	case flow == Upfront, t.Capability.Timeout <= longestRun:
+		return flow, true
+	case t.Capability.namesFlow():
+		return flow, false
+	}
+	return Upfront, true
+}
+
+// namesFlow reports whether the merchant has written a flow that binds every way to pay.
+func (c *Capability) namesFlow() bool { return c.Flow != "" && c.Flow != Deferred }
 
 // DeferrableFlow is the flow of a way to pay that can defer.
 func (t Terms) DeferrableFlow() Flow {

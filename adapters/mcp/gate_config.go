@@ -154,7 +154,7 @@ func (g *Gate) bind(p *pipeline.Pipeline, publicPath string) error {
 	defaults := p.Config().Defaults
 	defaults.Expose, defaults.Source = []string{channel}, "adapter mcp's gate"
 	// Only the server can tell a wrong name or argument, and its refusal must cost nothing.
-	defaults.Flow = cmp.Or(defaults.Flow, pipeline.Authorization)
+	defaults.PreferredFlow = pipeline.Authorization
 	if err := g.apply(&defaults); err != nil {
 		return err
 	}

@@ -80,7 +80,8 @@ type statement struct {
 
 // Offer implements mechanism.X402.
 func (m *exact) Offer(terms pipeline.Terms) (mechanism.X402Offer, error) {
-	o := offer{flow: terms.FlowOr(pipeline.Upfront)}
+	flow, fits := terms.FlowWithin(longestWork)
+	o := offer{flow: flow}
 	for _, price := range terms.Prices {
 		for _, n := range m.networks {
 			if n.token.currency != price.Currency || n.facilitator.CanSettle(price) != nil {
@@ -103,9 +104,9 @@ func (m *exact) Offer(terms pipeline.Terms) (mechanism.X402Offer, error) {
 			})
 		}
 	}
-	if timeout := terms.Capability.Timeout; len(o.charges) > 0 && o.flow != pipeline.Upfront && timeout > longestWork {
+	if len(o.charges) > 0 && !fits {
 		return nil, fmt.Errorf("a payment on %s expires in about 30 seconds, too soon for `flow %s` with a timeout of %s: "+
-			"use `flow upfront`, or `timeout %s` or less", o.charges[0].network.name, o.flow, timeout, longestWork)
+			"use `flow upfront`, or `timeout %s` or less", o.charges[0].network.name, flow, terms.Capability.Timeout, longestWork)
 	}
 	return o, nil
 }

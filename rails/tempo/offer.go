@@ -43,16 +43,17 @@ func (m Mechanism) Offer(terms pipeline.Terms) (mechanism.MPPOffer, error) {
 	if err != nil {
 		return nil, err
 	}
-	o := offer{flow: terms.FlowOr(pipeline.Upfront)}
+	flow, fits := terms.FlowWithin(longestRun)
+	if len(prices) > 0 && !fits {
+		return nil, fmt.Errorf("a payment on %s expires %s after it is signed, too soon for `flow %s` with a timeout of %s; "+
+			"write `flow upfront`, or a `timeout` of at most %s",
+			prices[0].Network.Name, stockLifetime, flow, terms.Capability.Timeout, longestRun)
+	}
+	o := offer{flow: flow}
 	for _, price := range prices {
-		c := charge{Charge: price, worksFirst: o.flow != pipeline.Upfront, needed: timeToSend}
+		c := charge{Charge: price, worksFirst: flow != pipeline.Upfront, needed: timeToSend}
 		if c.worksFirst {
 			c.needed += terms.Capability.Timeout
-		}
-		if c.needed > stockLifetime-timeToArrive {
-			return nil, fmt.Errorf("a payment on %s expires %s after it is signed, too soon for `flow %s` with a timeout of %s; "+
-				"write `flow upfront`, or a `timeout` of at most %s",
-				price.Network.Name, stockLifetime, o.flow, terms.Capability.Timeout, longestRun)
 		}
 		o.charges = append(o.charges, c)
 	}
