@@ -30,7 +30,7 @@ var tempoRail = suiteRail{
 	verifier: func(bed *testbed.Bed) *fault.Point { return &bed.Tempo.Simulate },
 	settler:  func(bed *testbed.Bed) *fault.Point { return &bed.Tempo.Submit },
 	refuse: func(bed *testbed.Bed) {
-		bed.Tempo.Submit.Once(tempo.Reject("insufficient fee token balance: have 0, need 2000"))
+		bed.Tempo.Submit.Once(tempo.Reject("intrinsic gas too low"))
 	},
 }
 

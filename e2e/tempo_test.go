@@ -61,13 +61,15 @@ func TestTempoMatchesARetryOnAccountAndKey(t *testing.T) {
 	agent := buyer.TempoWallet{Key: key}
 
 	// Both strangers claim the account. One brings a leave that it has signed itself, which only the chain judges.
-	strangeKey := tempo.AccessKey{Owner: bed.Wallet.Address, Key: tempo.NewP256()}
-	stranger := buyer.TempoWallet{Key: strangeKey}
-	forger := stranger.Altering(func(tx *tempo.Transaction) { tx.KeyAuthorization = strangeKey.AuthorizedBy(strangeKey.Key) })
+	stranger := buyer.TempoWallet{Key: tempo.AccessKey{Owner: bed.Wallet.Address, Key: tempo.NewP256()}}
 	expectNothing := func(call buyer.Request) {
 		t.Helper()
+		forged := tempo.AccessKey{Owner: bed.Wallet.Address, Key: tempo.NewP256()}
+		forger := buyer.TempoWallet{Key: forged}.Altering(func(tx *tempo.Transaction) {
+			tx.KeyAuthorization = forged.AuthorizedBy(forged.Key)
+		})
 		bed.Expect(bed.Buy(call, stranger.MPP), 402, "payment_invalid")
-		bed.Expect(bed.Buy(call, forger.MPP), 402, "payment_refused")
+		bed.Expect(bed.Buy(call, forger.MPP), 503, "payment_unknown")
 	}
 
 	for i, wallet := range []buyer.TempoWallet{owner, agent} {
@@ -168,7 +170,8 @@ func TestTempoReadsTheNodesAnswer(t *testing.T) {
 		answer fault.Fault
 		code   string
 	}{
-		{"a rejection", tempo.Reject(noFee), "payment_refused"},
+		{"a rejection", tempo.Reject(noFee), "payment_unknown"},
+		{"a rejection that every node must make", tempo.Reject("intrinsic gas too low"), "payment_refused"},
 		{"a rejection of what is mined", fault.WorkThen(tempo.Reject(noFee)), ""},
 		{"a replay of what is mined", fault.WorkThen(tempo.Reject("expiring nonce transaction replay")), ""},
 		{"a known transaction", tempo.Reject("already known"), "payment_unknown"},
@@ -192,6 +195,39 @@ func TestTempoReadsTheNodesAnswer(t *testing.T) {
 		}
 	}
 	bed.ExpectTotals(2, 2)
+}
+
+// A provider's nodes may disagree, and a stock client pays a new challenge at once.
+func TestTempoRejectedTransactionIsNotPaidTwice(t *testing.T) {
+	t.Parallel()
+	bed := tempoBed(t)
+	for _, path := range []string{"/work", "/work-first"} {
+		call := bed.Post(path, `{}`)
+		wallet := tempoLasting(bed.NewTempoWallet(tempo.NewP256()), 2*time.Minute)
+		first := bed.Prove(call, wallet.MPP)
+		bed.Tempo.Submit.Once(tempo.Reject("spending limit exceeded"))
+		rejected := bed.Send(call.With(first))
+		bed.Expect(rejected, 503, "payment_unknown")
+		if rejected.Challenged() || !strings.Contains(rejected.String(), "the access key may not make this payment") {
+			t.Errorf("want the reason and no challenge, got %s", rejected)
+		}
+
+		bed.Expect(bed.Buy(call, wallet.MPP), 200, "")
+		_, _ = bed.Tempo.Send(first.TempoTransaction()) // the other node's copy arrives
+	}
+	bed.ExpectTotals(2, 2)
+}
+
+func TestTempoRejectionsCountAsFailedProofs(t *testing.T) {
+	t.Parallel()
+	bed := testbed.New(t)
+	bed.Start(testbed.Shop(tempoRailConfig + strings.Replace(tempoShop, "failed_proofs off", "failed_proofs 2 1h", 1)))
+	bed.Tempo.Submit.Set(tempo.Reject("insufficient fee token balance"))
+	buy := func() *buyer.Response {
+		return bed.Buy(bed.Post("/work", `{}`), bed.NewTempoWallet(tempo.NewP256()).MPP)
+	}
+	bed.Expect(buy(), 503, "payment_unknown")
+	bed.Eventually("the limit", func() bool { return buy().Code() == "rate_limited" })
 }
 
 func TestTempoDecidesUnknownPayments(t *testing.T) {

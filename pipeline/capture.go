@@ -3,6 +3,7 @@ package pipeline
 import (
 	"context"
 	"errors"
+	"fmt"
 	"sync/atomic"
 	"time"
 
@@ -36,9 +37,13 @@ func (s *sale) capture(p purchase, amount money.Amount) *Problem {
 	start := time.Now()
 	settlement := record.settle(s.req.Proof)
 	s.report.Settle = time.Since(start)
-	s.limits.settled(settlement.Verdict)
+	forLimits := settlement.Verdict
+	if settlement.Rejected {
+		forLimits = Refused
+	}
+	s.limits.settled(forLimits)
 	s.site.breakerOf(&tx.Payment).observe(settlement, s.site.Now())
-	if held && settlement.Verdict == Refused {
+	if held && forLimits == Refused {
 		s.putOnProbation(record)
 	}
 	return s.applySettlement(record, settlement)
@@ -65,8 +70,19 @@ func (s *sale) applySettlement(record *record, settlement Settlement) *Problem {
 	tx.Payment.Reference = settlement.Reference
 	record.note("unknown", settlement.Reason)
 	s.site.Logger().Warn("settlement is unknown", zap.String("request_id", tx.RequestID), zap.String("reason", settlement.Reason))
-	return paymentUnknown()
+	problem := paymentUnknown()
+	if settlement.Rejected {
+		problem.Detail = fmt.Sprintf("The payment was rejected, but can still go through until it expires: %.300s. "+
+			"Send the same request again: it will not be charged twice.", settlement.Reason)
+		problem.Cause = errRejected
+	}
+	return problem
 }
+
+var errRejected = errors.New("the provider has rejected the payment")
+
+// Rejected reports whether the problem is that a provider has turned a settlement down, for good or not.
+func (p *Problem) Rejected() bool { return p.Code == PaymentRefused || errors.Is(p.Cause, errRejected) }
 
 // settle asks the provider for the money. When its answer is slow, settle
 // looks for evidence of the payment too, and takes whichever comes first.

@@ -193,6 +193,9 @@ type Settlement struct {
 	// Outage says that any other payment would have failed too, as when the provider is down or the
 	// merchant's bill is unpaid. Several in a row pause sales, so it must be nothing that a buyer can cause.
 	Outage bool
+	// Rejected, with the verdict Unknown, says that the provider has turned down a payment that may still
+	// go through. The buyer is shown the Reason, and is held to the same limits as after a refusal.
+	Rejected bool
 }
 
 // Verdict is what is known about an attempt to move money.

@@ -18,9 +18,10 @@ const (
 	reasonGas    = "the transaction's gas limit is too low or too high"
 )
 
-// rejections are a node's verdicts that a transaction is not valid, so that it has not passed it on.
+// rejections are a node's verdicts that a transaction is not valid at the moment. None shows that it has not
+// paid, or never will: a provider may have given it to another node first, and it may itself have spent the funds.
 // Nodes have no codes for them, so each has phrases of Tempo's node and of Anvil, in lower case. A used
-// nonce and a known transaction are left out, since they can mean that this very one has been sent.
+// nonce and a known transaction are left out, since they are no fault of the buyer's.
 var rejections = []struct {
 	reason  string
 	phrases []string
@@ -28,7 +29,7 @@ var rejections = []struct {
 	{"the account has insufficient funds for the fee", []string{"insufficient fee token balance", "insufficient funds"}},
 	{"the fee cannot be paid in that token", []string{"fee token"}},
 	{reasonLowFee, []string{"base fee"}},
-	{reasonGas, []string{"intrinsic gas", "out of gas", "gas limit"}},
+	{reasonGas, []string{"out of gas", "gas limit"}},
 	{"the access key may not make this payment", []string{"keychain", "access key", "keyauthorization", "spending limit"}},
 	{"the transaction expires too soon or too late", []string{"valid_before"}},
 }
@@ -45,6 +46,11 @@ func rejection(err error) string {
 		}
 	}
 	return ""
+}
+
+// isNeverValid reports whether a node's objection is to the transaction's own bytes, so that no node can take it.
+func isNeverValid(err error) bool {
+	return strings.Contains(strings.ToLower(answerIn(err).Message), "intrinsic gas")
 }
 
 // isRevert reports whether a simulated call ran, and failed.

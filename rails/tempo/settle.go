@@ -17,7 +17,7 @@ import (
 //
 //	a receipt with our transfer                                     settled
 //	a receipt that says that the transaction failed                 refused
-//	one of the rejections, and then no receipt                      refused
+//	an objection that every node must make, and then no receipt     refused
 //	no connection, a rate limit, or a node without the method       not sent
 func (p *payment) Settle(ctx context.Context, _ *journal.Transaction) pipeline.Settlement {
 	node := p.network.Node
@@ -42,8 +42,13 @@ func (p *payment) Settle(ctx context.Context, _ *journal.Transaction) pipeline.S
 	if mined != nil {
 		return p.classify(mined, hash.Hex())
 	}
+	if isNeverValid(sendErr) {
+		return pipeline.Settlement{Verdict: pipeline.Refused, Reason: reasonGas}
+	}
+	// A refusal brings a new challenge, which stock clients pay at once.
 	if reason := rejection(sendErr); reason != "" {
-		return pipeline.Settlement{Verdict: pipeline.Refused, Reason: reason}
+		unknown.Reason = reason
+		unknown.Rejected = true
 	}
 	return unknown
 }

@@ -97,7 +97,7 @@ func (s *Service) Observe(report *pipeline.Report) {
 		s.notes.add(payerNote(tx.Payment.Sender()))
 	}
 	req := report.Request
-	if req == nil || req.Caller == nil || report.Problem == nil || report.Problem.Code != pipeline.PaymentRefused {
+	if req == nil || req.Caller == nil || report.Problem == nil || !report.Problem.Rejected() {
 		return
 	}
 	rate := s.limitsOf(req.Capability).FailedProofs
