@@ -3,13 +3,16 @@ package evm
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
 	"github.com/ethereum/go-ethereum/common"
+	"github.com/ethereum/go-ethereum/common/hexutil"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/rails/noderpc"
 )
 
 // TransferEvent is the first topic of an ERC-20 transfer's event.
@@ -76,4 +79,26 @@ func (q *Inquiry) ClassifyUnspent(ctx context.Context) (pipeline.Settlement, err
 		return pipeline.Settlement{Reason: "expired unused, in blocks that are not final yet"}, err
 	}
 	return pipeline.Settlement{Verdict: pipeline.Refused, Reason: "the authorization expired unused"}, nil
+}
+
+// ClassifyUntraced decides a payment whose nonce is spent, by no transaction that a search has found. A deferred
+// payment may not have been verified, so its nonce can be an old one. isSpent reads the nonce's state at a block.
+func (q *Inquiry) ClassifyUntraced(
+	ctx context.Context, undecided pipeline.Settlement, isSpent func(block string) (bool, error),
+) (pipeline.Settlement, error) {
+	if !q.Tx.Collecting() {
+		return undecided, nil
+	}
+	before, err := q.Node.blockBefore(ctx, q.Tx.CreatedAt.Add(-noderpc.ClockSlack), q.Head)
+	if err != nil {
+		return undecided, err
+	}
+	spent, err := isSpent(hexutil.EncodeUint64(before))
+	if errors.As(err, new(*noderpc.Error)) { // the node no longer has that block's state
+		return undecided, nil
+	}
+	if err != nil || !spent {
+		return undecided, err
+	}
+	return pipeline.Settlement{Verdict: pipeline.Refused, Reason: "the nonce was spent before the purchase"}, nil
 }

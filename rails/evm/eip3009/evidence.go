@@ -75,6 +75,7 @@ func (b base) CheckRefund(ctx context.Context, tx *journal.Transaction, amount m
 //	the nonce was spent on our transfer, with enough confirmations       settled
 //	it was cancelled, or spent on another transfer, in a final block     refused
 //	it is unspent, and a final block is past the authorization's expiry  refused
+//	it is deferred, and the nonce was spent long before the purchase     refused
 //	anything else                                                        unknown
 func (b base) Investigate(ctx context.Context, tx *journal.Transaction) (pipeline.Settlement, error) {
 	e, err := decodeEvidence(tx.Payment.Evidence)
@@ -94,11 +95,15 @@ func (b base) Investigate(ctx context.Context, tx *journal.Transaction) (pipelin
 		}
 	}
 
-	state, err := q.Node.Read(ctx, e.Token, q.Head.Number.String(), authorizationState, evm.Word(e.From), e.nonce)
+	isSpent := func(block string) (bool, error) {
+		state, err := q.Node.Read(ctx, e.Token, block, authorizationState, evm.Word(e.From), e.nonce)
+		return state != (common.Hash{}), err
+	}
+	spent, err := isSpent(q.Head.Number.String())
 	if err != nil {
 		return pipeline.Settlement{}, err
 	}
-	if state == (common.Hash{}) {
+	if !spent {
 		return q.ClassifyUnspent(ctx)
 	}
 
@@ -112,7 +117,8 @@ func (b base) Investigate(ctx context.Context, tx *journal.Transaction) (pipelin
 			return found, err
 		}
 	}
-	return pipeline.Settlement{Reason: "the nonce is spent, but the node shows no transaction that spent it"}, nil
+	unexplained := pipeline.Settlement{Reason: "the nonce is spent, but the node shows no transaction that spent it"}
+	return q.ClassifyUntraced(ctx, unexplained, isSpent)
 }
 
 // isSpentBy reports whether an event of the token says that the nonce was used or cancelled.

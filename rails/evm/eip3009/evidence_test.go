@@ -59,6 +59,8 @@ type oldChain struct {
 	mined    evm.Receipt
 	logSpan  hexutil.Uint64
 	requests atomic.Int32
+	// deferred is what the payment is. noLogs and noOldState are what the node lacks.
+	deferred, noLogs, noOldState bool
 }
 
 func (c *oldChain) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -76,7 +78,16 @@ func (c *oldChain) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	case "eth_chainId":
 		reply.Result = hexutil.Uint64(84532)
 	case "eth_call":
-		reply.Result = common.Hash{31: 1}
+		var block hexutil.Uint64
+		_ = json.Unmarshal(call.Params[1], &block)
+		switch {
+		case c.noOldState && block < oldChainHead:
+			reply.Error = &rpcError{Code: -32000, Message: "missing trie node"}
+		case c.deferred && block < c.mined.Block:
+			reply.Result = common.Hash{}
+		default:
+			reply.Result = common.Hash{31: 1}
+		}
 	case "eth_getTransactionReceipt":
 		reply.Result = c.mined
 	case "eth_getBlockByNumber":
@@ -94,7 +105,7 @@ func (c *oldChain) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		reply.Result = []evm.Event{}
 		if filter.To-filter.From >= c.logSpan {
 			reply.Error = &rpcError{Code: -32600, Message: "range too wide"}
-		} else if filter.From <= c.mined.Block && c.mined.Block <= filter.To {
+		} else if !c.noLogs && filter.From <= c.mined.Block && c.mined.Block <= filter.To {
 			reply.Result = []evm.Event{ours.used()}
 		}
 	}
@@ -114,6 +125,8 @@ func (c *oldChain) investigate(t *testing.T, reserved int64) pipeline.Verdict {
 	}
 	tx := &journal.Transaction{CreatedAt: time.Unix(reserved*blockSeconds, 0)}
 	tx.Payment = journal.Payment{Network: "eip155:84532", Evidence: oursInTheJournal, PayableUntil: tx.CreatedAt.Add(5 * time.Minute)}
+	tx.Payment.Status = journal.Unknown
+	tx.Payment.Deferred = c.deferred
 	found, err := set.Investigate(t.Context(), tx)
 	if err != nil {
 		t.Fatal(err)
@@ -164,6 +177,27 @@ func TestOnlyTheNoncesOwnTransferPays(t *testing.T) {
 	} {
 		chain := &oldChain{logSpan: 10_000, mined: evm.Receipt{Status: 1, Block: oldChainHead, Logs: c.logs}}
 		if got := chain.investigate(t, oldChainHead); got != c.want {
+			t.Errorf("%s: verdict %d, want %d", name, got, c.want)
+		}
+	}
+}
+
+func TestADeferredPaymentWithAnOldNonceIsRefused(t *testing.T) {
+	const reserved = oldChainHead - 20
+	for name, c := range map[string]struct {
+		chain   *oldChain
+		spentIn hexutil.Uint64
+		want    pipeline.Verdict
+	}{
+		"spent long ago":          {&oldChain{deferred: true}, reserved - 100_000, pipeline.Refused},
+		"spent by this purchase":  {&oldChain{deferred: true}, reserved + 5, pipeline.Settled},
+		"a chain that is behind":  {&oldChain{deferred: true}, reserved - 1000, pipeline.Settled},
+		"a node that lacks logs":  {&oldChain{deferred: true, noLogs: true}, reserved + 5, pipeline.Unknown},
+		"a node that lacks state": {&oldChain{deferred: true, noOldState: true}, reserved - 100_000, pipeline.Unknown},
+	} {
+		c.chain.logSpan = 10_000
+		c.chain.mined = evm.Receipt{Status: 1, Block: c.spentIn, Logs: []evm.Event{ours.used(), ours.moved()}}
+		if got := c.chain.investigate(t, reserved); got != c.want {
 			t.Errorf("%s: verdict %d, want %d", name, got, c.want)
 		}
 	}

@@ -135,8 +135,11 @@ func (i investigation) classifyInvalidation(ctx context.Context) (pipeline.Settl
 		Name:     e.nonce.Hex(),
 		Accepts:  func(_ context.Context, event evm.Event) (bool, error) { return e.isInvalidatedBy(event), nil },
 	})
-	if err != nil || invalidation == nil {
+	if err != nil {
 		return unexplained, err
+	}
+	if invalidation == nil {
+		return i.ClassifyUntraced(ctx, unexplained, func(block string) (bool, error) { return e.isSpent(ctx, i.Node, block) })
 	}
 	reason := "the payer invalidated the nonce, in " + invalidation.Transaction.Hex()
 	final, err := i.Node.Block(ctx, evm.Finalized)
