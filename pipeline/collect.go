@@ -16,6 +16,15 @@ type collector struct {
 	proof  Proof
 	// sent says that an earlier attempt may have reached the provider.
 	sent bool
+	// underWay is an attempt that askAside has begun, and whose answer ask has yet to take.
+	underWay *attempt
+}
+
+// attempt is a settlement that runs by itself. Its other fields may be read once done is closed.
+type attempt struct {
+	done       chan struct{}
+	collector  collector
+	settlement Settlement
 }
 
 // collectLater ends a deferred sale's call, and goes on with its payment in the background.
@@ -66,9 +75,29 @@ func (c *collector) collect() error {
 	return err
 }
 
-// ask sends the payment to its provider.
+// askAside sends the payment to its provider, and returns a channel that is closed once ask need not wait.
+// The attempt works on a copy of the record, so the call may go on meanwhile, and even end.
+func (c *collector) askAside() <-chan struct{} {
+	aside := &record{site: c.record.site, ctx: c.record.ctx, tx: snapshot(c.record.tx)}
+	a := &attempt{done: make(chan struct{}), collector: collector{record: aside, proof: c.proof, sent: c.sent}}
+	c.underWay = a
+	go func() {
+		defer close(a.done)
+		a.settlement = a.collector.ask()
+	}()
+	return a.done
+}
+
+// ask returns the provider's answer to the attempt that is under way, or else to a new one.
 func (c *collector) ask() (settlement Settlement) {
 	r := c.record
+	if a := c.underWay; a != nil {
+		<-a.done
+		c.underWay = nil
+		c.sent = a.collector.sent
+		r.pending.Events = append(r.pending.Events, a.collector.record.pending.Events...)
+		return a.settlement
+	}
 	defer func() {
 		if cause := recover(); cause != nil { // no request's handler stands between it and the process
 			r.site.Logger().Error("settling stopped by a panic", zap.Any("cause", cause), zap.Stack("stack"))

@@ -38,6 +38,11 @@ func (s *sale) attendStream(p purchase, run *Run, cut context.CancelCauseFunc) (
 			if p.way.PartialCapture {
 				p.recordProgress(run)
 			} else {
+				select {
+				case <-ended: // the stream's end does not wait for the provider
+					return
+				case <-s.collector.askAside():
+				}
 				_ = s.settleBesideStream(p) // a failure abandons the record
 				wait = resendPause
 			}
