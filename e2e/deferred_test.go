@@ -325,6 +325,53 @@ func TestADeferredStreamIsSettledWhileItFlows(t *testing.T) {
 	operatorAwait(b.Bed, head, journal.Lost)
 }
 
+func TestADeferredStreamEndsBeforeItsSettlement(t *testing.T) {
+	b := newDeferredBed(t, "")
+	b.earn(b.Wallet, 1)
+	release := b.holdSettlements()
+	finish := make(chan struct{})
+	b.Backend.Handle(func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("Content-Type", "text/event-stream")
+		_, _ = io.WriteString(w, "data: first\n\n")
+		_ = http.NewResponseController(w).Flush()
+		select {
+		case <-finish:
+		case <-r.Context().Done():
+		}
+	})
+
+	answer := b.Begin(b.Paid(b.lookup(), b.Wallet.X402))
+	b.Eventually("the settlement to begin", func() bool { return b.Facilitator.Settle.Count() == 2 })
+	close(finish)
+	res := answer()
+	b.Expect(res, http.StatusOK, "")
+
+	release()
+	operatorAwait(b.Bed, res, journal.Settled)
+	b.ExpectTotals(2, 2)
+	if sent := b.Facilitator.Settle.Count(); sent != 2 {
+		t.Errorf("two payments were sent to settle %d times", sent)
+	}
+}
+
+func TestATaskStaysCompleteWhenItsPaymentIsLost(t *testing.T) {
+	b := newDeferredBed(t, "")
+	cheat := b.walletFor(1)
+	b.earn(cheat, 1)
+	a := a2aAgent{b.Bed, t, b.URL + "/a2a"}
+	challenge := a.expect(buyer.NewSkillCall(a.url, "lookup", `{"q":1}`), "INPUT_REQUIRED", "payment_required")
+	task := challenge.Task().Get("id")
+	sold := a.expect(a.payment(challenge, cheat.X402), "COMPLETED", "")
+	operatorAwait(b.Bed, sold.UnwrappedTask(), journal.Lost)
+
+	if res := a.expect(a.about("GetTask", task), "COMPLETED", ""); !strings.Contains(string(res.Body), `"success":false`) {
+		t.Errorf("the task does not show that its payment failed: %s", res)
+	}
+	a.expectError(a.about("CancelTask", task), "-32002")
+	a.expect(a.payment(challenge, b.Wallet.X402), "COMPLETED", "")
+	b.ExpectTotals(2, 1)
+}
+
 func TestADeferredTaskIsComplete(t *testing.T) {
 	b := newDeferredBed(t, "")
 	b.earn(b.Wallet, 1)

@@ -162,7 +162,12 @@ func (x *exchange) sell(ctx context.Context, t *task, tx *journal.Transaction, r
 }
 
 // mayBePaid reports whether a task's transaction rules out another payment for it.
-func mayBePaid(tx *journal.Transaction) bool { return tx != nil && !tx.Unpaid() }
+func mayBePaid(tx *journal.Transaction) bool {
+	return tx != nil && (!tx.Unpaid() || wasServedUnpaid(tx))
+}
+
+// wasServedUnpaid reports whether a task was completed before its deferred payment was refused. It stays completed.
+func wasServedUnpaid(tx *journal.Transaction) bool { return tx.Lost() && tx.Delivery.Written() }
 
 // wantsMore reports whether the problem is one that the client answers on the same task.
 func wantsMore(problem *pipeline.Problem) bool {

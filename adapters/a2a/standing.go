@@ -17,7 +17,8 @@ func (x *exchange) get(ctx context.Context, id sdk.TaskID) (*sdk.Task, error) {
 	if err != nil {
 		return nil, err
 	}
-	if waiting := tx == nil || tx.Unpaid() && tx.Payment.Status == journal.Refused; waiting && !t.Canceled && !t.InputLeftOut {
+	waiting := tx == nil || !mayBePaid(tx) && tx.Payment.Status == journal.Refused
+	if waiting && !t.Canceled && !t.InputLeftOut {
 		if req := x.request(t, t.order()); req != nil && !req.Capability.Free() {
 			req.Wire.Header = nil // reading a task never pays for it, nor runs it on a grant
 			out := x.call(req)
@@ -71,7 +72,7 @@ func (x *exchange) standing(ctx context.Context, t *task, tx *journal.Transactio
 	x.afterwards = append(x.afterwards, out.Finish)
 
 	switch {
-	case tx.Collecting() && out.Result != nil:
+	case tx.Collecting() && tx.Delivery.Written(), wasServedUnpaid(tx):
 	case tx.Open():
 		out.Problem = pipeline.NewProblem(pipeline.PaymentInFlight, "The payment is being processed.")
 	case tx.Unresolved():

@@ -75,6 +75,7 @@ func (x *exchange) translateX402(t *task, metadata map[string]any, out *pipeline
 	switch tx, problem := out.Transaction, out.Problem; {
 	case tx != nil && (tx.Payment.Status == journal.Settled || tx.Collecting() && problem == nil):
 		metadata[x402StatusKey] = paymentCompleted
+	case tx != nil && wasServedUnpaid(tx): // its receipt says what became of the payment
 	case mayBePaid(tx): // "failed" would make a client pay again
 		metadata[x402StatusKey] = paymentVerified
 	case problem == nil:
