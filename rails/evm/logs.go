@@ -23,6 +23,9 @@ const (
 	// lookBack is how many blocks a search goes back from where our clock puts the payment, since the
 	// chain's clock may have been behind ours. It is an hour of the fastest built-in chain.
 	lookBack = 14_400
+	// deferredLookBack bounds that in time. On a slow chain, so many blocks reach purchases whose
+	// claims have been pruned, and a deferred payment could repeat the nonce of one.
+	deferredLookBack = time.Hour
 	// newestBlocks are searched again at every look. A provider's replicas can lag, and then
 	// answer that such blocks have no events.
 	newestBlocks = 32
@@ -129,7 +132,7 @@ func (q *Inquiry) Find(ctx context.Context, query Query) (*Event, error) {
 	search.bookmark = place
 	found, err := search.forward(ctx, uint64(q.Head.Number), q.Tx.Payment.PayableUntil)
 	if found == nil && err == nil && !q.NoLookBack {
-		found, err = search.backward(ctx)
+		found, err = q.searchBack(ctx, search)
 	}
 	// A node that has pruned the oldest blocks refuses them, which ends the search too.
 	ended := err == nil || errors.As(err, new(*noderpc.Error)) && search.low < search.start
@@ -179,9 +182,21 @@ func (s *logSearch) forward(ctx context.Context, head uint64, expiry time.Time) 
 	return nil, nil
 }
 
-// backward searches the blocks before the start, the latest first.
-func (s *logSearch) backward(ctx context.Context) (*Event, error) {
-	floor := s.start - min(s.start, lookBack)
+// searchBack searches as far before the start as the payment could have been made.
+func (q *Inquiry) searchBack(ctx context.Context, search *logSearch) (*Event, error) {
+	floor := search.start - min(search.start, lookBack)
+	if q.Tx.Payment.Deferred {
+		earliest, err := q.Node.blockBefore(ctx, q.Tx.CreatedAt.Add(-deferredLookBack), q.Head)
+		if err != nil {
+			return nil, err
+		}
+		floor = max(floor, earliest)
+	}
+	return search.backward(ctx, floor)
+}
+
+// backward searches the blocks from the start down to floor, the latest first.
+func (s *logSearch) backward(ctx context.Context, floor uint64) (*Event, error) {
 	for s.low > floor {
 		from := s.low - min(logSpans[s.step], s.low-floor)
 		found, err := s.query(ctx, from, s.low-1)

@@ -190,6 +190,7 @@ func TestADeferredPaymentWithAnOldNonceIsRefused(t *testing.T) {
 		want    pipeline.Verdict
 	}{
 		"spent long ago":          {&oldChain{deferred: true}, reserved - 100_000, pipeline.Refused},
+		"spent by an earlier one": {&oldChain{deferred: true}, reserved - 10_000, pipeline.Refused},
 		"spent by this purchase":  {&oldChain{deferred: true}, reserved + 5, pipeline.Settled},
 		"a chain that is behind":  {&oldChain{deferred: true}, reserved - 1000, pipeline.Settled},
 		"a node that lacks logs":  {&oldChain{deferred: true, noLogs: true}, reserved + 5, pipeline.Unknown},
