@@ -151,6 +151,7 @@ func TestBooksTakeAPartialRefundOnChainAndItsCorrection(t *testing.T) {
 	refund := func(id, amount string) testbed.Output {
 		return bed.Command("refund", id, "--amount", amount, "--reference", sent.Hex())
 	}
+	operatorExpect(t, bed.Command("refund", first, "--amount", "0.0000001"), 1, "smallest amount is 0.000001")
 	operatorExpect(t, refund(first, "0.05"), 1, "does not transfer exactly 0.05 USDC")
 	entry := operatorJSON[buyer.JSON](t, bed.Command("refund", first, "--amount", "0.03", "--reference", sent.Hex(), "--json")).Get("entries.1.id")
 	operatorExpect(t, refund(first, "0.03"), 1, "already recorded")

@@ -276,6 +276,8 @@ type Asset struct {
 	Network string `json:"network"`
 	// Token is the address of the token's contract or mint.
 	Token string `json:"token"`
+	// Unit is the smallest amount that the token can express.
+	Unit money.Amount `json:"-"`
 }
 
 // Payee is a rail that can say where its payments go, for consent to name.

@@ -46,6 +46,11 @@ func (p *Pipeline) RefundablePart(ctx context.Context, tx *journal.Transaction, 
 	if rail := p.railOf(tx); amount < payment.Price.Amount && !rail.PartialRefund {
 		return fmt.Errorf("the %s rail can refund only a whole payment", payment.Rail)
 	}
+	if namer, ok := railAs[AssetNamer](p, tx); ok {
+		if unit := namer.Asset(payment).Unit; amount.RoundUp(unit) != amount {
+			return fmt.Errorf("%s %s cannot be sent: the token's smallest amount is %s", amount, currency, unit)
+		}
+	}
 	return p.journal.CheckUnspent(ctx, tx, amount)
 }
 

@@ -157,7 +157,7 @@ func (a *Acceptor) network(id string) *Network {
 func (a *Acceptor) Asset(payment *journal.Payment) pipeline.Asset {
 	for _, network := range a.Networks {
 		if network.ID == payment.Network && network.Token.Currency == payment.Price.Currency {
-			return pipeline.Asset{Network: network.Name, Token: network.Token.Address.Hex()}
+			return pipeline.Asset{Network: network.Name, Token: network.Token.Address.Hex(), Unit: network.Token.Unit()}
 		}
 	}
 	return pipeline.Asset{}

@@ -76,6 +76,9 @@ func (r *Rail) open(defaults mechanism.Config) error {
 	}
 	complete := families.Inherit(r.Config, defaults)
 	set, err := families.Open(name, complete)
+	if err != nil && len(defaults.Networks) > 0 {
+		return fmt.Errorf("%w (what this rail leaves out is taken from the x402 rail)", err)
+	}
 	if err != nil {
 		return err
 	}

@@ -158,7 +158,7 @@ func (m *exact) Asset(payment *journal.Payment) pipeline.Asset {
 	if n == nil || err != nil {
 		return pipeline.Asset{}
 	}
-	return pipeline.Asset{Network: n.name, Token: recorded.mint.String()}
+	return pipeline.Asset{Network: n.name, Token: recorded.mint.String(), Unit: n.token.worth(1)}
 }
 
 // Link implements pipeline.Linker.
