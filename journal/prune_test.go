@@ -180,13 +180,14 @@ func TestARefundKeepsItsDate(t *testing.T) {
 	w.must(err)
 	w.now = w.now.Add(time.Hour)
 	refunded := w.now
-	tx.Payment.Status = journal.Refunded
+	tx.Refund("a transfer")
 	w.must(w.Commit(t.Context(), journal.Change{Transaction: tx}))
 
 	w.now, tx.ContinuedBy = w.now.Add(time.Hour), "the buyer's next purchase"
 	w.must(w.Commit(t.Context(), journal.Change{Continued: tx}))
-	tx, err = w.Transaction(t.Context(), tx.ID)
-	if w.must(err); tx.UpdatedAt.UnixMilli() != refunded.UnixMilli() {
-		t.Errorf("refunded at %s, and dated %s", refunded, tx.UpdatedAt)
+	entries, err := w.EntriesOf(t.Context(), tx)
+	w.must(err)
+	if last := entries[len(entries)-1]; last.Kind != journal.Refund || last.At.UnixMilli() != refunded.UnixMilli() {
+		t.Errorf("refunded at %s, and the last entry is %+v", refunded, last)
 	}
 }
