@@ -3,6 +3,7 @@ package e2e
 import (
 	"bufio"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"math/rand/v2"
@@ -211,4 +212,53 @@ func TestCrashSettlesWhatADeferredStreamHasUsed(t *testing.T) {
 	if transfers := b.Transfers(); receipt.Payment.Status != journal.Settled || len(transfers) != 2 || transfers[1].Amount != 136 {
 		t.Errorf("want %s settled after the pack: %+v, and the chain has %+v", used, receipt, transfers)
 	}
+}
+
+func TestCrashKeepsOnlyWhatAStreamOnCreditHasUsed(t *testing.T) {
+	t.Parallel()
+	b := newLLMBed(t, strings.Replace(crashMeteredShop, "timeout 2s", "timeout 5m\nidle_timeout 5m", 1))
+	const used = 136 * money.Unit / 1e6 // as for a deferred stream
+	open := func(prompt string) *http.Response {
+		stream, err := b.account.pays(b.streamCall("authorization", prompt)).Open(t.Context())
+		if err != nil {
+			t.Fatal(err)
+		}
+		t.Cleanup(func() { _ = stream.Body.Close() })
+		return stream
+	}
+	left, cut := open("hang.1"), open("hang.2")
+	b.Eventually("the usage to be on disk", func() bool { return b.runningCost(left) == used && b.runningCost(cut) == used })
+	_ = left.Body.Close()
+	b.Eventually("a stream that has ended to leave no running cost", func() bool { return b.runningCost(left) == 0 })
+	b.charge(left.Header.Get("Agent-Receipt"))
+	b.Kill()
+	b.Restart()
+
+	id := cut.Header.Get("Agent-Receipt")
+	if receipt := b.atRest()[id]; receipt.Payment.Amount != used || receipt.Delivery.Status != journal.Undelivered {
+		t.Errorf("want %s kept and the result owed: %+v", used, receipt)
+	}
+	b.expectSpent(2 * used)
+
+	t.Log("the retry is served without another debit")
+	again := open("hang.2")
+	_ = again.Body.Close()
+	if got := again.Header.Get("Agent-Receipt"); got != id {
+		t.Errorf("the retry is the purchase %s, not %s", got, id)
+	}
+}
+
+// runningCost reads what the journal has of a stream on credit, which no receipt shows.
+func (b *llmBed) runningCost(stream *http.Response) (cost money.Amount) {
+	j := b.OpenJournal()
+	defer j.Close()
+	tx, err := j.Transaction(b.t.Context(), stream.Header.Get("Agent-Receipt"))
+	rollbackMust(b.t, err)
+	stored, err := j.Document(b.t.Context(), tx.Site, "running cost", tx.ID+"-1")
+	if errors.Is(err, journal.ErrNotFound) {
+		return 0
+	}
+	rollbackMust(b.t, err)
+	rollbackMust(b.t, cost.UnmarshalText(stored.Data))
+	return cost
 }

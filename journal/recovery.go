@@ -72,7 +72,12 @@ func (j *Journal) Recover(ctx context.Context) (recovered []*Transaction, err er
 				return failed.Err()
 			}
 			detail := fmt.Sprintf("left open with payment %s and execution %s", t.Payment.Status, t.Execution.Status)
+			returned, err := j.lowerToRunningCost(ctx, t)
+			if err != nil {
+				return err
+			}
 			change := t.Conclude(j.now())
+			change.Balances = returned
 			change.Events = []Event{{Kind: "recovered", Detail: detail}}
 			if err := j.Commit(ctx, change); errors.Is(err, ErrStale) { // its node has woken, or another has recovered it
 				return nil

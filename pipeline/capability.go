@@ -178,8 +178,8 @@ type Run struct {
 	progress   atomic.Int64
 }
 
-// Progress tells what the run has cost so far. If the gateway dies during a deferred
-// stream, that is what gets settled. It is cheap, and any goroutine may call it.
+// Progress tells what the run has cost so far. If the gateway dies during a stream that is
+// deferred or on credit, that is what it costs. It is cheap, and any goroutine may call it.
 func (r *Run) Progress(charge money.Amount) { r.progress.Store(int64(charge)) }
 
 // CaptureNow settles the payment at once, for an Executor that must show the buyer something that

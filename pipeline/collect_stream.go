@@ -5,12 +5,14 @@ import (
 	"errors"
 	"time"
 
+	"go.uber.org/zap"
+
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/money"
 )
 
 // A stream can outlast both its payment's authorization and this process. So while a deferred one flows, a fixed
-// price is settled beside it, and a metered one has its cost so far written down.
+// price is settled beside it, and a metered one has its cost so far written down. So has one on credit.
 
 const (
 	// streamTick is how long a stream flows before that begins, and how much usage a crash can leave uncharged.
@@ -58,6 +60,26 @@ func (s *sale) attendStream(p purchase, run *Run, cut context.CancelCauseFunc) (
 		if !p.record.abandoned {
 			s.report.Transaction = p.tx
 		}
+	}
+}
+
+// attendDebit writes down what a stream on credit has cost, until stop is called.
+func (s *sale) attendDebit(p purchase, run *Run) (stop func()) {
+	cost := s.site.journal.RunningCost(p.tx)
+	flowing, end := context.WithCancel(s.ctx)
+	stopped := make(chan struct{})
+	go func() {
+		defer close(stopped)
+		for pause(flowing, streamTick) {
+			if err := cost.Write(s.ctx, p.costSoFar(run)); err != nil { // the debit covers the stream, so it goes on
+				s.site.Logger().Debug("recording a stream's cost", zap.String("request_id", p.tx.RequestID), zap.Error(err))
+			}
+		}
+	}()
+	return func() {
+		end()
+		<-stopped
+		p.record.pending.Add(cost.Removal())
 	}
 }
 

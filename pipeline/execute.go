@@ -102,19 +102,27 @@ func (s *sale) runPaid(p purchase, run *Run) work {
 			defer cancel()
 		}
 	}
-	if !unsettled || !payment.Deferred {
+
+	var attend func() (stop func())
+	switch {
+	case unsettled && payment.Deferred:
+		var cut context.CancelCauseFunc
+		ctx, cut = context.WithCancelCause(ctx)
+		defer cut(nil)
+		run.Transaction = snapshot(p.tx) // the original changes beside a stream
+		attend = func() func() { return s.attendStream(p, run, cut) }
+	case payment.Prepaid && s.req.Capability.Metered && !run.Again:
+		attend = func() func() { return s.attendDebit(p, run) }
+	default:
 		return s.site.runExecutor(ctx, run, s.report, rules)
 	}
 
-	ctx, cut := context.WithCancelCause(ctx)
-	defer cut(nil)
 	stopAttending := func() {}
 	defer func() { stopAttending() }()
-	run.Transaction = snapshot(p.tx) // the original changes beside a stream
 	rules.beforeStream = func(head *Result) (*Outcome, *Problem) {
 		out, problem := s.beginStream(p, run, head)
 		if problem == nil {
-			stopAttending = s.attendStream(p, run, cut)
+			stopAttending = attend()
 		}
 		return out, problem
 	}
