@@ -22,6 +22,8 @@ type document struct {
 	// hasChoices says that it is a chat completion or a chunk of one, and choices how many it has.
 	hasChoices bool
 	choices    int
+	// finishes says that one of them has a finish_reason.
+	finishes bool
 }
 
 // textNames are the members in which model servers put what they generate.
@@ -201,6 +203,8 @@ func (w *walker) noteString() {
 	case textNames[string(name)]:
 		w.found.text += len(w.text)
 		w.found.longest = max(w.found.longest, len(w.text))
+	case string(name) == "finish_reason" && len(w.text) > 0:
+		w.found.finishes = true
 	case string(w.path) == separator+"type":
 		w.found.kind = string(w.text)
 	case string(w.path) == separator+"error":

@@ -2,11 +2,21 @@ package tally
 
 import "bytes"
 
+// passage says whether the buyer gets an event, and when.
+type passage int
+
+const (
+	shown passage = iota
+	hidden
+	// delayed is shown once the next event has been read.
+	delayed
+)
+
 // stream splits an answer into its events: those of SSE, or else its lines.
 type stream struct {
 	sse bool
-	// take is given each event's data, and reports whether the buyer gets the event.
-	take func(data []byte) (shown bool)
+	// take is given each event's data.
+	take func(data []byte) passage
 	// skip is told of an event that is too long to read.
 	skip func()
 
@@ -18,8 +28,8 @@ type stream struct {
 	// skipping says that the event is too long, and midLine that its last line has begun.
 	skipping, midLine bool
 
-	// ready holds the events that the buyer is to get.
-	ready []byte
+	// ready holds the events that the buyer is to get, and waiting the one that is delayed.
+	ready, waiting []byte
 }
 
 // split reads a piece of the stream. It returns the events that are now whole, which are valid until the next call.
@@ -41,11 +51,14 @@ func (s *stream) split(piece []byte) []byte {
 	return s.ready
 }
 
-// end reads a last event that has no end of its own, and returns it if the buyer is to get it.
-func (s *stream) end() []byte {
+// end returns what the buyer has yet to get. If the stream is complete, its last event needs no end of its own.
+func (s *stream) end(complete bool) []byte {
 	s.ready = s.ready[:0]
-	s.endLine()
-	s.endEvent()
+	if complete {
+		s.endLine()
+		s.endEvent()
+	}
+	s.release()
 	return s.ready
 }
 
@@ -72,11 +85,24 @@ func (s *stream) endLine() {
 func isDone(data []byte) bool { return string(bytes.TrimSpace(data)) == "[DONE]" }
 
 func (s *stream) endEvent() {
-	data := bytes.TrimSpace(s.data)
-	if len(data) == 0 || s.take(data) {
+	verdict := shown
+	if data := bytes.TrimSpace(s.data); len(data) > 0 {
+		verdict = s.take(data)
+	}
+	s.release()
+	switch verdict {
+	case shown:
 		s.ready = append(s.ready, s.raw...)
+	case delayed:
+		s.waiting = append(s.waiting, s.raw...)
+	case hidden:
 	}
 	s.forgetEvent()
+}
+
+func (s *stream) release() {
+	s.ready = append(s.ready, s.waiting...)
+	s.waiting = s.waiting[:0]
 }
 
 func (s *stream) forgetEvent() {
@@ -89,6 +115,7 @@ func (s *stream) beginSkipping() {
 	s.skip()
 	s.skipping = true
 	s.midLine = s.lineStart < len(s.raw)
+	s.release()
 	s.ready = append(s.ready, s.raw...)
 	s.forgetEvent()
 }

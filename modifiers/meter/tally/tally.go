@@ -113,16 +113,16 @@ func (t *Tally) Write(piece []byte) (int, error) {
 	return len(piece), stop
 }
 
-func (t *Tally) takeEvent(data []byte) (shown bool) {
+func (t *Tally) takeEvent(data []byte) passage {
 	if isDone(data) {
 		t.ended = true
-		return true
+		return shown
 	}
 	event, err := t.walker.read(bytes.NewBuffer(data))
 	switch {
 	case err != nil:
 		t.addText(len(data))
-		return true
+		return shown
 	case event.repeatsText():
 	case event.longest > 0: // some servers send their reasoning under two names
 		t.addText(event.longest)
@@ -130,7 +130,13 @@ func (t *Tally) takeEvent(data []byte) (shown bool) {
 		t.addText(1)
 	}
 	t.take(&event)
-	return !t.options.HideUsage || !event.onlyUsage()
+	switch {
+	case t.options.HideUsage && event.onlyUsage():
+		return hidden
+	case event.finishes && !event.hasUsage: // many clients hang up on it, and the usage comes next
+		return delayed
+	}
+	return shown
 }
 
 func (t *Tally) skipEvent() {
@@ -168,8 +174,8 @@ func (t *Tally) End(complete bool) {
 			t.addText(found.text)
 		}
 		t.take(&found)
-	case t.stream != nil && complete:
-		if last := t.stream.end(); t.options.WholeEvents {
+	case t.stream != nil:
+		if last := t.stream.end(complete); t.options.WholeEvents && len(last) > 0 {
 			_, _ = t.ResponseWriter.Write(last) // the pipeline has seen any failure
 		}
 	}

@@ -107,6 +107,30 @@ func TestOnlyTheUsageChunkIsHidden(t *testing.T) {
 	}
 }
 
+// A buyer who hangs up at finish_reason has had the whole answer, so its usage must be known by then.
+func TestAFinishWaitsForTheUsage(t *testing.T) {
+	word := sse(`{"choices":[{"delta":{"content":"a"},"finish_reason":null}]}`)
+	finish := sse(`{"choices":[{"delta":{},"finish_reason":"stop"}],"usage":null}`)
+	usage := sse(`{"choices":[],"usage":{"n":2}}`)
+
+	buyer := httptest.NewRecorder()
+	answer := New(buyer, Options{Watch: NewWatch("/usage/n"), WholeEvents: true, HideUsage: true})
+	defer answer.Close()
+	answer.Header().Set("Content-Type", events)
+	for _, step := range []struct{ sent, passed string }{{word, word}, {finish, word}, {usage, word + finish}} {
+		_, _ = answer.Write([]byte(step.sent))
+		if got := buyer.Body.String(); got != step.passed {
+			t.Errorf("after %q the buyer has %q", step.sent, got)
+		}
+	}
+
+	for _, complete := range []bool{true, false} {
+		if got := read(events, word+finish, 7, complete, true); got.passed != word+finish {
+			t.Errorf("of a stream with no usage (complete: %t), the buyer has %q", complete, got.passed)
+		}
+	}
+}
+
 func TestLargeAnswers(t *testing.T) {
 	const usage = `"usage":{"n":1}}`
 	long := `"` + strings.Repeat("a", maxValue+1<<17) + `"`
