@@ -39,6 +39,8 @@ func TestInteropModelClientsPayForWhatTheyUse(t *testing.T) {
 		{name: "max_completion_tokens", call: ask("chat", "hello", `"max_completion_tokens":10`), words: 10, charged: "0.00014", usage: "small input=100 output=10"},
 		{name: "the large model", call: ask("chat", "hello", `"model":"large"`), words: 50, charged: "0.003", usage: "large input=100 output=50"},
 		{name: "embeddings", call: ask("embeddings", "hello", `"model":"embed"`), text: "[1,2]", charged: "0.00001", usage: "embed input=100"},
+		{name: "Anthropic's tool runner, which asks for a thread at first", call: ask("tool runner", "hello", `"tools":[]`),
+			words: 50, charged: "0.0003", usage: wholeUsage},
 		{name: "cached chat", call: ask("chat", "cached", streamed), words: 50, charged: "0.00024", usage: cachedUsage},
 		{name: "cached responses", call: ask("responses", "cached"), words: 50, charged: "0.00024", usage: cachedUsage},
 		{name: "cached messages", call: ask("messages", "cached", streamed), words: 50, charged: "0.00024", usage: cachedUsage},

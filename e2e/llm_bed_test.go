@@ -93,7 +93,7 @@ func ask(api, prompt string, members ...string) llmCall {
 	switch api {
 	case "chat":
 		input = fmt.Sprintf(`"messages":[{"role":"user","content":%q}]`, prompt)
-	case "messages":
+	case "messages", "tool runner":
 		input = fmt.Sprintf(`"max_tokens":500,"messages":[{"role":"user","content":%q}]`, prompt)
 	}
 	members = append([]string{`"model":"small"`, input}, members...)

@@ -39,10 +39,22 @@ const apis = {
     text: (message) => message.content[0].text,
     delta: (event) => event.delta?.text,
   },
+  'tool runner': {
+    create: (body) => ({ withResponse: () => runTools(body) }),
+    text: (message) => message.content[0].text,
+  },
   'openai models': { create: () => openai.models.list(), text: modelIDs },
   'anthropic models': { create: () => anthropic.models.list(), text: modelIDs },
   'openai model': { create: (body) => openai.models.retrieve(body.model), text: (model) => model.id },
 };
+
+// runTools returns the last message of Anthropic's tool runner, and the response that brought it.
+async function runTools(body) {
+  let response;
+  const watched = async (...request) => (response = await options.fetch(...request));
+  const data = await anthropic.withOptions({ fetch: watched }).beta.messages.toolRunner(body);
+  return { data, response };
+}
 
 function modelIDs(page) {
   return page.data.map((model) => model.id).join(' ');

@@ -18,7 +18,18 @@ type apiError struct {
 	Type    string  `json:"type"`
 	Code    string  `json:"code"`
 	Param   *string `json:"param"`
+	// Details are read by Anthropic's clients alone.
+	Details *errorDetails `json:"details,omitzero"`
 }
+
+type errorDetails struct {
+	Code        string   `json:"error_code"`
+	Unsupported []string `json:"unsupported"`
+}
+
+// noThreads has Anthropic's tool runner, which begins with a thread that the backend
+// would store, go on without one. It then sends the whole conversation each time.
+var noThreads = &errorDetails{Code: "thread_unsupported_request", Unsupported: []string{"thread"}}
 
 // errorTypes are Anthropic's, by status. OpenAI's clients go by the status and the code.
 var errorTypes = map[int]string{
@@ -58,6 +69,9 @@ func (m *Meter) Explain(req *pipeline.Request, problem *pipeline.Problem) []pipe
 	if problem.Code == pipeline.PaymentRequired {
 		e.Message += fmt.Sprintf(" It holds %s, and is then charged by its usage. For ways to pay, see %s",
 			money.Either(req.Prices), req.Caller.BaseURL+pipeline.WellKnown)
+	}
+	if m.api == messages && e.Param != nil && *e.Param == "thread" {
+		e.Details = noThreads
 	}
 	members := []pipeline.Member{{Name: "error", Value: encode(e)}}
 	if m.api == messages {
