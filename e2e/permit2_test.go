@@ -192,6 +192,37 @@ func TestPermit2IsAuditedAndRefunded(t *testing.T) {
 	operatorExpect(t, bed.Command("reconcile", "--audit"), 1, "1 not in the journal", "0.001234 USDC", missed.Hash.Hex())
 }
 
+func TestPermit2IsRefundedInParts(t *testing.T) {
+	t.Parallel()
+	bed := uptoShop(t, permit2Both, permit2Fixed("fixed", "price 0.0003 USDC"))
+	treasury := bed.NewWallet()
+	for _, sold := range []*buyer.Response{
+		bed.Buy(uptoCall(bed, 300), bed.Wallet.Upto),
+		bed.Buy(bed.Post("/fixed", `{}`), bed.Wallet.Permit2),
+	} {
+		bed.Receipt(permit2Expect(bed, sold, 200, ""))
+		for _, refund := range []struct {
+			units          int64
+			amount, status string
+			exit           int
+		}{
+			{301, "0.000301", "settled", 1}, // more than was taken, though less than upto's ceiling
+			{99, "0.0001", "settled", 1},
+			{100, "0.0001", "settled", 0},
+			{201, "0.000201", "settled", 1},
+			{200, "0.0002", "refunded", 0},
+		} {
+			hash, err := bed.Chain.Transfer(treasury.Key, bed.Wallet.Address, refund.units)
+			rollbackMust(t, err)
+			out := bed.Command("refund", sold.Receipt(), "--amount", refund.amount, "--reference", hash.Hex(), "--reason", "asked for")
+			operatorExpect(t, out, refund.exit)
+			if status := bed.Receipt(sold).Get("payment.status"); status != refund.status {
+				t.Errorf("after %+v the payment is %s", refund, status)
+			}
+		}
+	}
+}
+
 func TestPermit2DoctorChecksAndBuys(t *testing.T) {
 	t.Parallel()
 	bed := testbed.New(t)
