@@ -133,7 +133,9 @@ func (a *answer) classify(err error) work {
 	case errors.Is(err, errExpiring):
 		return failed(journal.Interrupted, err, NewProblem(BackendTimeout, "The backend had not finished when %v.", err))
 	case errors.Is(err, errTooLarge), errors.Is(err, errTooLargeToWithhold):
-		return failed(journal.Interrupted, err, NewProblem(BackendFailed, "The result cannot be sent: %v.", err))
+		problem := NewProblem(BackendFailed, "The result cannot be sent: %v.", err)
+		problem.Lasting = true
+		return failed(journal.Interrupted, err, problem)
 	case errors.Is(err, memory.ErrNoRoom):
 		return failed(journal.Interrupted, err, noRoom())
 	case errors.Is(err, ErrNotSent):

@@ -64,6 +64,8 @@ type Problem struct {
 	// Fields name the invalid parts of the input.
 	Fields     []FieldError
 	RetryAfter time.Duration
+	// Lasting says that the same request would fail again, although its status invites a retry.
+	Lasting bool
 	// Cause is the rail's or guest's own error, for its own use. It is never shown.
 	Cause error
 }

@@ -40,6 +40,9 @@ func writeProblem(w http.ResponseWriter, req *pipeline.Request, out *pipeline.Ou
 	if explainer := req.Capability.Explainer; explainer != nil {
 		members = append(members, explainer.Explain(req, out.Problem)...)
 	}
+	if out.Problem.Lasting { // OpenAI's and Anthropic's clients would have the backend do the work twice more
+		w.Header().Set("X-Should-Retry", "false")
+	}
 	out.Problem.Write(w, members...)
 }
 
