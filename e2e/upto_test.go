@@ -3,6 +3,7 @@ package e2e
 import (
 	"fmt"
 	"net/http"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -16,6 +17,7 @@ import (
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/permit2"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/token"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/testbed"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/pipeline"
 )
 
@@ -254,6 +256,47 @@ func TestUptoByPermitCanCallInTurnWhenDeferred(t *testing.T) {
 		}
 	}
 	permit2ExpectSpent(t, bed, wallet, 340)
+}
+
+func TestUptoDefersNoMoreThanTheWalletCanPay(t *testing.T) {
+	t.Parallel()
+	small := strings.Replace(uptoCapability("small", "USDC", ""), "price 0.05", "price 0.02", 1)
+	bed := uptoShop(t, "{$RAIL_X402}", small+"\nflow deferred")
+	wallet := permit2Stranger(t, bed).Reading(bed.Chain.Client)
+	// What is left of this call's permit covers two small calls, and the wallet signs no other while it covers one.
+	bed.Expect(bed.Buy(uptoCall(bed, 1), wallet.Upto), 200, "")
+	call := bed.Post("/small?units=20000", `{}`)
+
+	hold, release := fault.Hold()
+	defer release()
+	bed.Facilitator.Settle.Set(hold)
+	for range 2 {
+		if res := permit2Expect(bed, bed.Buy(call, wallet.Upto), 200, ""); !isDeferred(res) {
+			t.Errorf("want it deferred: %s", res)
+		}
+	}
+	bed.Expect(bed.Buy(call, wallet.Upto), 409, "payment_in_flight")
+	release()
+	bed.Eventually("both to be settled", func() bool {
+		return len(operatorJSON[[]journal.Receipt](t, bed.Command("transactions", "--json", "--status", "settled"))) == 3
+	})
+	bed.Expect(bed.Buy(call, wallet.Upto), 200, "")
+	permit2ExpectSpent(t, bed, wallet, 1+3*20_000)
+	bed.ExpectTotals(4, 4)
+}
+
+func TestUptoAnswerTooLargeToWithholdIsNotToBeRetried(t *testing.T) {
+	t.Parallel()
+	bed := uptoShop(t, "{$RAIL_X402}", "")
+	bed.Backend.Handle(func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Content-Length", strconv.Itoa(25<<20))
+		fmt.Fprint(w, goods)
+	})
+	res := permit2Expect(bed, bed.Buy(uptoCall(bed, 1), bed.Wallet.Upto), 502, "backend_failed")
+	if res.Header.Get("X-Should-Retry") != "false" {
+		t.Errorf("clients are not told to give up: %s", res)
+	}
+	bed.ExpectTotals(1, 0)
 }
 
 func TestUptoRoundsUpToTheFacilitatorsMinimum(t *testing.T) {

@@ -14,6 +14,9 @@ import (
 // ErrNoAllowance refuses a Change whose Allowance does not cover its payment.
 var ErrNoAllowance = errors.New("the payment may not be deferred")
 
+// ErrUnfunded refuses a Change whose payment, with its payer's unsettled ones, is more than the Allowance's Funds.
+var ErrUnfunded = errors.New("the payer's funds are taken up by unsettled payments")
+
 // lossWindow is how long a loss counts against its site's budget, give or take the hour to which that is rounded up.
 const lossWindow = 24 * time.Hour
 
@@ -28,6 +31,8 @@ type Allowance struct {
 	Earned bool
 	// LossBudget bounds what the whole site has unsettled, together with its recent losses.
 	LossBudget money.Amount
+	// Funds, unless zero, is what the payer is known to be able to pay.
+	Funds money.Amount
 }
 
 // standing is a transaction's part in its payer's totals.
@@ -64,7 +69,7 @@ func (a *Allowance) checks(t *Transaction, now time.Time) []Statement {
 		unearned = 0
 	}
 	payer, budget := t.payerKey(), t.budgetKey()
-	return []Statement{{
+	limits := []Statement{{
 		SQL: `SELECT count(*) FROM standings WHERE payer = ?
 			HAVING coalesce(sum(lost), 0) > 0 OR coalesce(sum(unsettled), 0) > ? OR coalesce(sum(unsettled - paid), 0) > ?`,
 		Args: []any{payer, int64(a.Exposure - amount), int64(unearned - amount)},
@@ -74,6 +79,16 @@ func (a *Allowance) checks(t *Transaction, now time.Time) []Statement {
 		Args: []any{budget, millis(now), int64(a.LossBudget - amount)},
 		Row:  budget, Expect: FindsNothing, Refusal: ErrNoAllowance,
 	}}
+	if a.Funds == 0 {
+		return limits
+	}
+	// This comes first, since such a payment would take the others' money even if it were not deferred.
+	funded := Statement{
+		SQL:  "SELECT count(*) FROM standings WHERE payer = ? HAVING coalesce(sum(unsettled), 0) > ?",
+		Args: []any{payer, int64(a.Funds - amount)},
+		Row:  payer, Expect: FindsNothing, Refusal: ErrUnfunded,
+	}
+	return append([]Statement{funded}, limits...)
 }
 
 // standingChanges returns the statements that bring the totals up to date with the transaction.

@@ -23,7 +23,7 @@ var (
 func isRefusal(err error) bool {
 	return slices.Contains([]error{
 		ErrStale, ErrClaimed, ErrMarked, ErrStaleDocument, ErrInsufficient, ErrBooked, ErrInvariant,
-		ErrLapsed, ErrDuplicate, ErrNoAllowance,
+		ErrLapsed, ErrDuplicate, ErrNoAllowance, ErrUnfunded,
 	}, err)
 }
 
@@ -43,7 +43,8 @@ type Change struct {
 	// NoDuplicate makes a change that takes Transaction fail with ErrDuplicate while the
 	// payer's identical purchase is open at another node, which may be dead.
 	NoDuplicate bool
-	// Allowance, in the change that defers Transaction, must cover it. Otherwise the change fails with ErrNoAllowance.
+	// Allowance, in the change that defers Transaction, must cover it. Otherwise the change fails with ErrNoAllowance
+	// or ErrUnfunded.
 	Allowance *Allowance
 	// Result is stored for Transaction, replacing any earlier one. If there
 	// is no room for it, the rest of the change commits all the same.

@@ -105,7 +105,29 @@ func (s *sale) allowance(way Way, payment *journal.Payment) *journal.Allowance {
 	}
 	// A metered stream could not flow for a new payer otherwise. Its funds have been verified.
 	allowance.Earned = !way.PartialCapture
+	if way.PartialCapture {
+		allowance.Funds = max(s.funds, payment.Authorized)
+	}
 	return &allowance
+}
+
+// lookAtFunds follows a metered payment that does not fit within its payer's known funds. Its verification
+// vouches for one payment, but the payer's unsettled ones draw on the same balance, and on the same
+// allowance of Permit2, which after a permit is small. Without a source to ask, the exposure is the only bound.
+func (s *sale) lookAtFunds(payment *journal.Payment) error {
+	if s.funds > 0 {
+		return NewProblem(PaymentInFlight, "This wallet's funds, or what it allows to be spent, do not cover this call beside "+
+			"its unsettled ones. Nothing was charged. Pay afresh once those have settled.")
+	}
+	s.funds = money.Max
+	if checker, ok := s.site.Rail(payment.Rail).(FundsChecker); ok {
+		ctx, cancel := context.WithTimeout(s.req.Context(), s.site.config.Patience)
+		defer cancel()
+		if funds, err := checker.Funds(ctx, payment); err == nil {
+			s.funds = max(funds, payment.Authorized)
+		}
+	}
+	return errLookAgain
 }
 
 // settlesBeforeItsEnd reports whether a deferred answer must not end until it is settled. A payer's

@@ -68,6 +68,9 @@ func (s *sale) hold(verified verification, found finding, consent *Consent, look
 		}
 	}
 	if err := s.own(record); err != nil {
+		if errors.Is(err, journal.ErrUnfunded) {
+			return purchase{}, s.lookAtFunds(&tx.Payment)
+		}
 		s.noAllowance = s.noAllowance || errors.Is(err, journal.ErrNoAllowance)
 		return purchase{}, err
 	}

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/money"
 )
 
 // run takes a request with a proof through the steps of a sale:
@@ -93,6 +94,8 @@ type sale struct {
 	// collector is set once the sale is deferred, and noAllowance once it is known that it cannot be.
 	collector   *collector
 	noAllowance bool
+	// funds is what the payer could pay, once a deferral has had to look.
+	funds money.Amount
 }
 
 func (p *Pipeline) newSale(req *Request, offers []railOffer, report *Report) *sale {
