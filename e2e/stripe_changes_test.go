@@ -148,6 +148,27 @@ func TestStripeRefundsAndDisputesReachTheBooks(t *testing.T) {
 		account.expectLeft(w.t, w.Bed, "0.99 USD")
 	})
 
+	row("credit that a call holds goes with its pack when the call fails", func(w stripeWatch) {
+		account := buyCredit(w.Bed, w.Card.MPP)
+		hold, release := fault.Hold()
+		defer release()
+		w.Backend.Once(func(out http.ResponseWriter, r *http.Request, _ http.HandlerFunc) {
+			hold(out, r, func(out http.ResponseWriter, _ *http.Request) { out.WriteHeader(http.StatusBadRequest) })
+		})
+		runs := w.Backend.Count()
+		answer := w.Begin(account.pays(lookup))
+		w.Eventually("the call to run", func() bool { return w.Backend.Count() > runs })
+		dispute := w.chargeBack(account.receipt, 100)
+		w.await(account.receipt, "credit_bought 1.00", "chargeback 1.00")
+		release()
+		w.Receipt(answer())
+		account.expectLeft(w.t, w.Bed, "0.00 USD")
+		creditCommandFails(w.t, w.Bed, "charged back", "refund", account.receipt, "--reason", "asked")
+		w.decide(dispute, true)
+		w.await(account.receipt, "credit_bought 1.00", "chargeback 1.00", "chargeback_reversed 1.00")
+		account.expectLeft(w.t, w.Bed, "1.00 USD")
+	})
+
 	row("a refund that an operator has recorded as repaid credit counts once", func(w stripeWatch) {
 		account := buyCredit(w.Bed, w.Card.MPP)
 		w.Stripe.Poll.Set(fault.Status(http.StatusServiceUnavailable))

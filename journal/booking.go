@@ -128,6 +128,9 @@ func (c *Change) book(now, closed time.Time) booking {
 		}
 		b.addTransaction(c.Transaction, cause)
 	}
+	for _, pack := range c.packs {
+		b.addTransaction(pack, Event{})
+	}
 	for i := range c.Balances {
 		if entry, found := c.Balances[i].entry(); found {
 			b.add(entry)

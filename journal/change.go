@@ -52,6 +52,9 @@ type Change struct {
 	// Events join Transaction's timeline.
 	Events []Event
 	Effects
+
+	// packs are the overspent ones that take the credit which Transaction gives back.
+	packs []*Transaction
 }
 
 // Unmark removes the mark by which the payer's retry would find the transaction.

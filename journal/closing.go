@@ -55,7 +55,8 @@ func (j *Journal) ClosedUntil(ctx context.Context) (time.Time, error) {
 	return time.UnixMilli(closed).UTC(), err
 }
 
-// writeBooked writes a change with its entries, and dates them again if the books have been closed meanwhile.
+// writeBooked writes a change with its entries. It makes them again if the
+// books have been closed meanwhile, or a pack has a claim on the credit that it gives back.
 func (j *Journal) writeBooked(ctx context.Context, c *Change, now time.Time, more []Statement) (booking, error) {
 	taken := c.Transaction != nil && c.Transaction.taken
 	for closed := time.UnixMilli(j.closed.Load()); ; {
@@ -65,10 +66,15 @@ func (j *Journal) writeBooked(ctx context.Context, c *Change, now time.Time, mor
 		}
 		statements := c.appendNotices(c.statements(now), &booked, now)
 		err := j.write(ctx, c, booked.around(append(statements, more...)))
-		if !errors.Is(err, errClosed) {
+		switch {
+		case errors.Is(err, errClosed):
+			closed, err = j.ClosedUntil(ctx)
+		case errors.Is(err, errOverspent):
+			err = j.withdrawForPacks(ctx, c)
+		default:
 			return booked, err
 		}
-		if closed, err = j.ClosedUntil(ctx); err != nil {
+		if err != nil {
 			return booked, err
 		}
 		if taken {

@@ -3,6 +3,7 @@ package journal
 import (
 	"context"
 	"errors"
+	"slices"
 	"strings"
 	"time"
 
@@ -73,7 +74,7 @@ func (c *Change) transactions() []*Transaction {
 	if c.Transaction != nil {
 		all = append(all, c.Transaction)
 	}
-	return all
+	return append(all, c.packs...)
 }
 
 // statements lists the change's SQL. What can be refused comes first, so that a
@@ -93,8 +94,14 @@ func (c *Change) appendRefusable(all []Statement, now time.Time) []Statement {
 	for _, claim := range c.Claims {
 		all = append(all, claim.statements()...)
 	}
+	if c.givenBack() > 0 {
+		all = append(all, c.expectNoOtherPacks())
+	}
 	for _, t := range c.transactions() {
-		if t.Version > 0 {
+		switch {
+		case slices.Contains(c.packs, t):
+			all = append(all, updatePack(t))
+		case t.Version > 0:
 			all = append(all, t.update())
 		}
 	}
@@ -104,10 +111,20 @@ func (c *Change) appendRefusable(all []Statement, now time.Time) []Statement {
 	if funding, changed := c.Transaction.funding(); changed {
 		all = append(all, funding.statement())
 	}
+	if t := c.Transaction; t != nil && t.emptiesBalance {
+		all = append(all, t.expectEmptied())
+	}
+	for i := range c.Balances {
+		all = append(all, c.Balances[i].statement())
+	}
+	for _, pack := range c.packs {
+		if withdrawal, changed := pack.funding(); changed {
+			all = append(all, withdrawal.statement())
+		}
+	}
 	for i := range c.Balances {
 		b := &c.Balances[i]
-		after := Statement{SQL: "SELECT amount FROM balances WHERE id = ?", Args: []any{b.ID}, Into: (*int64)(&b.After)}
-		all = append(all, b.statement(), after)
+		all = append(all, Statement{SQL: "SELECT amount FROM balances WHERE id = ?", Args: []any{b.ID}, Into: (*int64)(&b.After)})
 	}
 	return all
 }

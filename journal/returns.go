@@ -20,7 +20,7 @@ type Returns struct {
 	RefundID string
 	// Unnamed is the part of Refunded that a shop has reported, and that the provider has yet to name.
 	Unnamed money.Amount
-	// Overspent is the credit that should have gone back with the money, but had been spent.
+	// Overspent is the credit that should have gone back with the money, but had been spent or was held by a call.
 	Overspent money.Amount
 	// Corrected says that the payment was once recorded as settled by mistake.
 	Corrected bool
@@ -158,7 +158,10 @@ func (t *Transaction) repayOverspent(keptBefore money.Amount) {
 // funds. It is for money that has gone back whether or not its credit is spent.
 func (t *Transaction) WithdrawAtMost(unspent money.Amount) {
 	due := t.funded - t.Payment.funding()
-	t.Payment.Overspent += max(due-unspent, 0)
+	if due > unspent {
+		t.Payment.Overspent += due - unspent
+		t.emptiesBalance = true
+	}
 }
 
 func (p *Payment) checkReturns() error {

@@ -178,6 +178,7 @@ func (t *Transaction) synced() {
 	t.storedSale = t.sale
 	t.storedPosition = t.position()
 	t.movements = nil
+	t.emptiesBalance = false
 	t.stood = t.standing()
 	t.final = t.outcome()
 	t.noteEnding()

@@ -74,6 +74,8 @@ type Transaction struct {
 	sale rowSale
 	// movements are the entries that transitions have made since the last commit.
 	movements []Entry
+	// emptiesBalance says that the next commit takes all that the funded balance holds.
+	emptiesBalance bool
 
 	taken   bool // Own has been called since the last commit
 	unsaved bool // a commit has failed, and may have left it open on disk

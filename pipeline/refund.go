@@ -28,6 +28,8 @@ func (p *Pipeline) RefundablePart(ctx context.Context, tx *journal.Transaction, 
 		return ErrOpen
 	case payment.ReusedBy != "":
 		return fmt.Errorf("the payment has paid for the payer's next call: to give it back, refund %s", payment.ReusedBy)
+	case payment.Status == journal.Refunded && payment.ChargedBack > 0:
+		return errors.New("the payment was charged back, and nothing is left to refund: answer the dispute at its provider")
 	case payment.Status != journal.Settled:
 		return fmt.Errorf("the payment is %s, and only a settled one can be refunded", payment.Status)
 	case amount < 0:
