@@ -151,6 +151,21 @@ func (c consoleTour) refundInParts() {
 	}
 }
 
+func (c consoleTour) readChargeback() {
+	sold := c.sell("/v1/report", c.bed.Card.MPP, backendServes)
+	watch := stripeWatch{c.bed.Bed, c.t}
+	watch.chargeBack(sold.Receipt(), 200)
+	c.bed.Eventually("the chargeback to be recorded", func() bool {
+		c.bed.Command("reconcile")
+		return len(watch.entries(sold.Receipt())) == 2
+	})
+	c.openSale(sold)
+	c.see("The buyer’s bank has taken back")
+	c.until("document.querySelector('.fact .figure').textContent === 'Charged back'")
+	c.visit("/")
+	c.see(".00 charged back")
+}
+
 func (c consoleTour) failRefund() {
 	sold := c.sell("/v1/report", c.bed.Card.MPP, backendServes)
 	c.bed.Stripe.Refund.Set(fault.Answer(http.StatusOK, `{"id":"re_1","object":"refund","status":"failed","amount":200,"currency":"usd"}`))

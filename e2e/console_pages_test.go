@@ -71,6 +71,7 @@ func TestConsolePages(t *testing.T) {
 			{"a refund on a chain", consoleTour.refundOnChain},
 			{"partial refunds", consoleTour.refundInParts},
 			{"a refund that fails", consoleTour.failRefund},
+			{"a chargeback", consoleTour.readChargeback},
 			{"a stored result and a correction", consoleTour.resolveAndCorrect},
 			{"a balance", consoleTour.readBalance},
 			{"an order", consoleTour.readOrder},

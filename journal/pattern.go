@@ -47,9 +47,9 @@ func (p Pattern) condition() (clause string, args []any) {
 	if p.Column != "refund_reference" {
 		return clause, args
 	}
-	// The row has only the last refund's reference.
+	// The row has only the last refund's reference. Any refund or dispute bars reuse, which outlasts its reversal.
 	inEntry, its := p.matches("e.reference")
-	return "(" + clause + " OR (refunded > 0 OR charged_back > 0) AND EXISTS (SELECT 1 FROM entries e " +
+	return "(" + clause + " OR (refunded > 0 OR reuse_barred = 1) AND EXISTS (SELECT 1 FROM entries e " +
 		"WHERE e.transaction_id = transactions.id AND " + db.IsReturn + " AND " + inEntry + "))", append(args, its...)
 }
 

@@ -57,6 +57,13 @@ func TestSearchTakesWhatAPersonPastes(t *testing.T) {
 			w.must(w.nodes[0].Commit(t.Context(), journal.Change{Transaction: card}))
 		}
 
+		reversed := w.sale("", "", "")
+		w.commitBeside(nil, []*journal.Transaction{reversed})
+		for _, kind := range []journal.EntryKind{journal.Chargeback, journal.ChargebackReversed} {
+			reversed.Move(kind, 1, "du_won")
+			w.must(w.nodes[0].Commit(t.Context(), journal.Change{Transaction: reversed}))
+		}
+
 		finds := map[string]*journal.Transaction{
 			"71c7656e":        evm,
 			"0X71C7":          evm,
@@ -82,6 +89,7 @@ func TestSearchTakesWhatAPersonPastes(t *testing.T) {
 			"9XQEW":      nil,
 			"5verv8nmvz": nil,
 
+			"du_won":                           reversed,
 			"re_fir":                           card,
 			"re_sec":                           card,
 			"order-10":                         card,

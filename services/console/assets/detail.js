@@ -14,12 +14,13 @@ const tones = {
 };
 
 const fact = (label, status, note) =>
-  h(`div.tile.fact.${tones[status] ?? 'plain'}`, h('dt', label), h('dd.figure', sentence(status)), h('dd.quiet', note));
+  h(`div.tile.fact.${tones[status] ?? 'plain'}`, h('dt', label), h('dd.figure', words(status)), h('dd.quiet', note));
 
 function facts({ payment, execution, delivery, backendStatus, durationMs, deliveredAt, left }) {
   const partlyReturned = payment.status === 'settled' && left !== payment.amount;
+  const status = payment.status === 'refunded' && payment.chargedBack ? 'charged_back' : payment.status;
   return h('dl.tiles',
-    fact('Payment', payment.status, [`by ${payment.provider}`, partlyReturned && [' · ', money(left, payment.currency), ' is left']]),
+    fact('Payment', status, [`by ${payment.provider}`, partlyReturned && [' · ', money(left, payment.currency), ' is left']]),
     fact('Execution', execution.status, [count(execution.runs, 'run'), backendStatus && ` · answered ${backendStatus} in ${durationMs} ms`]),
     fact('Delivery', delivery.status, deliveredAt && time(deliveredAt)));
 }

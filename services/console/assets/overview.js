@@ -12,7 +12,7 @@ const operatorPart = 'credit granted or paid back'; // in no transaction
 
 function breakdown(dimension, parts, every) {
   const top = Math.max(parts[0].revenue.amount, 0) || 1;
-  const row = ({ name, revenue, refunded, credit }) =>
+  const row = ({ name, revenue, refunded, chargedBack, credit }) =>
     h('li',
       h('a', { href: name === operatorPart ? link('/credit') : link('/transactions', { q: name, in: dimension, ...chosen(byDefault) }) }, name),
       h('span.money', amount(revenue.amount)),
@@ -20,7 +20,8 @@ function breakdown(dimension, parts, every) {
       h('span.quiet', [
         revenue.count > 0 && count(revenue.count, 'payment'),
         credit.count > 0 && `${amount(credit.amount)} from credit`,
-        refunded.count > 0 && `${amount(refunded.amount)} refunded`,
+        !isZero(refunded.amount) && `${amount(refunded.amount)} refunded`,
+        !isZero(chargedBack.amount) && `${amount(chargedBack.amount)} charged back`,
       ].filter(Boolean).join(' · ')));
   return card(`By ${dimension}`,
     h('ul.parts', (every ? parts : parts.slice(0, fewParts)).map(row)),
