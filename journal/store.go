@@ -22,6 +22,16 @@ type Finder interface {
 	Find(ctx context.Context) error
 }
 
+// Readable is a Source that can serve a command which only reads, from a journal that cannot or should not be written.
+type Readable interface {
+	Finder
+	// OnlyRead precedes Find. The stores that are opened afterwards may answer every write with ErrReadOnly.
+	OnlyRead()
+}
+
+// ErrReadOnly refuses a write to a backup, or by a role that can only read.
+var ErrReadOnly = errors.New("the journal can only be read")
+
 // Witnessed is a Source whose stores refuse, with ErrOutdated, a journal that lacks commits that they have seen.
 type Witnessed interface {
 	Finder

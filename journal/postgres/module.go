@@ -43,6 +43,8 @@ type Source struct {
 	config *pgx.ConnConfig
 	logger *zap.Logger
 	marks  string
+	// onlyRead says that the command only reads, and readOnly that Find has seen that its role can do no more.
+	onlyRead, readOnly bool
 }
 
 // CaddyModule implements caddy.Module.
@@ -121,7 +123,7 @@ func place(config *pgx.ConnConfig) string {
 
 // Find implements journal.Finder.
 func (s *Source) Find(ctx context.Context) error {
-	conn, err := pgx.ConnectConfig(ctx, s.config)
+	conn, err := pgx.ConnectConfig(ctx, s.findConfig())
 	if err != nil {
 		return fmt.Errorf("the journal at %s: %w", place(s.config), err)
 	}
@@ -130,12 +132,19 @@ func (s *Source) Find(ctx context.Context) error {
 	if err == nil && version == 0 {
 		return fmt.Errorf("there is no journal at %s: start the server first, or run this with its environment", place(s.config))
 	}
+	if err == nil && s.onlyRead {
+		return s.checkRole(ctx, conn, version)
+	}
 	return err
 }
 
 // Open implements journal.Source. The store connects when it is first used, and again whenever it must.
 func (s *Source) Open(context.Context) (journal.Store, error) {
-	return open(s.config, s.markFiles(), time.Duration(s.Lease), s.MaxConnections, s.logger), nil
+	store := open(s.config, s.markFiles(), time.Duration(s.Lease), s.MaxConnections, s.logger)
+	if s.readOnly {
+		return store, store.stopWriting(s.findConfig())
+	}
+	return store, nil
 }
 
 var (

@@ -30,6 +30,8 @@ type Store struct {
 	readers *sql.DB
 	writer  *writer
 	logger  *zap.Logger
+	// readOnly says that the role cannot write, so the writer never connects.
+	readOnly bool
 
 	lease   time.Duration
 	node    string // empty unless it serves
@@ -50,6 +52,9 @@ func open(config *pgx.ConnConfig, marks history.Files, lease time.Duration, conn
 
 // Write implements journal.Store.
 func (s *Store) Write(_ context.Context, statements []journal.Statement) error {
+	if s.readOnly {
+		return journal.ErrReadOnly
+	}
 	err := s.writer.Write(statements)
 	s.noteWrite(statements, err)
 	return err
@@ -57,7 +62,7 @@ func (s *Store) Write(_ context.Context, statements []journal.Statement) error {
 
 // ready must precede a read: connecting brings the schema up to date, and settles what became of a lost write.
 func (s *Store) ready() error {
-	if s.writer.connected.Load() {
+	if s.readOnly || s.writer.connected.Load() {
 		return nil
 	}
 	return s.writer.Write(nil)

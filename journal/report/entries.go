@@ -2,6 +2,7 @@ package report
 
 import (
 	"context"
+	"errors"
 	"iter"
 	"slices"
 	"time"
@@ -15,7 +16,7 @@ const entriesPerRead = 1000
 // period is over, it first closes the books up to its end. An error is the last thing that it yields.
 func Entries(ctx context.Context, j *journal.Journal, f journal.EntryFilter) iter.Seq2[*journal.Entry, error] {
 	return func(yield func(*journal.Entry, error) bool) {
-		if err := j.CloseBooks(ctx, f.Until); err != nil {
+		if err := closeIfWritable(ctx, j, f.Until); err != nil {
 			yield(nil, err)
 			return
 		}
@@ -27,6 +28,14 @@ func Entries(ctx context.Context, j *journal.Journal, f journal.EntryFilter) ite
 			}
 		}
 	}
+}
+
+// closeIfWritable lets a journal that can only be read be reported on. Journal.ClosedUntil tells if the report is final.
+func closeIfWritable(ctx context.Context, j *journal.Journal, until time.Time) error {
+	if err := j.CloseBooks(ctx, until); !errors.Is(err, journal.ErrReadOnly) {
+		return err
+	}
+	return nil
 }
 
 type entries = iter.Seq2[*journal.Entry, error]

@@ -17,8 +17,9 @@ type Statement struct {
 
 // Statements returns one for each currency that has an entry in the period, or unspent credit at its start.
 // If the period is over, it closes the books up to its end, so the answer never changes.
+// A journal that can only be read is left as it is.
 func (s *Summary) Statements(ctx context.Context, q Query) ([]*Statement, error) {
-	if err := s.journal.CloseBooks(ctx, q.Until); err != nil {
+	if err := closeIfWritable(ctx, s.journal, q.Until); err != nil {
 		return nil, err
 	}
 	// The answer is the same without this, but the next one would be as slow.

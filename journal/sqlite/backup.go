@@ -72,6 +72,10 @@ func (s *Store) copyTo(ctx context.Context, path string) error {
 	if err := s.ready(ctx); err != nil {
 		return err
 	}
+	if s.readOnly { // a backup has no WAL, and no sales to make way for
+		_, err := s.readers.ExecContext(ctx, "VACUUM INTO ?", path)
+		return err
+	}
 	file, err := readLayout(ctx, s.readers)
 	if err != nil {
 		return err

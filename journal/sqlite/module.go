@@ -23,7 +23,8 @@ type Source struct {
 	Path string `json:"path,omitempty"`
 	journal.Budget
 
-	marks string
+	marks    string
+	onlyRead bool
 }
 
 // CaddyModule implements caddy.Module.
@@ -73,7 +74,12 @@ func (s *Source) Find(context.Context) error {
 }
 
 // Open implements journal.Source.
-func (s *Source) Open(ctx context.Context) (journal.Store, error) { return open(ctx, s.Path, s.marks) }
+func (s *Source) Open(ctx context.Context) (journal.Store, error) {
+	if s.onlyRead && isBackup(s.Path) {
+		return openBackup(ctx, s.Path)
+	}
+	return open(ctx, s.Path, s.marks)
+}
 
 var (
 	_ journal.Source        = (*Source)(nil)

@@ -54,6 +54,10 @@ type Store struct {
 	node   string
 	closed bool
 
+	// readOnly says that the file is a backup, and that there is no writer. scratch holds its migrated copy, if any.
+	readOnly bool
+	scratch  string
+
 	reclaiming sync.Mutex
 }
 
@@ -189,6 +193,9 @@ func migrate(ctx context.Context, db *sql.DB) error {
 
 // Write implements journal.Store.
 func (s *Store) Write(ctx context.Context, statements []journal.Statement) error {
+	if s.readOnly {
+		return journal.ErrReadOnly
+	}
 	if err := s.ready(ctx); err != nil {
 		return err
 	}
@@ -241,7 +248,7 @@ func (s *Store) announce(ctx context.Context) error {
 
 // Serving implements journal.Store.
 func (s *Store) Serving(ctx context.Context) ([]string, error) {
-	if err := s.ready(ctx); err != nil {
+	if err := s.ready(ctx); err != nil || s.readOnly {
 		return nil, err
 	}
 	if !s.serving.Locked() {
@@ -260,6 +267,9 @@ func (s *Store) Close() error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.closed = true
+	if s.readOnly {
+		return s.closeBackup()
+	}
 	if s.writer == nil {
 		return nil
 	}

@@ -31,6 +31,11 @@ Test money and real money are never exported together.`,
 		Example: "  caddy agent-commerce export --month 2027-01 --timezone Europe/Berlin > january.csv",
 		Args:    cobra.NoArgs,
 	}, func(s *session, _ []string) (err error) {
+		for _, site := range s.sites {
+			if _, err := s.closeBooks(site, filter.Until); err != nil {
+				return err
+			}
+		}
 		if filter.Mode == "" {
 			if filter.Mode, err = onlyMode(s, filter); err != nil {
 				return err

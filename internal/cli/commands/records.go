@@ -39,9 +39,24 @@ func onRecords(cmd *cobra.Command, run func(s *session, args []string) error) *c
 		}
 		return config.records()
 	}
-	cmd = onSession(cmd, load, inspecting(run))
+	cmd = onSession(cmd, load, func(s *session, args []string) error {
+		// A backup at a configuration's own path has been restored, and is checked like any journal.
+		if *place != "" {
+			for _, site := range s.sites {
+				onlyRead(site)
+			}
+		}
+		return inspecting(run)(s, args)
+	})
 	cmd.MarkFlagsMutuallyExclusive("journal", "config")
 	return cmd
+}
+
+// onlyRead lets a site be opened on a backup, which is left unchanged, or with a role that cannot write.
+func onlyRead(site *app.Site) {
+	if source, ok := site.Source.(journal.Readable); ok {
+		source.OnlyRead()
+	}
 }
 
 // wantsRails annotates a command that has more to say about its argument with the whole configuration.
@@ -127,6 +142,7 @@ func (s *session) sitesIn(source json.RawMessage) (names []string, err error) {
 	}
 	defer func() { _ = lifecycle.Cleanup() }() // it has only read
 	site := lifecycle.Sites()[0]
+	onlyRead(site)
 	if err := site.Inspect(s.ctx); err != nil {
 		return nil, err
 	}

@@ -3,11 +3,13 @@ package commands
 import (
 	"errors"
 	"fmt"
+	"os"
 	"strconv"
 	"time"
 
 	"github.com/spf13/cobra"
 
+	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/host/app"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal/report"
 )
@@ -20,7 +22,7 @@ type siteStatement struct {
 	Mode  journal.Mode `json:"mode"`
 	Since time.Time    `json:"since,omitzero"`
 	Until time.Time    `json:"until,omitzero"`
-	// Closed says that the period is over, so that these figures are final.
+	// Closed says that the period is over, and that these figures are final.
 	Closed bool `json:"closed"`
 	*report.Statement
 }
@@ -58,12 +60,15 @@ A period that is over is closed by this: its figures never change afterwards.`,
 }
 
 func (s *session) statements(filter journal.Filter, zone *time.Location) ([]siteStatement, error) {
-	closed := !filter.Until.IsZero() && filter.Until.Before(time.Now())
 	if filter.Since.After(time.Now()) {
 		return nil, errors.New("the period has not begun")
 	}
 	all := []siteStatement{}
 	for _, site := range s.sites {
+		closed, err := s.closeBooks(site, filter.Until)
+		if err != nil {
+			return nil, err
+		}
 		summary := report.New(site.Pipeline.Journal(), time.Now)
 		for _, mode := range []journal.Mode{journal.Live, journal.Test} {
 			if filter.Mode != "" && filter.Mode != mode {
@@ -79,6 +84,20 @@ func (s *session) statements(filter journal.Filter, zone *time.Location) ([]site
 		}
 	}
 	return all, nil
+}
+
+// closeBooks closes a period that is over, and reports whether it is closed. It warns if the journal does not allow that.
+func (s *session) closeBooks(site *app.Site, until time.Time) (closed bool, err error) {
+	if until.IsZero() || until.After(time.Now()) {
+		return false, nil
+	}
+	err = site.Pipeline.Journal().CloseBooks(s.ctx, until)
+	if errors.Is(err, journal.ErrReadOnly) {
+		fmt.Fprintf(os.Stderr, "Warning: the period is not closed for %s, so its figures may be incomplete. A backup or a "+
+			"read-only role cannot close it: run \"statement\" once with the server's own access.\n", site.Name())
+		return false, nil
+	}
+	return err == nil, err
 }
 
 // rows lays the statement out as two sums, each line with the sign that it has in its sum.
