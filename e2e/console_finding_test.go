@@ -96,7 +96,7 @@ func (c consoleTour) search() {
 	c.see("The buyer paid and was served.")
 	c.follow("← Transactions")
 	c.seeRows(1)
-	c.until("document.querySelector('[type=search]').value.endsWith('" + hash + "')")
+	c.until("document.querySelector('[type=search]')?.value.endsWith('" + hash + "')")
 	c.until("document.querySelector('.filters select').value === 'delivered'")
 }
 
