@@ -61,7 +61,9 @@ func TestInteropOfficialClientsPayByPermit2(t *testing.T) {
 			},
 		},
 		"TypeScript facilitator": {
-			func(t *testing.T, rpc string) *exec.Cmd { return nodeCommand(t, "servers/facilitator.mjs", "--rpc", rpc) },
+			func(t *testing.T, rpc string) *exec.Cmd {
+				return nodeCommand(t, "servers/facilitator.mjs", "--rpc", rpc)
+			},
 			[]purchase{
 				{goClient, "/work?units=303", usdcSpent, 303},
 				{typeScript, "/usdt?units=304", permit2PlainSpent, 304},

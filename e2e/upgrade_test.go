@@ -199,6 +199,18 @@ func testAnOldJournalOpensWhole(t *testing.T) {
 	b.expectPurchasesServed(held)
 	b.expectTokensHonoured(held)
 	b.expectTasksAndSessionsGoOn(held)
+	b.expectOldServerStopped()
+}
+
+// expectOldServerStopped checks that a server of the old build, left running, could write no transaction. Each of its writes sets this column.
+func (b upgradeBed) expectOldServerStopped() {
+	j := b.OpenJournal()
+	defer func() { b.must(j.Close()) }()
+	rows, err := j.Store().Query(b.t.Context(), "SELECT duration_ms FROM transactions")
+	if err == nil {
+		b.must(rows.Close())
+		b.t.Error("the old build's writes still fit the journal")
+	}
 }
 
 func (b upgradeBed) expectSameBooks(held upgradeHoldings) {

@@ -20,7 +20,7 @@ var (
 	changingColumns = strings.Fields(`
 		version owner updated_at unfinished
 		payment amount reference settled_at signed_authorization sale_delay
-		execution runs backend_key backend_status duration_ms executed_at result_digest
+		execution runs backend_key backend_status execution_ms executed_at result_digest
 		delivery delivered_at`)
 	seldomColumns = strings.Fields(`
 		subject continued_by check_at delivery_begun metered_usage

@@ -1,3 +1,7 @@
+-- A server of format 1 that is still running does not notice a migration, and each attempt to pay that it
+-- wrote from now on would be booked as a sale. All its writes name this column, so the new name stops them.
+ALTER TABLE transactions RENAME COLUMN duration_ms TO execution_ms;
+
 -- What a metered call was charged for, as JSON.
 ALTER TABLE transactions ADD COLUMN metered_usage TEXT NOT NULL DEFAULT '';
 
@@ -5,6 +9,7 @@ ALTER TABLE transactions ADD COLUMN metered_usage TEXT NOT NULL DEFAULT '';
 DELETE FROM summary_blocks;
 DELETE FROM summary_changes;
 DELETE FROM summary_totals;
+
 -- The deferred flow. Payments from before it have earned nothing.
 ALTER TABLE transactions ADD COLUMN earns BIGINT NOT NULL DEFAULT 0;
 ALTER TABLE transactions ADD COLUMN is_deferred BIGINT NOT NULL DEFAULT 0;
@@ -24,6 +29,7 @@ CREATE TABLE at_risk (
     amount       BIGINT NOT NULL,
     PRIMARY KEY (budget, counts_until)
 ) {clustered};
+
 -- The key that signed for the payer, if it is not the payer's own.
 ALTER TABLE transactions ADD COLUMN signer TEXT NOT NULL DEFAULT '';
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 
@@ -55,6 +56,9 @@ func connect(ctx context.Context, config *pgx.ConnConfig) (*pgx.Conn, error) {
 	return conn, nil
 }
 
+// migrateTimeout is long, because a migration may read every transaction, and starts over if it is cut off.
+const migrateTimeout = time.Hour
+
 func makeReady(ctx context.Context, conn *pgx.Conn) error {
 	var durable bool
 	if err := conn.QueryRow(ctx, isDurable).Scan(&durable); err != nil {
@@ -67,6 +71,8 @@ func makeReady(ctx context.Context, conn *pgx.Conn) error {
 	if _, scripts, err := pending(ctx, conn); err != nil || len(scripts) == 0 {
 		return err
 	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), migrateTimeout)
+	defer cancel()
 	return pgx.BeginTxFunc(ctx, conn, pgx.TxOptions{IsoLevel: pgx.ReadCommitted}, func(pgx.Tx) error { return migrate(ctx, conn) })
 }
 

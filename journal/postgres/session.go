@@ -19,8 +19,8 @@ import (
 	"github.com/caddyagentcommerce/caddy-agent-commerce/journal/internal/queue"
 )
 
-// migrateTimeout bounds connecting, which may include a migration.
-const migrateTimeout = time.Minute
+// sessionTimeout bounds connecting, and then readying the session.
+const sessionTimeout = time.Minute
 
 // writerName is the application_name of a node's writing connection.
 const writerName = "agent-commerce writer"
@@ -49,7 +49,7 @@ type session struct {
 
 // newSession connects, and fences off the writer's previous session, if it has had one.
 func (w *writer) newSession() (*session, error) {
-	ctx, cancel := context.WithTimeout(context.Background(), migrateTimeout)
+	ctx, cancel := context.WithTimeout(context.Background(), sessionTimeout)
 	defer cancel()
 	primary, err := findPrimary(ctx, w.config)
 	if err != nil {
@@ -61,6 +61,8 @@ func (w *writer) newSession() (*session, error) {
 	if err != nil {
 		return nil, err
 	}
+	ctx, cancel = context.WithTimeout(context.Background(), sessionTimeout) // a migration may have used up the first
+	defer cancel()
 	s := &session{id: rand.Text(), conn: conn.PgConn(), prepared: map[string]*pgconn.StatementDescription{}, buffer: make([]byte, 0, 4096)}
 	// A pooler greets its clients with a process id of its own making.
 	err = conn.QueryRow(ctx, "SELECT pg_backend_pid() <> $1::bigint", s.conn.PID()).Scan(&s.pooled)
