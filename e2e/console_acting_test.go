@@ -162,7 +162,7 @@ func (c consoleTour) readChargeback() {
 	c.openSale(sold)
 	c.see("The buyer’s bank has taken back")
 	c.until("document.querySelector('.fact .figure').textContent === 'Charged back'")
-	c.visit("/")
+	c.visit("/?currency=USD")
 	c.see(".00 charged back")
 }
 
