@@ -20,6 +20,7 @@ import (
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/sandbox/fault"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/testbed"
 	"github.com/caddyagentcommerce/caddy-agent-commerce/internal/testbed/pgtest"
+	"github.com/caddyagentcommerce/caddy-agent-commerce/journal"
 )
 
 // These tests open journals that commit 4363682 wrote. upgrade_record_test.go says how they were made.
@@ -206,9 +207,8 @@ func testAnOldJournalOpensWhole(t *testing.T) {
 func (b upgradeBed) expectOldServerStopped() {
 	j := b.OpenJournal()
 	defer func() { b.must(j.Close()) }()
-	rows, err := j.Store().Query(b.t.Context(), "SELECT duration_ms FROM transactions")
-	if err == nil {
-		b.must(rows.Close())
+	write := journal.Statement{SQL: "UPDATE transactions SET duration_ms = 1"}
+	if err := j.Store().Write(b.t.Context(), []journal.Statement{write}); err == nil {
 		b.t.Error("the old build's writes still fit the journal")
 	}
 }

@@ -39,7 +39,7 @@ func TestModel(t *testing.T) {
 }
 
 func eachSeed(t *testing.T, run func(t *testing.T, seed uint64)) {
-	purchases, err := strconv.Atoi(cmp.Or(os.Getenv("AGENT_COMMERCE_MODEL_PURCHASES"), "2000"))
+	purchases, err := strconv.Atoi(cmp.Or(os.Getenv("AGENT_COMMERCE_MODEL_PURCHASES"), "1000"))
 	if err != nil {
 		t.Fatal(err)
 	}

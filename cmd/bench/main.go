@@ -117,7 +117,8 @@ func (b *bench) run(ctx context.Context) error {
 func (b *bench) build(ctx context.Context, module, command string) (string, error) {
 	program := filepath.Join(b.dir, filepath.Base(command))
 	cmd := exec.CommandContext(ctx, "go", "build", "-C", module, "-o", program, command)
-	cmd.Env = append(os.Environ(), "GOTOOLCHAIN=auto") // the x402 SDK asks for a newer one than the plugin does
+	// The x402 SDK asks for a newer toolchain than the plugin does, and xcaddy builds without cgo.
+	cmd.Env = append(os.Environ(), "GOTOOLCHAIN=auto", "CGO_ENABLED=0")
 	if output, err := cmd.CombinedOutput(); err != nil {
 		return "", fmt.Errorf("building %s: %w\n%s", command, err, output)
 	}
