@@ -176,11 +176,20 @@ type Run struct {
 
 	captureNow func() error
 	progress   atomic.Int64
+	// firstCost, if it is not nil, hears when the run has begun to cost something.
+	firstCost chan struct{}
 }
 
 // Progress tells what the run has cost so far. If the gateway dies during a stream that is
 // deferred or on credit, that is what it costs. It is cheap, and any goroutine may call it.
-func (r *Run) Progress(charge money.Amount) { r.progress.Store(int64(charge)) }
+func (r *Run) Progress(charge money.Amount) {
+	if before := r.progress.Swap(int64(charge)); before == 0 && charge > 0 {
+		select {
+		case r.firstCost <- struct{}{}:
+		default:
+		}
+	}
+}
 
 // CaptureNow settles the payment at once, for an Executor that must show the buyer something that
 // could carry the result. The charge is then never voided. It must not run at the same time as

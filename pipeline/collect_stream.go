@@ -35,6 +35,7 @@ func (s *sale) attendStream(p purchase, run *Run, cut context.CancelCauseFunc) (
 			select {
 			case <-ended:
 				return
+			case <-run.firstCost: // a crash would otherwise release a short stream's payment, and list nothing
 			case <-time.After(wait):
 			}
 			if p.way.PartialCapture {

@@ -109,6 +109,9 @@ func (s *sale) runPaid(p purchase, run *Run) work {
 		ctx, cut = context.WithCancelCause(ctx)
 		defer cut(nil)
 		run.Transaction = snapshot(p.tx) // the original changes beside a stream
+		if p.way.PartialCapture {
+			run.firstCost = make(chan struct{}, 1)
+		}
 		attend = func() func() { return s.attendStream(p, run, cut) }
 	case payment.Prepaid && s.req.Capability.Metered && !run.Again:
 		attend = func() func() { return s.attendDebit(p, run) }
