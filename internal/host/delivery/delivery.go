@@ -38,6 +38,9 @@ type delivery struct {
 	site          *app.Site
 	transactionID string
 	client        string
+	// requestEnded is closed with the request's context, and endNoted once endRequest has run.
+	requestEnded <-chan struct{}
+	endNoted     chan struct{}
 
 	mu    sync.Mutex
 	link  link
@@ -65,6 +68,8 @@ func Watch(site *app.Site, w http.ResponseWriter, r *http.Request, client, trans
 	}
 	watches.Add(1)
 	d := &delivery{site: site, transactionID: transactionID, client: client, patience: firstPatience}
+	d.requestEnded = r.Context().Done()
+	d.endNoted = make(chan struct{})
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.link = openLink(w, r, d)
@@ -83,6 +88,7 @@ func hasFailed(replacer *caddy.Replacer) bool {
 
 // endRequest notes that no more of the answer will be written.
 func (d *delivery) endRequest(handlerFailed bool) {
+	defer close(d.endNoted)
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if d.ended {
@@ -100,8 +106,19 @@ func (d *delivery) endRequest(handlerFailed bool) {
 	d.timer.Reset(0)
 }
 
+// catchUp waits for endRequest if that is due. It has a goroutine of its own, and a buyer who closes
+// the connection first would otherwise end the watch before a handler's failure was known.
+func (d *delivery) catchUp() {
+	select {
+	case <-d.requestEnded:
+		<-d.endNoted
+	default:
+	}
+}
+
 // check looks at the link, tells the journal of any change, and ends the watch or plans the next look.
 func (d *delivery) check() {
+	d.catchUp()
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if d.ended {
@@ -198,6 +215,7 @@ func (d *delivery) end(unrecorded error) {
 
 // connectionClosed decides at once, so that the doubt is on disk before the buyer can try again.
 func (d *delivery) connectionClosed() {
+	d.catchUp()
 	d.mu.Lock()
 	if !d.ended {
 		d.link.hangUp()
