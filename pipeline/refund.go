@@ -45,7 +45,7 @@ func (p *Pipeline) RefundablePart(ctx context.Context, tx *journal.Transaction, 
 	if amount == 0 {
 		amount = payment.Left()
 	}
-	if rail := p.railOf(tx); amount < payment.Price.Amount && !rail.PartialRefund {
+	if amount < payment.Price.Amount && !p.RefundsParts(tx) {
 		return fmt.Errorf("the %s rail can refund only a whole payment", payment.Rail)
 	}
 	if namer, ok := railAs[AssetNamer](p, tx); ok {
@@ -54,6 +54,12 @@ func (p *Pipeline) RefundablePart(ctx context.Context, tx *journal.Transaction, 
 		}
 	}
 	return p.journal.CheckUnspent(ctx, tx, amount)
+}
+
+// RefundsParts reports whether the payment's rail can give back less than all of it.
+func (p *Pipeline) RefundsParts(tx *journal.Transaction) bool {
+	rail := p.railOf(tx)
+	return rail != nil && rail.PartialRefund
 }
 
 // Refund gives d.Amount of a settled payment back: to its balance, through its rail, or by checking the

@@ -152,9 +152,8 @@ func (r *request) describeRefund(tx *journal.Transaction, d *detail) error {
 	if why := r.pipeline.RefundablePart(r.ctx, tx, most); why != nil {
 		d.Unrefundable = why.Error()
 	} else {
-		const leastAmount = 1
 		d.Refundable = most
-		d.PartRefundable = r.pipeline.RefundablePart(r.ctx, tx, leastAmount) == nil
+		d.PartRefundable = r.pipeline.RefundsParts(tx)
 	}
 	return nil
 }
